@@ -1,0 +1,121 @@
+//! Which nodes are lost together.
+
+use super::{Cluster, DomainId, NodeId, room::RoomIndex};
+use crate::model::{FailureDomain, Name, Node};
+
+/// A domain with this fraction of all nodes or more is wide: a zone, as a rule.
+const WIDE_FRACTION: usize = 16;
+const SMALLEST_INDEXED: usize = 32;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum DomainKey {
+    Label(Name),
+    Node(Name),
+    /// The nodes that a what-if question removes.
+    Supposed,
+}
+
+impl DomainKey {
+    pub fn of(node: &Node, failure_domain: &FailureDomain) -> Self {
+        let value = match failure_domain {
+            FailureDomain::Label(label) => node.labels.get(label),
+            FailureDomain::Node | FailureDomain::None => None,
+        };
+        value.map_or_else(|| Self::Node(node.name.clone()), |value| Self::Label(value.clone()))
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Domains {
+    ids: foldhash::HashMap<DomainKey, DomainId>,
+    /// Each domain's nodes, in ascending order.
+    members: Vec<(DomainKey, Vec<NodeId>)>,
+    vacant: Vec<DomainId>,
+    /// A wide domain's plan uses up most nodes' room, which the shared index cannot show, so it has an index of
+    /// what is left for it. `None` until they are next needed.
+    pub indexes: Option<Vec<(DomainId, RoomIndex)>>,
+}
+
+impl Domains {
+    pub fn join(&mut self, key: DomainKey, node: NodeId) -> DomainId {
+        self.forget_indexes();
+        let id = *self.ids.entry(key.clone()).or_insert_with(|| match self.vacant.pop() {
+            Some(id) => {
+                self.members[id as usize].0 = key;
+                id
+            }
+            None => {
+                self.members.push((key, Vec::new()));
+                self.members.len() as DomainId - 1
+            }
+        });
+        let nodes = &mut self.members[id as usize].1;
+        nodes.insert(nodes.partition_point(|other| *other < node), node);
+        id
+    }
+
+    pub fn leave(&mut self, id: DomainId, node: NodeId) {
+        self.forget_indexes();
+        let (key, nodes) = &mut self.members[id as usize];
+        nodes.remove(nodes.partition_point(|other| *other < node));
+        if nodes.is_empty() {
+            self.ids.remove(key);
+            self.vacant.push(id);
+        }
+    }
+
+    pub fn key(&self, id: DomainId) -> &DomainKey {
+        &self.members[id as usize].0
+    }
+
+    pub fn nodes(&self, id: DomainId) -> &[NodeId] {
+        &self.members[id as usize].1
+    }
+
+    /// One more than the highest id.
+    pub fn span(&self) -> usize {
+        self.members.len()
+    }
+
+    pub fn forget_indexes(&mut self) {
+        self.indexes = None;
+    }
+}
+
+impl Cluster {
+    pub(super) fn is_wide(&self, domain: DomainId) -> bool {
+        self.domains.nodes(domain).len() * WIDE_FRACTION >= self.node_ids.len()
+    }
+
+    /// The index in which to look for room for this domain's workloads.
+    pub(super) fn room_for(&self, domain: DomainId) -> &RoomIndex {
+        let mut indexes = self.domains.indexes.iter().flatten();
+        indexes.find(|(id, _)| *id == domain).map_or(&self.ledger.free, |(_, index)| index)
+    }
+
+    pub(super) fn prepare_indexes(&mut self) {
+        if self.domains.indexes.is_some() {
+            return;
+        }
+        let indexed = |id: &DomainId| self.is_wide(*id) && self.domains.nodes(*id).len() >= SMALLEST_INDEXED;
+        let mut blank = RoomIndex::default();
+        blank.grow(self.ledger.columns.len(), self.hosts.len());
+        let indexes: Vec<_> =
+            (0..self.domains.span() as DomainId).filter(indexed).map(|id| (id, blank.clone())).collect();
+        let nodes = if indexes.is_empty() { 0 } else { self.hosts.len() };
+        self.domains.indexes = Some(indexes);
+        for node in 0..nodes as NodeId {
+            for column in 0..self.ledger.columns.len() {
+                self.refresh_indexes(node, column);
+            }
+        }
+    }
+
+    pub(super) fn refresh_indexes(&mut self, node: NodeId, column: usize) {
+        let host = &self.hosts[node as usize];
+        for (domain, index) in self.domains.indexes.iter_mut().flatten().filter(|(id, _)| *id != host.domain) {
+            let load = host.cells.get(domain).map_or(0, |cell| cell.load(column));
+            index.set(column, node, self.ledger.level_beside(node, column, load));
+        }
+    }
+}

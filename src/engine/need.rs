@@ -1,0 +1,154 @@
+//! A shape in the ledger's terms, worked out once for all workloads that share it.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{
+    Cluster,
+    eligibility::RulesKey,
+    ledger::{Ledger, POD_COLUMN, approximate},
+    room,
+};
+use crate::{
+    model::{Name, PODS, Recovery, Resources, Shape},
+    quantity::Amount,
+};
+
+/// An amount above zero of one resource.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Part {
+    pub amount: i128,
+    pub column: usize,
+    pub level: i16,
+    pub approximate: f32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Demand {
+    parts: SmallVec<[Part; 4]>,
+    /// The last part is the pod slot that a workload takes only where the node lists `pods`.
+    ends_in_pod: bool,
+}
+
+impl Demand {
+    fn new<'a>(ledger: &Ledger, amounts: impl Iterator<Item = (&'a Name, Amount)>, takes_pod: bool) -> Option<Self> {
+        let part =
+            |column, amount| Part { amount, column, level: room::level(amount), approximate: approximate(amount) };
+        let parts = amounts.map(|(name, amount)| Some(part(ledger.column(name)?, amount.milli())));
+        let mut parts: SmallVec<_> = parts.collect::<Option<_>>()?;
+        parts.extend(takes_pod.then(|| part(POD_COLUMN, Amount::ONE.milli())));
+        Some(Self { parts, ends_in_pod: takes_pod })
+    }
+
+    pub fn on(&self, lists_pods: bool) -> &[Part] {
+        &self.parts[..self.parts.len() - usize::from(self.ends_in_pod && !lists_pods)]
+    }
+
+    pub fn amount(&self, column: usize, lists_pods: bool) -> i128 {
+        self.on(lists_pods).iter().find(|part| part.column == column).map_or(0, |part| part.amount)
+    }
+
+    pub fn takes_pod(&self) -> bool {
+        self.ends_in_pod
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Need {
+    pub shape: Arc<Shape>,
+    /// What its own node holds.
+    pub primary: Demand,
+    /// What a mirror's secondary holds all the time.
+    pub replica: Demand,
+    /// What else its failover node needs once it is lost.
+    pub restart: Demand,
+    /// The part of `restart` that a plan must have room for: all but the soft resources.
+    pub sent: Demand,
+    pub rules: RulesKey,
+    pub restart_rules: RulesKey,
+}
+
+impl Need {
+    pub fn recovery(&self) -> Recovery {
+        self.shape.recovery
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Needs {
+    by_shape: foldhash::HashMap<Arc<Shape>, Arc<Need>>,
+    sweep_at: usize,
+}
+
+impl Cluster {
+    /// `None` if the shape needs a resource that the cluster has never seen. Requests do not add columns,
+    /// because a refusal must change nothing.
+    pub(super) fn need(&mut self, shape: &Arc<Shape>) -> Option<Arc<Need>> {
+        if let Some(need) = self.needs.by_shape.get(shape) {
+            return Some(need.clone());
+        }
+        let need = Arc::new(self.work_out(shape)?);
+        let needs = &mut self.needs;
+        if needs.by_shape.len() >= needs.sweep_at {
+            needs.by_shape.retain(|_, need| Arc::strong_count(need) > 1);
+            needs.sweep_at = 2 * needs.by_shape.len() + 1024;
+        }
+        needs.by_shape.insert(shape.clone(), need.clone());
+        Some(need)
+    }
+
+    /// For a workload that is a fact, whatever it names.
+    pub(super) fn need_of_fact(&mut self, shape: &Arc<Shape>) -> Arc<Need> {
+        self.need(shape).unwrap_or_else(|| {
+            self.open_columns(&shape.resources);
+            self.open_columns(shape.restart.as_ref().map_or(&shape.resources, |restart| &restart.resources));
+            self.need(shape).expect("each of its resources has a column")
+        })
+    }
+
+    pub(super) fn open_columns(&mut self, resources: &Resources) {
+        for (name, _) in resources.positive() {
+            if self.ledger.column(name).is_none() {
+                self.ledger.open_column(name.clone());
+                self.domains.forget_indexes();
+            }
+        }
+    }
+
+    /// The one copy of an equal shape that the cluster already holds, or else this one.
+    pub fn share(&self, shape: &Arc<Shape>) -> Arc<Shape> {
+        self.needs.by_shape.get_key_value(shape).map_or(shape, |(known, _)| known).clone()
+    }
+
+    fn work_out(&self, shape: &Arc<Shape>) -> Option<Need> {
+        let (resources, rules) = match &shape.restart {
+            Some(restart) => (&restart.resources, &restart.rules),
+            None => (&shape.resources, &shape.rules),
+        };
+        let is_hard = |name: &str| !self.policy.soft_on_failover.iter().any(|soft| soft == name);
+        let restart = || resources.positive().filter(|(name, _)| !shape.replicates(name));
+        let restart_pod = !resources.contains(PODS);
+        let ledger = &self.ledger;
+        Some(Need {
+            shape: shape.clone(),
+            primary: Demand::new(ledger, shape.resources.positive(), !shape.resources.contains(PODS))?,
+            replica: Demand::new(ledger, shape.resources.positive().filter(|(name, _)| shape.replicates(name)), false)?,
+            restart: Demand::new(ledger, restart(), restart_pod)?,
+            sent: Demand::new(ledger, restart().filter(|(name, _)| is_hard(name)), restart_pod && is_hard(PODS))?,
+            rules: RulesKey::new(&shape.rules),
+            restart_rules: RulesKey::new(rules),
+        })
+    }
+
+    /// The parts to look for in an index, where nodes that do not list `pods` have endless room for them.
+    pub(super) fn sought<'a>(&self, demand: &'a Demand) -> &'a [Part] {
+        demand.on(self.nodes_listing_pods > 0)
+    }
+
+    /// A demand's share of the cluster's scarcest resource for it, to order workloads by size.
+    pub(super) fn size_of(&self, demand: &Demand) -> f32 {
+        let share = |part: &Part| part.approximate / approximate(self.ledger.columns[part.column].ready_limit).max(1.0);
+        self.sought(demand).iter().map(share).sum()
+    }
+}

@@ -1,0 +1,21 @@
+//! Fixed bounds on input. `docs/operations.md` lists them for users.
+
+pub const NAME_CHARS: usize = 253;
+/// Kubernetes allows a 253-character prefix, a slash and 63 more in a label's key.
+pub const TEXT_CHARS: usize = 1024;
+pub const LABELS: usize = 512;
+/// Entries in a list of taints, tolerations, expressions, ports or selectors.
+pub const LIST_ENTRIES: usize = 512;
+/// Entries in a list of nodes, workloads, queues or label values.
+pub const LONG_LIST_ENTRIES: usize = 1_000_000;
+pub const POD_PHASES: usize = 32;
+/// Distinct resource names in one map, and in one cluster.
+pub const RESOURCE_NAMES: usize = 128;
+pub const GANG_SIZE: usize = 100_000;
+pub const NODES_PER_CLUSTER: usize = 250_000;
+pub const ADDED_NODES: usize = 100_000;
+pub const POOLS: usize = 1_000;
+pub const CLUSTERS_PER_POOL: usize = 1_000;
+pub const QUEUES_PER_POOL: usize = 100_000;
+pub const QUEUE_DEPTH: usize = 32;
+pub const OVERCOMMIT_RATIO: i64 = 1_000;

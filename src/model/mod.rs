@@ -1,0 +1,47 @@
+//! What every layer talks about: nodes, workloads, policies and reports. Plain data, with no I/O or serde.
+
+pub mod limits;
+mod load;
+mod map;
+mod node;
+mod policy;
+mod record;
+mod report;
+mod rules;
+mod workload;
+
+pub use load::{Load, Sample};
+pub use map::{Labels, Resources, SortedMap};
+pub use node::{Node, NodeState, Taint, TaintEffect};
+pub use policy::{FailureDomain, Policy, Strategy, WhenDegraded};
+pub use record::{
+    Claimed, Effect, NodeRecord, Outcome, Placement, Pulse, QueueSettings, Receipt, ReceiptKey, Relocated, Route,
+    Stray, Transfer,
+};
+pub use report::{QueueUsage, Report, ReportedNode, ReportedTotals, ReportedWorkload, Snapshot};
+pub use rules::{AntiAffinity, Expression, Operator, Rules, Selector, Toleration};
+pub use workload::{
+    Claim, Cover, Details, Gap, Move, Placed, Port, Recovery, Restart, Server, Shape, Status, Workload,
+};
+
+pub type Name = smol_str::SmolStr;
+
+/// Milliseconds since the Unix epoch.
+pub type Time = i64;
+
+/// A sender's `reportTime`, in microseconds since the Unix epoch.
+pub type ReportTime = i64;
+
+/// The pool, queue or group of whatever names none.
+pub const DEFAULT: Name = Name::new_inline("default");
+
+/// How long a reservation outlives reports that lack it, unless its request says otherwise.
+pub const DEFAULT_TTL_SECONDS: u32 = 600;
+
+/// The resource of which every workload takes one, on nodes that list it.
+pub const PODS: &str = "pods";
+
+/// The moment at which a time to live ends, where zero means never.
+pub fn deadline(now: Time, ttl_seconds: u32) -> Option<Time> {
+    (ttl_seconds > 0).then(|| now + Time::from(ttl_seconds) * 1000)
+}

@@ -1,0 +1,52 @@
+use super::{DEFAULT, Labels, Name, Resources};
+
+/// A node as the engine sees it: after cordons, and with stray copies of workloads in its baseline.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub name: Name,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    /// Workloads fail over only inside their node's group.
+    pub group: Name,
+    pub state: NodeState,
+    /// Listing `pods`, even as zero, makes every workload here take one.
+    pub capacity: Resources,
+    pub baseline: Resources,
+}
+
+impl Node {
+    pub fn new(name: Name, capacity: Resources) -> Self {
+        Self {
+            name,
+            labels: Labels::new(),
+            taints: Vec::new(),
+            group: DEFAULT,
+            state: NodeState::Ready,
+            capacity,
+            baseline: Resources::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum NodeState {
+    #[default]
+    Ready,
+    /// Keeps running, but takes nothing, not even a failover.
+    Cordoned,
+    Offline,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Taint {
+    pub key: Name,
+    pub value: Name,
+    pub effect: TaintEffect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}

@@ -1,0 +1,98 @@
+//! Where a workload may run, in Kubernetes' terms.
+
+use super::{Labels, Name, Node, Taint, TaintEffect};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Rules {
+    pub node_selector: Labels,
+    /// Alternatives, each a list of expressions that must all hold. An empty alternative matches nothing.
+    pub node_affinity: Vec<Vec<Expression>>,
+    pub tolerations: Vec<Toleration>,
+}
+
+impl Rules {
+    pub fn selects(&self, node: &Node) -> bool {
+        let holds = |term: &Vec<Expression>| !term.is_empty() && term.iter().all(|each| each.matches(&node.labels));
+        has_all(&node.labels, &self.node_selector)
+            && (self.node_affinity.is_empty() || self.node_affinity.iter().any(holds))
+    }
+
+    pub fn tolerates(&self, node: &Node) -> bool {
+        let binding = node.taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule);
+        binding.into_iter().all(|taint| self.tolerations.iter().any(|toleration| toleration.matches(taint)))
+    }
+}
+
+/// Picks workloads by their labels. An empty one picks all.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Selector {
+    pub labels: Labels,
+    pub expressions: Vec<Expression>,
+}
+
+impl Selector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        has_all(labels, &self.labels) && self.expressions.iter().all(|expression| expression.matches(labels))
+    }
+}
+
+fn has_all(labels: &Labels, wanted: &Labels) -> bool {
+    wanted.iter().all(|(key, value)| labels.get(key) == Some(value))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Expression {
+    pub key: Name,
+    pub operator: Operator,
+    pub values: Vec<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Gt,
+    Lt,
+}
+
+impl Expression {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        let value = labels.get(&self.key);
+        let listed = || value.is_some_and(|value| self.values.contains(value));
+        let numbers = || Some((value?.parse::<i64>().ok()?, self.values.first()?.parse::<i64>().ok()?));
+        match self.operator {
+            Operator::In => listed(),
+            Operator::NotIn => !listed(),
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+            Operator::Gt => numbers().is_some_and(|(value, bound)| value > bound),
+            Operator::Lt => numbers().is_some_and(|(value, bound)| value < bound),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Toleration {
+    /// Empty matches every key.
+    pub key: Name,
+    /// `None` matches every value: the `Exists` operator.
+    pub value: Option<Name>,
+    pub effect: Option<TaintEffect>,
+}
+
+impl Toleration {
+    fn matches(&self, taint: &Taint) -> bool {
+        (self.key.is_empty() || self.key == taint.key)
+            && self.effect.is_none_or(|effect| effect == taint.effect)
+            && self.value.as_ref().is_none_or(|value| *value == taint.value)
+    }
+}
+
+/// Two workloads with the same entry never share a value of the node label `topology_key`, or without one, a node.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AntiAffinity {
+    pub key: Name,
+    pub topology_key: Option<Name>,
+}
