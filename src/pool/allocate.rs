@@ -1,0 +1,288 @@
+//! Placements: the quota check and the engine's step as one, and the allocations that result.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+    sync::Arc,
+};
+
+use smallvec::SmallVec;
+use smol_str::format_smolstr;
+
+use super::{ClusterState, Context, Error, Pool};
+use crate::{
+    engine::{Effort, Member, Reason, Refusal, Spot},
+    model::{
+        Cover, Details, Name, NodeState, Outcome, PODS, Placed, Placement, Resources, Route, Shape, Status, Strategy,
+        Time, Workload, deadline,
+    },
+    quantity::Amount,
+};
+
+#[derive(Clone, Debug)]
+pub struct AllocationRequest {
+    /// `None` lets the pool choose.
+    pub cluster: Option<Name>,
+    pub strategy: Option<Strategy>,
+    pub dry_run: bool,
+    pub ignore_failover: bool,
+    pub ttl_seconds: u32,
+    pub workloads: Vec<Template>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Template {
+    pub name: Option<Name>,
+    pub count: usize,
+    pub queue: Name,
+    pub shape: Arc<Shape>,
+    pub details: Details,
+    pub nodes: Option<Arc<[Name]>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Allocated {
+    pub id: Name,
+    pub cluster: Name,
+    pub placements: Arc<[Placement]>,
+    pub warnings: Vec<String>,
+}
+
+/// An allocation as it stands now.
+pub struct Allocation {
+    pub id: Name,
+    pub cluster: Name,
+    pub workloads: Vec<Placed>,
+}
+
+pub(super) struct Members {
+    cluster: Name,
+    /// Names stay after their workloads leave, which keeps leaving cheap in a large gang.
+    names: SmallVec<[Name; 1]>,
+    live: usize,
+}
+
+impl AllocationRequest {
+    /// The queues that it charges, in name order.
+    pub fn queues(&self) -> Vec<&Name> {
+        let mut queues: Vec<_> = self.workloads.iter().map(|template| &template.queue).collect();
+        queues.sort_unstable();
+        queues.dedup();
+        queues
+    }
+
+    pub(super) fn demand(&self) -> BTreeMap<&Name, Resources> {
+        let mut by_queue = BTreeMap::<_, Resources>::new();
+        for template in &self.workloads {
+            by_queue.entry(&template.queue).or_default().add_times(&template.shape.resources, template.count as i128);
+        }
+        by_queue
+    }
+
+    fn members(&self, cluster: &ClusterState, context: &Context) -> Vec<Member> {
+        let total: usize = self.workloads.iter().map(|template| template.count).sum();
+        let mut members = Vec::with_capacity(total);
+        for template in &self.workloads {
+            let shape = cluster.engine.share(&template.shape);
+            for index in 0..template.count {
+                let name = match &template.name {
+                    Some(name) if template.count == 1 => name.clone(),
+                    Some(name) => format_smolstr!("{name}-{index}"),
+                    None if total == 1 => format_smolstr!("w{}", context.id),
+                    None => format_smolstr!("w{}-{}", context.id, members.len()),
+                };
+                let mut workload = Workload::new(name, shape.clone(), Status::Reserved);
+                workload.queue = template.queue.clone();
+                workload.allocation = Some(context.id.clone());
+                workload.expires_at = deadline(context.now, self.ttl_seconds);
+                workload.set_details(template.details.clone());
+                members.push(Member { workload: Arc::new(workload), nodes: template.nodes.clone() });
+            }
+        }
+        members
+    }
+}
+
+impl Pool {
+    /// Places all of the request's workloads, in one cluster, or none.
+    pub fn allocate(&mut self, request: &AllocationRequest, context: &Context) -> Result<Allocated, Error> {
+        if let Some(receipt) = self.recall(Route::Allocations, context)?
+            && let Outcome::Placed { cluster, placements } = receipt.outcome.clone()
+        {
+            return Ok(Allocated { id: receipt.id.clone(), cluster, placements, warnings: Vec::new() });
+        }
+        let mut failures = Vec::new();
+        for name in self.candidates(request)? {
+            match self.place_in(&name, request, context) {
+                Ok(allocated) if request.dry_run => return Ok(allocated),
+                Ok(allocated) => {
+                    let placed = || Outcome::Placed { cluster: name.clone(), placements: allocated.placements.clone() };
+                    self.remember(Route::Allocations, context, placed);
+                    self.commit(&name, context.now)?;
+                    return Ok(allocated);
+                }
+                Err(error) => failures.push((name, error)),
+            }
+        }
+        Err(self.sum_up(failures))
+    }
+
+    /// The clusters to try, in order: the fullest first when packing, and otherwise the emptiest.
+    fn candidates(&self, request: &AllocationRequest) -> Result<Vec<Name>, Error> {
+        let mut clusters = self.scope(request.cluster.as_deref())?;
+        if clusters.len() > 1 {
+            let mut total = Resources::new();
+            request.demand().values().for_each(|demand| total.add(demand));
+            let packs = |cluster: &&ClusterState| {
+                request.strategy.unwrap_or(cluster.engine.policy().strategy) == Strategy::Packed
+            };
+            let sign = if clusters.iter().all(packs) { -1.0 } else { 1.0 };
+            clusters.sort_by_cached_key(|cluster| (sign * cluster.engine.utilisation(&total) * 1e6) as i64);
+        }
+        Ok(clusters.into_iter().map(|cluster| cluster.name.clone()).collect())
+    }
+
+    fn place_in(&mut self, name: &Name, request: &AllocationRequest, context: &Context) -> Result<Allocated, Error> {
+        let cluster = self.clusters.get_mut(name).ok_or_else(|| Error::UnknownCluster(name.clone()))?;
+        if cluster.engine.node_count() == 0 {
+            return Err(Error::NoNodes(format!("cluster {name:?}")));
+        }
+        cluster.require_fresh(context.now)?;
+        let members = request.members(cluster, context);
+        if let Some(taken) = members.iter().find(|member| cluster.engine.has_workload(&member.workload.name)) {
+            return Err(Error::NameTaken { cluster: name.clone(), workload: taken.workload.name.clone() });
+        }
+        let mut demand = request.demand();
+        self.queues.check_quota(demand.iter().map(|(queue, demand)| (*queue, demand)))?;
+
+        let engine = &mut cluster.engine;
+        let (mark, strategy) = (engine.mark(), request.strategy.unwrap_or(engine.policy().strategy));
+        let (spots, uncovered) = match request.ignore_failover {
+            true => engine.place_in_emergency(&members, strategy)?,
+            false => (engine.place(&members, strategy)?, Vec::new()),
+        };
+        // Only now is it known which of them take a pod slot.
+        let mut takes_pods = false;
+        for (member, spot) in members.iter().zip(&spots).filter(|_| engine.counts_pods()) {
+            let lists_pods = engine.node(&spot.node).is_some_and(|node| node.capacity.contains(PODS));
+            if lists_pods && !member.workload.shape.resources.contains(PODS) {
+                demand.entry(&member.workload.queue).or_default().add_amount(&PODS.into(), Amount::ONE);
+                takes_pods = true;
+            }
+        }
+        if takes_pods {
+            let requests = demand.iter().map(|(queue, demand)| (*queue, demand));
+            self.queues.check_quota(requests).inspect_err(|_| engine.roll_back(mark))?;
+        }
+        let warnings = warnings(cluster, &members, &spots, &uncovered);
+        if request.dry_run {
+            cluster.engine.roll_back(mark);
+        }
+        let placements = members.iter().zip(spots).map(|(member, Spot { node, failover })| Placement {
+            workload: member.workload.name.clone(),
+            node,
+            failover,
+        });
+        Ok(Allocated { id: context.id.clone(), cluster: name.clone(), placements: placements.collect(), warnings })
+    }
+
+    /// One answer for a request that every cluster turned down. A refusal accounts for all of the pool's nodes.
+    fn sum_up(&self, mut failures: Vec<(Name, Error)>) -> Error {
+        failures.sort_by_key(|(_, error)| match error {
+            Error::QuotaExceeded(_) => 0,
+            Error::Refused(_) => 1,
+            Error::NameTaken { .. } => 2,
+            Error::StaleCluster { .. } => 3,
+            _ => 4,
+        });
+        let mut failures = failures.into_iter();
+        let mut total = match failures.next() {
+            Some((_, Error::Refused(refusal))) => refusal,
+            Some((_, error)) => return error,
+            None => return Error::NoNodes(format!("pool {:?}", self.name)),
+        };
+        for (name, error) in failures {
+            let all = |reason| Refusal::of_all(Name::default(), reason, self.clusters[&name].engine.node_count());
+            total.merge(match error {
+                Error::Refused(refusal) => *refusal,
+                Error::NameTaken { .. } => all(Reason::Selector),
+                _ => all(Reason::State),
+            });
+        }
+        Error::Refused(total)
+    }
+
+    /// Frees reserved workloads at once. A running one stays charged until a report drops it, unless its node is
+    /// offline. Returns the allocation as it was.
+    pub fn release(&mut self, id: &str, now: Time) -> Result<Allocation, Error> {
+        let allocation = self.allocation(id)?;
+        let name = &allocation.cluster;
+        for placed in &allocation.workloads {
+            let engine = &mut self.cluster_mut(name)?.engine;
+            let is_offline = engine.node(&placed.node).is_some_and(|node| node.state == NodeState::Offline);
+            if placed.workload.status == Status::Running && !is_offline {
+                let mut workload = Workload::clone(&placed.workload);
+                workload.edit_details(|details| details.released = true);
+                engine.put_workload(Placed { workload: Arc::new(workload), ..placed.clone() })?;
+                continue;
+            }
+            engine.remove_workload(&placed.workload.name);
+            if placed.workload.status == Status::Running {
+                self.edit_node(name, &placed.node, |record| record.dismissed.push(placed.workload.name.clone()))?;
+            }
+        }
+        self.cluster_mut(name)?.engine.settle(Effort::Brief);
+        self.commit(name, now)?;
+        Ok(allocation)
+    }
+
+    pub fn allocation(&self, id: &str) -> Result<Allocation, Error> {
+        let (id, members) = self.allocations.get_key_value(id).ok_or_else(|| Error::unknown("allocation", id))?;
+        let engine = &self.cluster(&members.cluster)?.engine;
+        let named = members.names.iter().filter_map(|name| engine.workload(name));
+        let mut workloads: Vec<_> = named.filter(|placed| placed.workload.allocation.as_ref() == Some(id)).collect();
+        workloads.sort_unstable_by(|a, b| a.workload.name.cmp(&b.workload.name));
+        workloads.dedup_by(|a, b| a.workload.name == b.workload.name);
+        Ok(Allocation { id: id.clone(), cluster: members.cluster.clone(), workloads })
+    }
+
+    /// In order of id, from the first after `cursor`.
+    pub fn allocations_after<'a>(&'a self, cursor: Option<&str>) -> impl Iterator<Item = Allocation> + use<'a> {
+        let ids =
+            self.allocations.range::<str, _>((cursor.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        ids.filter_map(|(id, _)| self.allocation(id).ok())
+    }
+
+    pub(super) fn join_allocation(&mut self, id: &Name, cluster: &Name, workload: &Name) {
+        let empty = || Members { cluster: cluster.clone(), names: SmallVec::new(), live: 0 };
+        let members = self.allocations.entry(id.clone()).or_insert_with(empty);
+        members.names.push(workload.clone());
+        members.live += 1;
+    }
+
+    /// Returns whether that ended it.
+    pub(super) fn leave_allocation(&mut self, id: &Name) -> bool {
+        let Some(members) = self.allocations.get_mut(id) else { return false };
+        members.live -= 1;
+        members.live == 0 && self.allocations.remove(id).is_some()
+    }
+}
+
+fn warnings(cluster: &ClusterState, members: &[Member], spots: &[Spot], uncovered: &[Name]) -> Vec<String> {
+    let engine = &cluster.engine;
+    if engine.uncovered_count() == 0 {
+        return Vec::new();
+    }
+    let mut warnings: Vec<_> = uncovered.iter().map(|name| format!("{name} has lost its failover node")).collect();
+    let placed = members.iter().filter_map(|member| engine.workload(&member.workload.name));
+    let exposed = placed.filter(|placed| matches!(placed.cover, Cover::Uncovered(_)));
+    warnings.extend(exposed.map(|placed| format!("{} is not covered", placed.workload.name)));
+    let groups = spots.iter().filter_map(|spot| Some(&engine.node(&spot.node)?.group));
+    let degraded: BTreeSet<_> = groups.filter(|group| engine.is_degraded(group)).collect();
+    warnings.extend(degraded.into_iter().map(|group| {
+        format!(
+            "group {group} is degraded: some of its workloads would not survive a failure; see the cluster's redundancy"
+        )
+    }));
+    warnings
+}

@@ -1,0 +1,109 @@
+//! A cluster as its pool keeps it: the engine, what executors last said, and the totals of its queues.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{Error, servers::Servers};
+use crate::{
+    engine::Cluster,
+    model::{Name, NodeRecord, Placed, Policy, Pulse, QueueUsage, ReportedTotals, Resources, Time},
+};
+
+pub struct ClusterState {
+    pub(super) name: Name,
+    pub(super) engine: Cluster,
+    pub(super) pulse: Pulse,
+    pub(super) totals: Option<Arc<ReportedTotals>>,
+    pub(super) records: BTreeMap<Name, Arc<NodeRecord>>,
+    pub(super) nodes_with_strays: BTreeSet<Name>,
+    /// Nodes that the engine has dropped. Their effects follow those of their workloads.
+    pub(super) removed: Vec<Arc<NodeRecord>>,
+    /// What the workloads add up to, by queue.
+    pub(super) usage: BTreeMap<Name, QueueUsage>,
+    /// Over all queues.
+    pub(super) allocated: Resources,
+    pub(super) servers: Servers,
+}
+
+impl ClusterState {
+    pub(super) fn new(name: Name, policy: Policy) -> Self {
+        Self::around(name, Cluster::new(policy))
+    }
+
+    fn around(name: Name, engine: Cluster) -> Self {
+        Self {
+            name,
+            engine,
+            pulse: Pulse::default(),
+            totals: None,
+            records: BTreeMap::new(),
+            nodes_with_strays: BTreeSet::new(),
+            removed: Vec::new(),
+            usage: BTreeMap::new(),
+            allocated: Resources::new(),
+            servers: Servers::default(),
+        }
+    }
+
+    /// Leaves out the index of servers, which no question needs.
+    pub(super) fn fork(&self) -> Self {
+        Self {
+            pulse: self.pulse,
+            totals: self.totals.clone(),
+            records: self.records.clone(),
+            nodes_with_strays: self.nodes_with_strays.clone(),
+            usage: self.usage.clone(),
+            allocated: self.allocated.clone(),
+            ..Self::around(self.name.clone(), self.engine.clone())
+        }
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    pub fn engine(&self) -> &Cluster {
+        &self.engine
+    }
+
+    pub fn workload(&self, name: &str) -> Result<Placed, Error> {
+        self.engine.workload(name).ok_or_else(|| Error::unknown("workload", name))
+    }
+
+    pub fn record(&self, node: &str) -> Result<&Arc<NodeRecord>, Error> {
+        self.records.get(node).ok_or_else(|| Error::unknown("node", node))
+    }
+
+    pub fn is_stale(&self, now: Time) -> bool {
+        let limit = Time::from(self.engine.policy().stale_after_seconds) * 1000;
+        limit > 0 && now - self.pulse.received_at >= limit
+    }
+
+    pub(super) fn require_fresh(&self, now: Time) -> Result<(), Error> {
+        if self.is_stale(now) {
+            let seconds = (now - self.pulse.received_at) / 1000;
+            return Err(Error::StaleCluster { cluster: self.name.clone(), seconds });
+        }
+        Ok(())
+    }
+
+    /// Whether Armada's totals say what runs in each queue. Listed workloads then add only their reservations.
+    pub(super) fn queues_are_reported(&self) -> bool {
+        self.totals.as_ref().is_some_and(|totals| !totals.queues.is_empty())
+    }
+
+    /// What each queue holds here, without its children.
+    pub(super) fn queue_usage(&self) -> BTreeMap<Name, QueueUsage> {
+        let Some(totals) = self.totals.as_ref().filter(|_| self.queues_are_reported()) else {
+            return self.usage.clone();
+        };
+        let mut usage: BTreeMap<_, _> =
+            totals.queues.iter().map(|(name, usage)| (name.clone(), usage.clone())).collect();
+        for (name, own) in self.usage.iter().filter(|(_, own)| !own.reserved.is_zero()) {
+            usage.entry(name.clone()).or_default().reserved = own.reserved.clone();
+        }
+        usage
+    }
+}

@@ -1,0 +1,289 @@
+//! The only code that changes a pool's records. It keeps the derived indexes in step, and notes each effect with
+//! its inverse.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{ClusterState, Error, Pool};
+use crate::{
+    engine::{Change, Charged},
+    model::{Effect, Name, NodeRecord, NodeState, PODS, Policy, Pulse, QueueUsage, ReportedTotals, Status, Time},
+    quantity::Amount,
+};
+
+/// The effects of the commands since it was last taken.
+#[derive(Default)]
+pub struct Batch {
+    pub effects: Vec<Effect>,
+    /// To be applied last to first.
+    inverses: Vec<Effect>,
+}
+
+impl Pool {
+    pub fn take_batch(&mut self) -> Batch {
+        std::mem::take(&mut self.batch)
+    }
+
+    /// Goes back to `revision`, the state before the last batch that was taken.
+    pub fn undo(&mut self, batch: Batch, revision: u64) -> Result<(), Error> {
+        self.replay(batch.inverses.into_iter().rev(), revision)
+    }
+
+    /// Applies stored effects, deciding nothing. After an error the pool must be discarded.
+    pub fn replay(&mut self, effects: impl IntoIterator<Item = Effect>, revision: u64) -> Result<(), Error> {
+        let recording = std::mem::replace(&mut self.recording, false);
+        let mut touched = BTreeSet::new();
+        for effect in effects {
+            self.apply(effect, &mut touched)?;
+        }
+        for name in touched {
+            let cluster = self.cluster_mut(&name)?;
+            cluster.engine.set_retry_pending(cluster.pulse.retry_pending);
+            self.collect(&name, None)?;
+        }
+        (self.recording, self.revision) = (recording, revision);
+        Ok(())
+    }
+
+    /// The effects that build this state from nothing.
+    pub fn dump(&self) -> Vec<Effect> {
+        let mut effects: Vec<_> = self.queues.dump().chain(self.receipts.dump()).collect();
+        self.clusters.values().for_each(|cluster| effects.extend(dump_cluster(cluster)));
+        effects
+    }
+
+    fn apply(&mut self, effect: Effect, touched: &mut BTreeSet<Name>) -> Result<(), Error> {
+        let name = match effect {
+            Effect::Queue { name, settings } => {
+                self.queues.configure(&name, settings);
+                return Ok(());
+            }
+            Effect::Receipt { key, receipt } => {
+                self.set_receipt(key, receipt);
+                return Ok(());
+            }
+            Effect::Cluster { cluster, policy: None } => {
+                touched.remove(&cluster);
+                return self.remove_cluster(&cluster, None);
+            }
+            Effect::Cluster { cluster, policy: Some(policy) } => {
+                self.set_cluster(&cluster, policy);
+                cluster
+            }
+            Effect::Pulse { cluster, pulse } => self.set_pulse(&cluster, pulse).map(|()| cluster)?,
+            Effect::Totals { cluster, totals } => self.set_totals(&cluster, totals).map(|()| cluster)?,
+            Effect::Node { cluster, record: Some(record), .. } => self.put_node(&cluster, record).map(|()| cluster)?,
+            Effect::Node { cluster, name, record: None } => self.remove_node(&cluster, &name).map(|()| cluster)?,
+            Effect::Workload { cluster, name, placed } => {
+                let engine = &mut self.cluster_mut(&cluster)?.engine;
+                match placed {
+                    Some(placed) => engine.put_workload(placed)?,
+                    None => engine.remove_workload(&name),
+                }
+                cluster
+            }
+        };
+        touched.insert(name);
+        Ok(())
+    }
+
+    pub(super) fn record(&mut self, effect: Effect, inverse: Effect) {
+        if self.recording {
+            self.batch.effects.push(effect);
+            self.batch.inverses.push(inverse);
+        }
+    }
+
+    pub(super) fn set_cluster(&mut self, name: &Name, policy: Arc<Policy>) {
+        let former = self.clusters.get(name).map(|cluster| Arc::new(cluster.engine.policy().clone()));
+        match self.clusters.get_mut(name) {
+            Some(cluster) => cluster.engine.set_policy(Policy::clone(&policy)),
+            None => drop(self.clusters.insert(name.clone(), ClusterState::new(name.clone(), Policy::clone(&policy)))),
+        }
+        let effect = |policy| Effect::Cluster { cluster: name.clone(), policy };
+        self.record(effect(Some(policy)), effect(former));
+    }
+
+    /// `now` is given when deciding, and ends the receipts of what the cluster held.
+    pub(super) fn remove_cluster(&mut self, name: &Name, now: Option<Time>) -> Result<(), Error> {
+        self.collect(name, now)?;
+        let cluster = self.clusters.remove(name).ok_or_else(|| Error::UnknownCluster(name.clone()))?;
+        for (queue, usage) in cluster.queue_usage() {
+            self.queues.charge(&queue, &usage, -1);
+        }
+        for placed in cluster.engine.workloads() {
+            self.index_ownership(name, Some(&placed.workload), None, now);
+        }
+        if self.recording {
+            self.batch.effects.push(Effect::Cluster { cluster: name.clone(), policy: None });
+            self.batch.inverses.extend(dump_cluster(&cluster).into_iter().rev());
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_pulse(&mut self, name: &Name, pulse: Pulse) -> Result<(), Error> {
+        let former = std::mem::replace(&mut self.cluster_mut(name)?.pulse, pulse);
+        let effect = |pulse| Effect::Pulse { cluster: name.clone(), pulse };
+        self.record(effect(pulse), effect(former));
+        Ok(())
+    }
+
+    pub(super) fn set_totals(&mut self, name: &Name, totals: Option<Arc<ReportedTotals>>) -> Result<(), Error> {
+        let cluster = self.cluster_mut(name)?;
+        if cluster.totals == totals {
+            return Ok(());
+        }
+        let before = cluster.queue_usage();
+        let former = std::mem::replace(&mut cluster.totals, totals.clone());
+        let after = cluster.queue_usage();
+        cluster.allocated = Default::default();
+        after.values().for_each(|usage| cluster.allocated.add(&usage.allocated()));
+        after.iter().for_each(|(queue, usage)| self.queues.charge(queue, usage, 1));
+        before.iter().for_each(|(queue, usage)| self.queues.charge(queue, usage, -1));
+        let effect = |totals| Effect::Totals { cluster: name.clone(), totals };
+        self.record(effect(totals), effect(former));
+        Ok(())
+    }
+
+    pub(super) fn put_node(&mut self, cluster_name: &Name, record: Arc<NodeRecord>) -> Result<(), Error> {
+        let (cluster, name) = (self.cluster_mut(cluster_name)?, record.reported.name.clone());
+        if cluster.records.get(&name) == Some(&record) {
+            return Ok(());
+        }
+        let node = record.effective();
+        cluster.servers.set_node_ready(&name, node.state == NodeState::Ready);
+        cluster.engine.put_node(node);
+        if record.strays.is_empty() {
+            cluster.nodes_with_strays.remove(&name);
+        } else {
+            cluster.nodes_with_strays.insert(name.clone());
+        }
+        let former = cluster.records.insert(name.clone(), record.clone());
+        let effect = |record| Effect::Node { cluster: cluster_name.clone(), name: name.clone(), record };
+        self.record(effect(Some(record)), effect(former));
+        Ok(())
+    }
+
+    pub(super) fn edit_node(
+        &mut self,
+        cluster: &Name,
+        node: &str,
+        edit: impl FnOnce(&mut NodeRecord),
+    ) -> Result<(), Error> {
+        let mut record = NodeRecord::clone(self.cluster(cluster)?.record(node)?);
+        edit(&mut record);
+        self.put_node(cluster, Arc::new(record))
+    }
+
+    pub(super) fn remove_node(&mut self, cluster: &Name, name: &Name) -> Result<(), Error> {
+        let cluster = self.cluster_mut(cluster)?;
+        cluster.engine.remove_node(name);
+        cluster.nodes_with_strays.remove(name);
+        cluster.servers.set_node_ready(name, true);
+        cluster.removed.extend(cluster.records.remove(name));
+        Ok(())
+    }
+
+    /// Takes what the engine has done to a cluster's workloads into the indexes and the batch.
+    pub(super) fn collect(&mut self, name: &Name, now: Option<Time>) -> Result<(), Error> {
+        let cluster = self.cluster_mut(name)?;
+        let changes = cluster.engine.take_changes();
+        let removed = std::mem::take(&mut cluster.removed);
+        let pulse = Pulse { retry_pending: cluster.engine.is_retry_pending(), ..cluster.pulse };
+        let mut differences = BTreeMap::<Name, QueueUsage>::new();
+        for change in changes.iter().filter(|change| !is_only_a_new_plan(change)) {
+            change.before.iter().for_each(|before| count(&mut differences, before, -1));
+            change.after.iter().for_each(|after| count(&mut differences, after, 1));
+            cluster.servers.update(change);
+        }
+        if now.is_some() && pulse != cluster.pulse {
+            self.set_pulse(name, pulse)?;
+        }
+        self.charge_queues(name, differences)?;
+        for Change { before, after } in changes {
+            let (before, after) = (before.map(|charged| charged.placed), after.map(|charged| charged.placed));
+            let Some(workload) = after.as_ref().or(before.as_ref()).map(|placed| placed.workload.name.clone()) else {
+                continue;
+            };
+            self.index_ownership(
+                name,
+                before.as_ref().map(|p| &*p.workload),
+                after.as_ref().map(|p| &*p.workload),
+                now,
+            );
+            let effect = |placed| Effect::Workload { cluster: name.clone(), name: workload.clone(), placed };
+            self.record(effect(after), effect(before));
+        }
+        for former in removed {
+            let node = former.reported.name.clone();
+            let effect = |record| Effect::Node { cluster: name.clone(), name: node.clone(), record };
+            self.record(effect(None), effect(Some(former)));
+        }
+        Ok(())
+    }
+
+    fn charge_queues(&mut self, name: &Name, differences: BTreeMap<Name, QueueUsage>) -> Result<(), Error> {
+        let cluster = self.clusters.get_mut(name).ok_or_else(|| Error::UnknownCluster(name.clone()))?;
+        for (queue, mut difference) in differences {
+            let usage = cluster.usage.entry(queue.clone()).or_default();
+            usage.add_times(&difference, 1);
+            if usage.is_empty() {
+                cluster.usage.remove(&queue);
+            }
+            if cluster.queues_are_reported() {
+                difference = QueueUsage { reserved: difference.reserved, ..QueueUsage::default() };
+            }
+            cluster.allocated.add(&difference.running);
+            cluster.allocated.add(&difference.reserved);
+            self.queues.charge(&queue, &difference, 1);
+        }
+        Ok(())
+    }
+}
+
+fn is_only_a_new_plan(change: &Change) -> bool {
+    change.before.as_ref().zip(change.after.as_ref()).is_some_and(|(before, after)| {
+        Arc::ptr_eq(&before.placed.workload, &after.placed.workload)
+            && (&before.placed.node, before.takes_pod) == (&after.placed.node, after.takes_pod)
+    })
+}
+
+fn count(by_queue: &mut BTreeMap<Name, QueueUsage>, charged: &Charged, sign: i64) {
+    const RUNNING: Name = Name::new_inline("Running");
+    const POD: Name = Name::new_inline(PODS);
+    let workload = &charged.placed.workload;
+    let usage = by_queue.entry(workload.queue.clone()).or_default();
+    usage.used.add_times(&workload.details().resources_used, sign.into());
+    let resources = match workload.status {
+        Status::Reserved => &mut usage.reserved,
+        Status::Running => {
+            *usage.pods_by_phase.entry(&RUNNING) += sign;
+            &mut usage.running
+        }
+    };
+    resources.add_times(&workload.shape.resources, sign.into());
+    if charged.takes_pod {
+        resources.add_amount(&POD, Amount::from_units(sign));
+    }
+}
+
+fn dump_cluster(state: &ClusterState) -> Vec<Effect> {
+    let cluster = || state.name.clone();
+    let mut effects = Vec::with_capacity(3 + state.engine.node_count() + state.engine.workload_count());
+    effects.push(Effect::Cluster { cluster: cluster(), policy: Some(Arc::new(state.engine.policy().clone())) });
+    effects.push(Effect::Pulse { cluster: cluster(), pulse: state.pulse });
+    effects.push(Effect::Totals { cluster: cluster(), totals: state.totals.clone() });
+    effects.extend(state.engine.nodes().map(|node| Effect::Node {
+        cluster: cluster(),
+        name: node.name.clone(),
+        record: state.records.get(&node.name).cloned(),
+    }));
+    effects.extend(state.engine.workloads().map(|placed| Effect::Workload {
+        cluster: cluster(),
+        name: placed.workload.name.clone(),
+        placed: Some(placed),
+    }));
+    effects
+}

@@ -1,0 +1,74 @@
+use crate::{engine::Refusal, model::Name, quantity::Amount};
+
+/// Why a command or question was not carried out. Nothing has changed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no pool {0:?}; a pool begins with its first usage report or queue")]
+    UnknownPool(Name),
+    #[error("there is no cluster {0:?}; a cluster begins with its first usage report")]
+    UnknownCluster(Name),
+    #[error("there is no {kind} {name:?}")]
+    Unknown { kind: &'static str, name: Name },
+    #[error("{detail}")]
+    Invalid { field: String, detail: String },
+    #[error("this token may not act for queue {0:?}")]
+    ForeignQueue(Name),
+    #[error("cluster {cluster:?} belongs to pool {pool:?}; delete it there before it joins another")]
+    PoolMismatch { cluster: Name, pool: Name },
+    #[error("{subject} has already sent a report with a later reportTime")]
+    StaleReport { subject: String },
+    #[error("cluster {cluster:?} last reported {seconds} s ago, and takes nothing until it reports again")]
+    StaleCluster { cluster: Name, seconds: i64 },
+    #[error("{0} has no nodes; placements need a usage report with `nodes`")]
+    NoNodes(String),
+    #[error("cluster {cluster:?} already has a workload named {workload:?}")]
+    NameTaken { cluster: Name, workload: Name },
+    #[error("{0}")]
+    Refused(Box<Refusal>),
+    #[error("queue {:?} is limited to {} of {}: it holds {}, and {} more is asked for", .0.queue, .0.max, .0.resource, .0.allocated, .0.requested)]
+    QuotaExceeded(Box<Quota>),
+    #[error("{} workloads, {:?} among them, would have nowhere to go; set `partial` to move the rest", .stranded.len(), .stranded[0])]
+    Stranded { stranded: Vec<Name>, proven: bool },
+    #[error("no server that matches is Ready")]
+    NoneReady,
+    #[error("this Idempotency-Key was used with another body")]
+    IdempotencyMismatch,
+    #[error("{0}, which this Idempotency-Key made, has ended; use a new key")]
+    Ended(Name),
+    #[error("queue {queue:?} is the parent of {child:?}; move or delete its children first")]
+    HasChildren { queue: Name, child: Name },
+    /// Stored effects contradict each other.
+    #[error("{0}")]
+    Inconsistent(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Quota {
+    pub queue: Name,
+    pub resource: Name,
+    pub max: Amount,
+    pub allocated: Amount,
+    pub requested: Amount,
+}
+
+impl Error {
+    pub fn invalid(field: impl Into<String>, detail: impl Into<String>) -> Self {
+        Self::Invalid { field: field.into(), detail: detail.into() }
+    }
+
+    pub fn unknown(kind: &'static str, name: &str) -> Self {
+        Self::Unknown { kind, name: name.into() }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(Box::new(refusal))
+    }
+}
+
+impl From<crate::engine::UnknownNode> for Error {
+    fn from(error: crate::engine::UnknownNode) -> Self {
+        Self::Inconsistent(error.to_string())
+    }
+}

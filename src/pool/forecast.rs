@@ -1,0 +1,192 @@
+//! How many more fit: the placement step, run on a fork until it refuses.
+
+use std::cmp::Reverse;
+
+use smol_str::format_smolstr;
+
+use super::{AllocationRequest, Context, Error, Pool};
+use crate::{
+    engine::Reason,
+    model::{Load, Name, Resources, Snapshot, Time},
+    quantity::Amount,
+};
+
+/// A forecast's work budget.
+const MOST_PLACEMENTS: usize = 1_000_000;
+const MOST_TIERS: usize = 1_000;
+
+#[derive(Clone, Debug)]
+pub struct ForecastRequest {
+    /// For one nameless workload.
+    pub allocation: AllocationRequest,
+    pub limit: Option<usize>,
+    pub tiers: Option<Tiers>,
+    pub include_snapshot: bool,
+}
+
+/// A resource shrinks only if it has a step, and never below its minimum.
+#[derive(Clone, Debug)]
+pub struct Tiers {
+    pub min: Resources,
+    pub step: Resources,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    pub load: Load,
+    /// What ready nodes have left, and how much of that their plans hold back.
+    pub free: Resources,
+    pub failover_reserve: Resources,
+}
+
+pub struct Forecast {
+    pub revision: u64,
+    pub tiers: Vec<(Resources, usize)>,
+    /// What turned the last one down. `None` if a limit or the budget ended the fill.
+    pub refusal: Option<Error>,
+    pub before: Usage,
+    pub after: Usage,
+    pub snapshots: Vec<Snapshot>,
+}
+
+struct Fill {
+    pool: Pool,
+    request: AllocationRequest,
+    now: Time,
+    serial: usize,
+}
+
+impl Pool {
+    /// Consumes a fork. `proceed` is told the count so far, and stops the fill by returning false.
+    pub fn forecast(
+        self,
+        request: &ForecastRequest,
+        now: Time,
+        mut proceed: impl FnMut(usize) -> bool,
+    ) -> Result<Forecast, Error> {
+        let (revision, before) = (self.revision, self.usage(now));
+        let mut size = request.allocation.workloads[0].shape.resources.clone();
+        let mut fill = Fill { pool: self, request: request.allocation.clone(), now, serial: 0 };
+        let (mut tiers, mut total) = (Vec::<(Resources, usize)>::new(), 0);
+        let limit = request.limit.map_or(MOST_PLACEMENTS, |limit| limit.min(MOST_PLACEMENTS));
+        let refusal = loop {
+            // At the limit, a dry run tells a fill that was cut short from one that is complete.
+            let stops = total >= limit || tiers.len() > MOST_TIERS || !proceed(total);
+            match fill.offer(&size, stops) {
+                Ok(()) if stops => break None,
+                Ok(()) => {
+                    total += 1;
+                    match tiers.last_mut().filter(|(last, _)| *last == size) {
+                        Some((_, count)) => *count += 1,
+                        None => tiers.push((size.clone(), 1)),
+                    }
+                }
+                Err(refusal @ (Error::Refused(_) | Error::QuotaExceeded(_))) => {
+                    match request.tiers.as_ref().and_then(|tiers| fill.shrink(&size, tiers, &refusal)) {
+                        Some(smaller) => size = smaller,
+                        None => break Some(refusal),
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        };
+        let pool = fill.pool;
+        let shown = pool.clusters().filter(|_| request.include_snapshot);
+        let snapshots = shown.map(|cluster| Snapshot { revision, ..pool.snapshot_of(cluster) }).collect();
+        Ok(Forecast { revision, tiers, refusal, before, after: pool.usage(now), snapshots })
+    }
+
+    fn usage(&self, now: Time) -> Usage {
+        let mut usage = Usage { load: self.load(now), ..Usage::default() };
+        for cluster in self.clusters().filter(|cluster| !cluster.is_stale(now)) {
+            let (free, reserve) = cluster.engine.free_and_reserve();
+            usage.free.add(&free);
+            usage.failover_reserve.add(&reserve);
+        }
+        usage
+    }
+}
+
+impl Fill {
+    fn offer(&mut self, size: &Resources, dry_run: bool) -> Result<(), Error> {
+        let template = &mut self.request.workloads[0];
+        if template.shape.resources != *size {
+            template.shape = template.shape.with_resources(size.clone());
+        }
+        let name = loop {
+            let name = format_smolstr!("forecast-{}", self.serial);
+            if !self.pool.clusters().any(|cluster| cluster.engine.has_workload(&name)) {
+                break name;
+            }
+            self.serial += 1;
+        };
+        template.name = Some(name.clone());
+        self.request.dry_run = dry_run;
+        self.pool.allocate(&self.request, &Context { now: self.now, id: name, idempotency: None })?;
+        self.serial += usize::from(!dry_run);
+        Ok(())
+    }
+
+    fn fits(&mut self, size: &Resources) -> bool {
+        !size.is_zero() && self.offer(size, true).is_ok()
+    }
+
+    /// The next tier: one resource made smaller if that is enough, the one that blocks most first. Otherwise
+    /// several are, each as little as the others' minimums allow.
+    fn shrink(&mut self, size: &Resources, tiers: &Tiers, refusal: &Error) -> Option<Resources> {
+        let culprits = self.culprits(size, tiers, refusal);
+        if let Some(smaller) = culprits.iter().find_map(|name| self.largest_fit(size, name, tiers, 1)) {
+            return Some(smaller);
+        }
+        let mut smaller = size.clone();
+        culprits.iter().for_each(|name| smaller.insert(name.clone(), tiers.min.amount(name)));
+        if !self.fits(&smaller) {
+            return None;
+        }
+        for name in culprits.iter().rev() {
+            let mut raised = smaller.clone();
+            raised.insert(name.clone(), size.amount(name));
+            smaller = self.largest_fit(&raised, name, tiers, 0).unwrap_or(smaller);
+        }
+        Some(smaller)
+    }
+
+    /// The resources that can still shrink: by the nodes that lack them, and then by how little is left of them,
+    /// which is what decides when failover room blocks.
+    fn culprits(&self, size: &Resources, tiers: &Tiers, refusal: &Error) -> Vec<Name> {
+        let load = self.pool.load(self.now);
+        let room = load.load_line.less(&load.allocated);
+        let blocked = |name: &Name| match refusal {
+            Error::Refused(refusal) => refusal.reasons.get(&Reason::Insufficient(name.clone())).copied().unwrap_or(0),
+            Error::QuotaExceeded(quota) => usize::from(quota.resource == *name),
+            _ => 0,
+        };
+        let mut names: Vec<_> =
+            tiers.step.names().filter(|name| size.amount(name) > tiers.min.amount(name)).cloned().collect();
+        names.sort_by_cached_key(|name| {
+            (Reverse(blocked(name)), (room.amount(name).as_f64() / size.amount(name).as_f64()).to_bits())
+        });
+        names
+    }
+
+    /// Takes the fewest steps, from `fewest` up, off one resource that make the size fit. The last step stops at
+    /// the minimum.
+    fn largest_fit(&mut self, size: &Resources, name: &Name, tiers: &Tiers, fewest: i128) -> Option<Resources> {
+        let (start, min, step) = (size.amount(name), tiers.min.amount(name), tiers.step.amount(name));
+        let after = |steps: i128| {
+            let mut smaller = size.clone();
+            smaller.insert(name.clone(), (start - step * steps).max(min));
+            smaller
+        };
+        let (mut low, mut high) = (fewest, (start - min + step - Amount::from_milli(1)).milli() / step.milli());
+        high -= i128::from(after(high).is_zero());
+        if high < low || !self.fits(&after(high)) {
+            return None;
+        }
+        while low < high {
+            let middle = low + (high - low) / 2;
+            if self.fits(&after(middle)) { high = middle } else { low = middle + 1 }
+        }
+        Some(after(high))
+    }
+}

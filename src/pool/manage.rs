@@ -1,0 +1,101 @@
+//! An operator's direct changes: policy, queues, resizing and forgetting.
+
+use std::sync::Arc;
+
+use super::{Error, Pool};
+use crate::{
+    engine::Effort,
+    model::{Effect, Name, Placed, Policy, QueueSettings, Resources, Status, Time, Workload, limits},
+};
+
+impl Pool {
+    pub fn set_policy(&mut self, cluster: &Name, policy: &Policy, now: Time) -> Result<u64, Error> {
+        self.cluster(cluster)?;
+        self.set_cluster(cluster, Arc::new(policy.clone()));
+        self.settle_and_commit(cluster, Effort::Thorough, now)
+    }
+
+    pub fn delete_cluster(&mut self, cluster: &Name, now: Time) -> Result<u64, Error> {
+        self.remove_cluster(cluster, Some(now))?;
+        Ok(self.advance(now))
+    }
+
+    pub fn forget_workload(&mut self, cluster: &Name, workload: &str, now: Time) -> Result<u64, Error> {
+        let state = self.cluster_mut(cluster)?;
+        state.workload(workload)?;
+        state.engine.remove_workload(workload);
+        self.settle_and_commit(cluster, Effort::Brief, now)
+    }
+
+    /// Forgets a node's workloads and keeps its baseline.
+    pub fn clear_node(&mut self, cluster: &Name, node: &str, now: Time) -> Result<u64, Error> {
+        self.edit_node(cluster, node, |record| record.strays.clear())?;
+        let engine = &mut self.cluster_mut(cluster)?.engine;
+        let residents: Vec<_> = engine.workloads_on(node).collect();
+        residents.iter().for_each(|placed| engine.remove_workload(&placed.workload.name));
+        self.settle_and_commit(cluster, Effort::Thorough, now)
+    }
+
+    /// Resources that `changes` leaves out keep their values.
+    pub fn resize(&mut self, cluster: &Name, name: &str, changes: &Resources, now: Time) -> Result<u64, Error> {
+        let state = self.cluster(cluster)?;
+        let placed = state.workload(name)?;
+        let charged = &placed.workload.shape.resources;
+        let mut size = placed.workload.details().resizing_to.as_ref().unwrap_or(charged).clone();
+        changes.iter().for_each(|(resource, amount)| size.insert(resource.clone(), *amount));
+
+        let mut workload = Workload::clone(&placed.workload);
+        let is_moving =
+            workload.details().moving.as_ref().is_some_and(|moving| moving.former_status == Status::Running);
+        if (workload.status == Status::Running || is_moving)
+            && (size != *charged || workload.details().resizing_to.is_some())
+        {
+            workload.shape = workload.shape.with_resources(charged.union_max(&size));
+            workload.edit_details(|details| details.resizing_to = Some(size));
+        } else {
+            workload.shape = workload.shape.with_resources(size);
+        }
+        let growth = workload.shape.resources.less(charged);
+        if growth.is_zero() {
+            self.cluster_mut(cluster)?.engine.put_workload(Placed { workload: Arc::new(workload), ..placed })?;
+        } else {
+            state.require_fresh(now)?;
+            self.queues.check_quota([(&workload.queue, &growth)].into_iter())?;
+            self.cluster_mut(cluster)?.engine.resize(Arc::new(workload))?;
+        }
+        self.settle_and_commit(cluster, Effort::Brief, now)
+    }
+
+    /// Lowering a limit below what is in use evicts nothing.
+    pub fn put_queue(&mut self, name: &Name, settings: &QueueSettings, now: Time) -> Result<u64, Error> {
+        if let Some(parent) = &settings.parent {
+            self.queues.check_parent(name, parent)?;
+        }
+        if self.queues.get(name).is_none() && self.queues.len() >= limits::QUEUES_PER_POOL {
+            return Err(Error::invalid("queue", format!("a pool holds at most {} queues", limits::QUEUES_PER_POOL)));
+        }
+        Ok(self.configure_queue(name, Some(settings.clone()), now))
+    }
+
+    /// Removes a queue's settings. Its workloads stay, in a queue without limits.
+    pub fn delete_queue(&mut self, name: &Name, now: Time) -> Result<u64, Error> {
+        let queue = self.queues.get(name).ok_or_else(|| Error::unknown("queue", name))?;
+        if let Some(child) = queue.children.first() {
+            return Err(Error::HasChildren { queue: name.clone(), child: child.clone() });
+        }
+        Ok(self.configure_queue(name, None, now))
+    }
+
+    fn configure_queue(&mut self, name: &Name, settings: Option<QueueSettings>, now: Time) -> u64 {
+        let former = self.queues.get(name).and_then(|queue| queue.settings.clone());
+        self.queues.configure(name, settings.clone());
+        let effect = |settings| Effect::Queue { name: name.clone(), settings };
+        self.record(effect(settings), effect(former));
+        self.advance(now)
+    }
+
+    pub(super) fn settle_and_commit(&mut self, cluster: &Name, effort: Effort, now: Time) -> Result<u64, Error> {
+        self.cluster_mut(cluster)?.engine.settle(effort);
+        self.commit(cluster, now)
+    }
+}

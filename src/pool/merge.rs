@@ -1,0 +1,145 @@
+//! What one line of a report makes of a workload. Fields that the line leaves out keep their values.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use crate::{
+    engine::Cluster,
+    model::{
+        Claim, Cover, DEFAULT_TTL_SECONDS, Details, Gap, Move, Name, Placed, Recovery, ReportedWorkload, Resources,
+        Shape, Status, Time, Workload, deadline,
+    },
+};
+
+pub(super) struct Merger<'a> {
+    engine: &'a Cluster,
+    now: Time,
+    /// Only the report that creates a cluster may say that a workload is reserved.
+    reads_status: bool,
+    shapes: HashSet<Arc<Shape>>,
+    blank: Workload,
+}
+
+/// Why a line cannot stand: what is wrong with its `failoverNode`.
+pub(super) struct BadSecondary(pub &'static str);
+
+impl<'a> Merger<'a> {
+    pub fn new(engine: &'a Cluster, now: Time, reads_status: bool) -> Self {
+        let blank = Workload::new(Name::default(), Arc::default(), Status::Running);
+        Self { engine, now, reads_status, shapes: HashSet::default(), blank }
+    }
+
+    /// The workload as it runs on `node`. If nothing is new, its record is the very same one.
+    pub fn merge(
+        &mut self,
+        former: Option<&Placed>,
+        line: &ReportedWorkload,
+        node: &Name,
+        is_node: impl Fn(&Name) -> bool,
+    ) -> Result<Placed, BadSecondary> {
+        let old = former.map_or(&self.blank, |placed| &placed.workload);
+        let mut details = self.details(old.details(), line);
+        let shape = match shape(&old.shape, line, &details) {
+            None => old.shape.clone(),
+            Some(shape) => self.shapes.get(&shape).cloned().unwrap_or_else(|| {
+                let shared = self.engine.share(&Arc::new(shape));
+                self.shapes.insert(shared.clone());
+                shared
+            }),
+        };
+        let failover = match shape.recovery {
+            Recovery::Mirrored => secondary(former, line, node, &mut details)?,
+            Recovery::Restart => match former {
+                Some(placed) => placed.failover.clone(),
+                None => line.failover.clone().filter(|hint| is_node(hint)),
+            },
+            Recovery::None => None,
+        };
+        let status = line.status.filter(|_| self.reads_status).unwrap_or(Status::Running);
+        let queue = line.queue.as_ref().unwrap_or(&old.queue);
+        let unchanged =
+            former.filter(|_| (&shape, status, queue, &details) == (&old.shape, old.status, &old.queue, old.details()));
+        let workload = unchanged.map(|placed| placed.workload.clone()).unwrap_or_else(|| {
+            let mut workload = Workload::new(line.name.clone(), shape, status);
+            (workload.queue, workload.allocation) = (queue.clone(), old.allocation.clone());
+            workload.expires_at = deadline(self.now, DEFAULT_TTL_SECONDS).filter(|_| status == Status::Reserved);
+            workload.set_details(details);
+            Arc::new(workload)
+        });
+        let same_plan = former.filter(|placed| placed.failover == failover);
+        let cover = same_plan.map_or(Cover::Uncovered(Gap::Unknown), |placed| placed.cover);
+        Ok(Placed { workload, node: node.clone(), failover, cover })
+    }
+
+    fn details(&self, old: &Details, line: &ReportedWorkload) -> Details {
+        let mut claim = old.claim.clone();
+        if let Some(server) = &line.server {
+            let is_over = |claim: &Claim| claim.confirmed || claim.expires_at.is_some_and(|end| self.now >= end);
+            claim = claim.filter(|claim| !(server.is_ready() && is_over(claim)));
+            claim.iter_mut().for_each(|claim| claim.confirmed |= server.is_allocated());
+        }
+        let is_shown =
+            |size: &Resources| line.resources.as_ref().is_some_and(|reported| reported.positive().eq(size.positive()));
+        Details {
+            labels: line.labels.as_ref().unwrap_or(&old.labels).clone(),
+            resources_used: line.resources_used.as_ref().unwrap_or(&old.resources_used).clone(),
+            server: line.server.as_deref().or(old.server.as_ref()).cloned(),
+            claim,
+            moving: None,
+            resizing_to: old.resizing_to.clone().filter(|size| !is_shown(size)),
+            released: old.released,
+        }
+    }
+}
+
+/// `None` if the line changes nothing in it.
+fn shape(old: &Shape, line: &ReportedWorkload, details: &Details) -> Option<Shape> {
+    fn differs<T: PartialEq>(given: &Option<T>, old: &T) -> bool {
+        given.as_ref().is_some_and(|given| given != old)
+    }
+    let changes = differs(&line.resources, &old.resources)
+        || differs(&line.recovery, &old.recovery)
+        || (line.replicated.is_some() && line.replicated != old.replicated)
+        || differs(&line.node_selector, &old.rules.node_selector)
+        || differs(&line.node_affinity, &old.rules.node_affinity)
+        || differs(&line.tolerations, &old.rules.tolerations)
+        || differs(&line.anti_affinity, &old.anti_affinity);
+    changes.then(|| {
+        let mut shape = line.shape_over(old);
+        if let Some(size) = &details.resizing_to {
+            shape.resources = shape.resources.union_max(size);
+        }
+        shape
+    })
+}
+
+/// A mirror's secondary. One that an evacuation chose stands while reports still name the node that it replaces.
+fn secondary(
+    former: Option<&Placed>,
+    line: &ReportedWorkload,
+    node: &Name,
+    details: &mut Details,
+) -> Result<Option<Name>, BadSecondary> {
+    if line.failover.as_ref() == Some(node) {
+        return Err(BadSecondary("a mirrored workload's failoverNode must be another node than its own"));
+    }
+    let Some(former) = former.filter(|placed| placed.workload.shape.recovery == Recovery::Mirrored) else {
+        return match (&line.failover, line.covered) {
+            (None, None | Some(true)) => Err(BadSecondary("a mirrored workload needs failoverNode: its secondary")),
+            (given, _) => Ok(given.clone()),
+        };
+    };
+    let kept = former.failover.clone().filter(|secondary| secondary != node);
+    let vacated = former
+        .workload
+        .details()
+        .moving
+        .as_ref()
+        .and_then(|moving| moving.from.as_ref().or(moving.former_secondary.as_ref()));
+    if kept.is_some() && vacated.is_some() && line.failover.as_ref().is_none_or(|given| Some(given) == vacated) {
+        details.moving = Some(Move { from: None, former_secondary: vacated.cloned(), former_status: Status::Running });
+        return Ok(kept);
+    }
+    Ok(line.failover.clone().or(kept))
+}

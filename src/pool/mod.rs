@@ -1,0 +1,136 @@
+//! A pool: clusters, the queues that share them, and the allocations and claims made in them.
+//!
+//! It is a pure state machine, in which time and ids are arguments. A command either fails and changes nothing, or
+//! takes one revision and leaves the effects that repeat it and those that undo it. The service and the offline
+//! commands both drive it.
+
+mod allocate;
+mod claims;
+mod cluster;
+mod effects;
+mod error;
+mod evacuate;
+mod forecast;
+mod manage;
+mod merge;
+mod queues;
+mod receipts;
+mod report;
+mod servers;
+mod summary;
+
+use std::collections::BTreeMap;
+
+pub use allocate::{Allocated, Allocation, AllocationRequest, Template};
+pub use claims::{ClaimRequest, HeldClaim};
+pub use cluster::ClusterState;
+pub use effects::Batch;
+pub use error::Error;
+pub use evacuate::{AddedNodes, Selection};
+pub use forecast::{Forecast, ForecastRequest, Tiers, Usage};
+pub use receipts::Idempotency;
+pub use report::Reported;
+pub use summary::{ClusterSummary, QueueSummary};
+
+use crate::model::{Name, Time};
+
+pub struct Pool {
+    name: Name,
+    revision: u64,
+    clusters: BTreeMap<Name, ClusterState>,
+    queues: queues::QueueTree,
+    receipts: receipts::Receipts,
+    /// These two follow from the workloads, and are not stored.
+    allocations: BTreeMap<Name, allocate::Members>,
+    claims: BTreeMap<Name, claims::Location>,
+    batch: Batch,
+    /// Off while effects are replayed, and on copies.
+    recording: bool,
+}
+
+/// What a command that creates something gets from outside.
+#[derive(Clone, Debug)]
+pub struct Context {
+    pub now: Time,
+    /// For the allocation, claim or evacuation. It must never have been used.
+    pub id: Name,
+    pub idempotency: Option<Idempotency>,
+}
+
+impl Pool {
+    pub fn new(name: Name) -> Self {
+        Self {
+            name,
+            revision: 0,
+            clusters: BTreeMap::new(),
+            queues: queues::QueueTree::default(),
+            receipts: receipts::Receipts::default(),
+            allocations: BTreeMap::new(),
+            claims: BTreeMap::new(),
+            batch: Batch::default(),
+            recording: true,
+        }
+    }
+
+    /// A pool that nobody stores, and that therefore keeps no effects.
+    pub fn unrecorded(name: Name) -> Self {
+        Self { recording: false, ..Self::new(name) }
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// A pool exists for its users while it has a cluster or a configured queue.
+    pub fn exists(&self) -> bool {
+        !self.clusters.is_empty() || !self.queues.is_empty()
+    }
+
+    pub fn clusters(&self) -> impl Iterator<Item = &ClusterState> {
+        self.clusters.values()
+    }
+
+    pub fn cluster(&self, name: &str) -> Result<&ClusterState, Error> {
+        self.clusters.get(name).ok_or_else(|| Error::UnknownCluster(name.into()))
+    }
+
+    /// A copy on which to ask questions: of one cluster or of all, with the queues of the whole pool.
+    pub fn fork(&self, cluster: Option<&str>) -> Result<Self, Error> {
+        let clusters = self.scope(cluster)?.into_iter().map(|cluster| (cluster.name.clone(), cluster.fork()));
+        Ok(Self {
+            revision: self.revision,
+            clusters: clusters.collect(),
+            queues: self.queues.clone(),
+            ..Self::unrecorded(self.name.clone())
+        })
+    }
+
+    fn cluster_mut(&mut self, name: &str) -> Result<&mut ClusterState, Error> {
+        self.clusters.get_mut(name).ok_or_else(|| Error::UnknownCluster(name.into()))
+    }
+
+    /// The named cluster, or all of a pool that exists.
+    fn scope(&self, cluster: Option<&str>) -> Result<Vec<&ClusterState>, Error> {
+        match cluster {
+            Some(name) => Ok(vec![self.cluster(name)?]),
+            None if self.exists() => Ok(self.clusters.values().collect()),
+            None => Err(Error::UnknownPool(self.name.clone())),
+        }
+    }
+
+    /// Ends a command that has changed `cluster`.
+    fn commit(&mut self, cluster: &Name, now: Time) -> Result<u64, Error> {
+        self.collect(cluster, Some(now))?;
+        Ok(self.advance(now))
+    }
+
+    fn advance(&mut self, now: Time) -> u64 {
+        self.forget_receipts(now);
+        self.revision += 1;
+        self.revision
+    }
+}

@@ -1,0 +1,120 @@
+//! Idempotency keys, and the links from workloads to the allocations and claims that own them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{Context, Error, Pool, claims::Location};
+use crate::model::{Effect, Name, Outcome, Receipt, ReceiptKey, Route, Time, Workload};
+
+/// How long a retry is told that its allocation or claim has ended.
+const ENDED_MS: Time = 10 * 60 * 1000;
+/// An evacuation has no end of its own.
+const EVACUATION_MS: Time = 24 * 60 * 60 * 1000;
+const MOST_FORGOTTEN_PER_WRITE: usize = 256;
+
+#[derive(Clone, Debug)]
+pub struct Idempotency {
+    pub key: Name,
+    /// Of the request's body.
+    pub digest: Name,
+}
+
+#[derive(Default)]
+pub(super) struct Receipts {
+    by_key: BTreeMap<ReceiptKey, Arc<Receipt>>,
+    live_by_id: BTreeMap<Name, ReceiptKey>,
+    by_deadline: BTreeSet<(Time, ReceiptKey)>,
+}
+
+impl Receipts {
+    pub fn dump(&self) -> impl Iterator<Item = Effect> + '_ {
+        self.by_key.iter().map(|(key, receipt)| Effect::Receipt { key: key.clone(), receipt: Some(receipt.clone()) })
+    }
+}
+
+impl Pool {
+    /// The first answer to this request, if it is a retry.
+    pub(super) fn recall(&self, route: Route, context: &Context) -> Result<Option<Arc<Receipt>>, Error> {
+        let Some(Idempotency { key, digest }) = &context.idempotency else { return Ok(None) };
+        let receipt = self.receipts.by_key.get(&ReceiptKey { route, key: key.clone() });
+        match receipt.filter(|receipt| receipt.forget_at.is_none_or(|deadline| context.now < deadline)) {
+            Some(receipt) if receipt.digest != *digest => Err(Error::IdempotencyMismatch),
+            Some(receipt) if receipt.outcome == Outcome::Ended => Err(Error::Ended(receipt.id.clone())),
+            receipt => Ok(receipt.cloned()),
+        }
+    }
+
+    pub(super) fn remember(&mut self, route: Route, context: &Context, outcome: impl FnOnce() -> Outcome) {
+        let Some(Idempotency { key, digest }) = context.idempotency.clone() else { return };
+        let forget_at = (route == Route::Evacuations).then_some(context.now + EVACUATION_MS);
+        let receipt = Receipt { digest, id: context.id.clone(), outcome: outcome(), forget_at };
+        self.set_receipt(ReceiptKey { route, key }, Some(Arc::new(receipt)));
+    }
+
+    pub(super) fn set_receipt(&mut self, key: ReceiptKey, receipt: Option<Arc<Receipt>>) {
+        let receipts = &mut self.receipts;
+        let former = receipts.by_key.remove(&key);
+        if let Some(former) = &former {
+            match former.forget_at {
+                Some(deadline) => drop(receipts.by_deadline.remove(&(deadline, key.clone()))),
+                None => drop(receipts.live_by_id.remove(&former.id)),
+            }
+        }
+        if let Some(receipt) = &receipt {
+            match receipt.forget_at {
+                Some(deadline) => drop(receipts.by_deadline.insert((deadline, key.clone()))),
+                None => drop(receipts.live_by_id.insert(receipt.id.clone(), key.clone())),
+            }
+            receipts.by_key.insert(key.clone(), receipt.clone());
+        }
+        self.record(Effect::Receipt { key: key.clone(), receipt }, Effect::Receipt { key, receipt: former });
+    }
+
+    pub(super) fn forget_receipts(&mut self, now: Time) {
+        for _ in 0..MOST_FORGOTTEN_PER_WRITE {
+            let Some((_, key)) = self.receipts.by_deadline.first().filter(|(deadline, _)| *deadline <= now) else {
+                break;
+            };
+            self.set_receipt(key.clone(), None);
+        }
+    }
+
+    /// Follows one workload's change. `now` is given when deciding; a replay brings the ended receipts with it.
+    pub(super) fn index_ownership(
+        &mut self,
+        cluster: &Name,
+        before: Option<&Workload>,
+        after: Option<&Workload>,
+        now: Option<Time>,
+    ) {
+        let (left, joined) = (before.and_then(|w| w.allocation.as_ref()), after.and_then(|w| w.allocation.as_ref()));
+        if left != joined {
+            if let Some(id) = left.filter(|id| self.leave_allocation(id)) {
+                self.end_receipt(id, now);
+            }
+            if let Some((id, workload)) = joined.zip(after) {
+                self.join_allocation(id, cluster, &workload.name);
+            }
+        }
+        let claim = |workload: Option<&Workload>| Some(workload?.details().claim.as_ref()?.id.clone());
+        let (freed, claimed) = (claim(before), claim(after));
+        if freed != claimed {
+            if let Some(id) = freed {
+                self.claims.remove(&id);
+                self.end_receipt(&id, now);
+            }
+            if let Some((id, workload)) = claimed.zip(after) {
+                self.claims.insert(id, Location { cluster: cluster.clone(), server: workload.name.clone() });
+            }
+        }
+    }
+
+    fn end_receipt(&mut self, id: &Name, now: Option<Time>) {
+        let Some((now, key)) = now.zip(self.receipts.live_by_id.get(id).cloned()) else { return };
+        let digest = self.receipts.by_key[&key].digest.clone();
+        let ended = Receipt { digest, id: id.clone(), outcome: Outcome::Ended, forget_at: Some(now + ENDED_MS) };
+        self.set_receipt(key, Some(Arc::new(ended)));
+    }
+}

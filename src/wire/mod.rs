@@ -1,0 +1,69 @@
+//! The JSON of the API: its shapes, their validation, and their conversion to and from the model.
+//! Requests and replies can both be read and written, so that the server and the command line share them.
+
+mod allocation;
+mod claim;
+mod json;
+mod node;
+mod policy;
+mod problem;
+mod question;
+mod report;
+mod rules;
+mod scalar;
+mod summary;
+mod workload;
+
+pub use allocation::{Allocation, AllocationReply, AllocationRequest, Placement};
+pub use claim::{Claim, ClaimRequest};
+pub use json::{ReadError, read_lenient, read_strict};
+pub use node::{Node, NodeLedger, NodeState};
+pub use policy::{Policy, Strategy, WhenDegraded};
+pub use problem::{Problem, ReasonCount};
+pub use question::{
+    AddedNodes, EvacuationRequest, Forecast, ForecastRequest, Move, Relocation, Removal, Tier, Tiered, Usage,
+    WhatIfRequest,
+};
+pub use report::{ReportReply, UsageReport};
+pub use rules::{
+    AntiAffinity, Expression, Operator, Selector, Taint, TaintEffect, Term, Toleration, TolerationOperator,
+};
+pub use scalar::{Labels, Name, Quantity, Resources, Text, Timestamp};
+pub use summary::{
+    Capacity, Cluster, Gap, HistoryPoint, Page, Pool, Queue, QueueRequest, Redundancy, Revision, Uncovered,
+    WithRevision,
+};
+pub use workload::{Recovery, ResizeRequest, Server, Status, Workload, WorkloadRequest};
+
+/// A value that is well formed but cannot stand.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {detail}")]
+pub struct Invalid {
+    /// A path such as `nodes[3].capacity.cpu`.
+    pub field: String,
+    pub detail: String,
+}
+
+impl Invalid {
+    pub fn new(field: impl Into<String>, detail: impl Into<String>) -> Self {
+        Self { field: field.into(), detail: detail.into() }
+    }
+
+    fn within(self, parent: impl std::fmt::Display) -> Self {
+        Self { field: format!("{parent}.{}", self.field), ..self }
+    }
+}
+
+/// Converts each entry of the list `field`, and names the one at fault.
+fn each<T, U>(field: &str, list: Vec<T>, mut convert: impl FnMut(T) -> Result<U, Invalid>) -> Result<Vec<U>, Invalid> {
+    let mut converted = Vec::with_capacity(list.len());
+    for (index, entry) in list.into_iter().enumerate() {
+        converted.push(convert(entry).map_err(|fault| fault.within(format_args!("{field}[{index}]")))?);
+    }
+    Ok(converted)
+}
+
+/// For replies, which leave empty lists out.
+fn non_empty<T>(entries: impl IntoIterator<Item = T>) -> Option<Vec<T>> {
+    Some(Vec::from_iter(entries)).filter(|list| !list.is_empty())
+}

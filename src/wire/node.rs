@@ -1,0 +1,131 @@
+//! A node as it is reported, and its ledger.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use utoipa::ToSchema;
+
+use super::{
+    Invalid, Labels, Name, Resources, Taint, Text, Workload, each,
+    json::{long_list, short_list},
+    non_empty,
+    scalar::wire_enum,
+};
+use crate::{
+    model::{self, DEFAULT, ReportedNode},
+    pool::{self, ClusterState},
+};
+
+wire_enum!(NodeState for model::NodeState { Ready = "ready", Cordoned = "cordoned", Offline = "offline" });
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Node {
+    pub name: Name,
+    pub labels: Option<Labels>,
+    #[serde(default, deserialize_with = "short_list")]
+    pub taints: Option<Vec<Taint>>,
+    /// Workloads fail over only inside their node's group.
+    pub group: Option<Name>,
+    pub state: Option<NodeState>,
+    pub capacity: Option<Resources>,
+    /// Used by things that are not listed as workloads.
+    pub baseline: Option<Resources>,
+    /// `[]` says that nothing runs here. Absent says that the executor does not track workloads.
+    #[serde(default, deserialize_with = "long_list")]
+    pub workloads: Option<Vec<Workload>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeLedger {
+    pub name: Name,
+    pub state: NodeState,
+    /// Whether it was cordoned through the API, which outlasts reports.
+    pub cordoned: bool,
+    pub group: Name,
+    /// The value of the failure domain's label, or the node's own name.
+    pub domain: Text,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub capacity: Resources,
+    /// Capacity times overcommit.
+    pub limit: Resources,
+    pub baseline: Resources,
+    pub workload_count: usize,
+    pub uncovered_count: usize,
+    pub workload_total: Resources,
+    /// Baseline, workloads and the replicas held for mirrors.
+    pub used: Resources,
+    /// Capacity less `used`, never negative.
+    pub free: Resources,
+    /// The most that one domain's loss sends here, plus the room kept for displaced workloads.
+    pub failover_reserve: Resources,
+}
+
+impl Node {
+    pub(super) fn into_model(self) -> Result<ReportedNode, Invalid> {
+        let workloads = self.workloads.map(|list| each("workloads", list, Workload::into_model)).transpose()?;
+        if let Some((index, name)) = first_repeat(workloads.iter().flatten().map(|workload| &workload.name)) {
+            return Err(Invalid::new(
+                format!("workloads[{index}].name"),
+                format!("{name:?} is listed twice on this node"),
+            ));
+        }
+        let node = model::Node {
+            name: self.name.0,
+            labels: self.labels.unwrap_or_default().0,
+            taints: self.taints.into_iter().flatten().map(Into::into).collect(),
+            group: self.group.map_or(DEFAULT, Into::into),
+            state: self.state.map(Into::into).unwrap_or_default(),
+            capacity: self.capacity.unwrap_or_default().0,
+            baseline: self.baseline.unwrap_or_default().0,
+        };
+        Ok(ReportedNode { node: Arc::new(node), workloads })
+    }
+
+    pub(super) fn of(node: &model::Node, workloads: Vec<Workload>) -> Self {
+        Self {
+            name: (&node.name).into(),
+            labels: Labels::unless_empty(&node.labels),
+            taints: non_empty(node.taints.iter().map(Into::into)),
+            group: Some((&node.group).into()),
+            state: Some(node.state.into()),
+            capacity: Some(Resources(node.capacity.clone())),
+            baseline: (!node.baseline.is_empty()).then(|| Resources(node.baseline.clone())),
+            workloads: Some(workloads),
+        }
+    }
+}
+
+pub(super) fn first_repeat<'a>(names: impl Iterator<Item = &'a model::Name>) -> Option<(usize, &'a model::Name)> {
+    let mut seen = HashSet::with_capacity_and_hasher(names.size_hint().0, Default::default());
+    names.enumerate().find(|(_, name)| !seen.insert(*name))
+}
+
+impl NodeLedger {
+    pub fn of(cluster: &ClusterState, name: &str) -> Result<Self, pool::Error> {
+        let ledger = cluster.engine().ledger(name).ok_or_else(|| pool::Error::unknown("node", name))?;
+        let node = &ledger.node;
+        Ok(Self {
+            name: (&node.name).into(),
+            state: node.state.into(),
+            cordoned: cluster.record(name)?.cordoned,
+            group: (&node.group).into(),
+            domain: Text(ledger.domain),
+            labels: Labels(node.labels.clone()),
+            taints: node.taints.iter().map(Into::into).collect(),
+            capacity: Resources::total(node.capacity.clone()),
+            limit: Resources(ledger.limit),
+            baseline: Resources::total(node.baseline.clone()),
+            workload_count: ledger.workload_count,
+            uncovered_count: ledger.uncovered_count,
+            workload_total: Resources(ledger.workload_total),
+            free: Resources::total(node.capacity.less(&ledger.used)),
+            used: Resources(ledger.used),
+            failover_reserve: Resources(ledger.failover_reserve),
+        })
+    }
+}

@@ -1,0 +1,297 @@
+//! Totals of the fleet, its pools, clusters and queues.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use utoipa::ToSchema;
+
+use super::{Invalid, Name, Resources, Timestamp, scalar::wire_enum};
+use crate::{
+    model::{self, Load, QueueSettings, Time},
+    pool::{self, ClusterState, ClusterSummary, QueueSummary},
+};
+
+const WEIGHTS: std::ops::RangeInclusive<f64> = 1e-6..=1e9;
+
+wire_enum!(Gap for model::Gap {
+    NoEligibleNode = "no_eligible_node",
+    NoRoom = "no_room",
+    Unknown = "unknown",
+    Displaced = "displaced",
+});
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// The `cursor` of the next page, or `null` on the last.
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Revision {
+    pub revision: u64,
+}
+
+/// A thing as a write has left it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct WithRevision<T> {
+    #[serde(flatten)]
+    pub value: T,
+    pub revision: u64,
+}
+
+/// Over all clusters that are not stale.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Capacity {
+    pub capacity: Resources,
+    pub available: Resources,
+    pub allocated: Resources,
+    pub load_line: Resources,
+    pub pools: Vec<Pool>,
+}
+
+/// The totals leave stale clusters out; the queues count them.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Pool {
+    pub name: Name,
+    pub revision: u64,
+    pub capacity: Resources,
+    pub available: Resources,
+    pub allocated: Resources,
+    pub load_line: Resources,
+    pub clusters: Vec<Cluster>,
+    pub queues: Vec<Queue>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Cluster {
+    pub name: Name,
+    pub pool: Name,
+    pub revision: u64,
+    pub stale: bool,
+    /// When the last report arrived.
+    pub reported_at: Timestamp,
+    pub report_age_seconds: i64,
+    pub redundant: bool,
+    pub failure_domain: Name,
+    pub node_count: usize,
+    pub workload_count: usize,
+    pub uncovered_count: usize,
+    pub capacity: Resources,
+    /// What the queues share.
+    pub available: Resources,
+    pub allocated: Resources,
+    /// The most that can be loaded and still survive: a bound from sums.
+    pub load_line: Resources,
+    pub queues: Vec<Queue>,
+}
+
+/// A parent's amounts include its children's.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Queue {
+    pub name: Name,
+    pub parent: Option<Name>,
+    /// What reports say, plus `reserved`.
+    pub allocated: Resources,
+    /// Placed, and not yet reported.
+    pub reserved: Resources,
+    /// Measured use.
+    pub used: Resources,
+    pub pods_by_phase: BTreeMap<String, i64>,
+    pub max: Resources,
+    pub weight: f64,
+    /// What it may still take, by its own limits, its ancestors' and the pool's load line.
+    pub headroom: Resources,
+    /// Its dominant share of the pool's `available`.
+    pub share: f64,
+    /// Advisory: its share by weight among the siblings that hold work.
+    pub fair_share: f64,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct QueueRequest {
+    pub parent: Option<Name>,
+    #[schema(minimum = 0.000001, maximum = 1_000_000_000)]
+    pub weight: Option<f64>,
+    /// A resource that is left out is unlimited, and an explicit 0 forbids it.
+    pub max: Option<Resources>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Redundancy {
+    pub redundant: bool,
+    pub failure_domain: Name,
+    pub uncovered_count: usize,
+    pub uncovered: Vec<Uncovered>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Uncovered {
+    pub workload: Name,
+    pub node: Name,
+    pub reason: Gap,
+    pub resources: Resources,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HistoryPoint {
+    pub time: Timestamp,
+    pub revision: u64,
+    pub redundant: bool,
+    pub node_count: usize,
+    pub workload_count: usize,
+    pub uncovered_count: usize,
+    pub capacity: Resources,
+    pub available: Resources,
+    pub allocated: Resources,
+    pub load_line: Resources,
+    pub queues: Vec<QueuePoint>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct QueuePoint {
+    pub name: Name,
+    pub allocated: Resources,
+    pub used: Resources,
+}
+
+impl Capacity {
+    pub fn of(pools: Vec<Pool>) -> Self {
+        let sum = |part: fn(&Pool) -> &Resources| {
+            let mut total = model::Resources::new();
+            pools.iter().for_each(|pool| total.add(&part(pool).0));
+            Resources(total)
+        };
+        Self {
+            capacity: sum(|pool| &pool.capacity),
+            available: sum(|pool| &pool.available),
+            allocated: sum(|pool| &pool.allocated),
+            load_line: sum(|pool| &pool.load_line),
+            pools,
+        }
+    }
+}
+
+impl Pool {
+    pub fn of(pool: &pool::Pool, now: Time) -> Self {
+        let Load { capacity, available, allocated, load_line } = pool.load(now);
+        Self {
+            name: pool.name().into(),
+            revision: pool.revision(),
+            capacity: Resources::total(capacity),
+            available: Resources::total(available),
+            allocated: Resources::total(allocated),
+            load_line: Resources::total(load_line),
+            clusters: pool.cluster_summaries(now).into_iter().map(|summary| Cluster::of(summary, now)).collect(),
+            queues: pool.queue_summaries(now).into_iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl Cluster {
+    pub fn of(summary: ClusterSummary, now: Time) -> Self {
+        Self {
+            name: Name(summary.name),
+            pool: Name(summary.pool),
+            revision: summary.revision,
+            stale: summary.stale,
+            reported_at: Timestamp::at(summary.received_at),
+            report_age_seconds: (now - summary.received_at).max(0) / 1000,
+            redundant: summary.uncovered_count == 0,
+            failure_domain: Name(summary.failure_domain),
+            node_count: summary.node_count,
+            workload_count: summary.workload_count,
+            uncovered_count: summary.uncovered_count,
+            capacity: Resources::total(summary.load.capacity),
+            available: Resources::total(summary.load.available),
+            allocated: Resources::total(summary.load.allocated),
+            load_line: Resources::total(summary.load.load_line),
+            queues: summary.queues.into_iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl From<QueueSummary> for Queue {
+    fn from(summary: QueueSummary) -> Self {
+        let QueueSummary { name, settings, usage, headroom, share, fair_share } = summary;
+        let phases = usage.pods_by_phase.iter().filter(|(_, pods)| **pods != 0);
+        Self {
+            name: Name(name),
+            parent: settings.parent.map(Name),
+            allocated: Resources(usage.allocated()),
+            pods_by_phase: phases.map(|(phase, pods)| (phase.to_string(), *pods)).collect(),
+            reserved: Resources::total(usage.reserved),
+            used: Resources::total(usage.used),
+            max: Resources(settings.max),
+            weight: settings.weight,
+            headroom: Resources::total(headroom),
+            share,
+            fair_share,
+        }
+    }
+}
+
+impl QueueRequest {
+    pub fn into_model(self) -> Result<QueueSettings, Invalid> {
+        let weight = self.weight.unwrap_or(1.0);
+        if !WEIGHTS.contains(&weight) {
+            return Err(Invalid::new(
+                "weight",
+                format!("must be positive, from {} to {}", WEIGHTS.start(), WEIGHTS.end()),
+            ));
+        }
+        Ok(QueueSettings { parent: self.parent.map(Into::into), weight, max: self.max.unwrap_or_default().0 })
+    }
+}
+
+impl Redundancy {
+    /// `limit` cuts the list, and not the count.
+    pub fn of(cluster: &ClusterState, limit: usize) -> Self {
+        let engine = cluster.engine();
+        let uncovered = engine.uncovered().into_iter().take(limit).map(|(placed, gap)| Uncovered {
+            workload: (&placed.workload.name).into(),
+            node: Name(placed.node),
+            reason: gap.into(),
+            resources: Resources(placed.workload.shape.resources.clone()),
+        });
+        Self {
+            redundant: engine.uncovered_count() == 0,
+            failure_domain: Name(engine.policy().failure_domain.name().into()),
+            uncovered_count: engine.uncovered_count(),
+            uncovered: uncovered.collect(),
+            warnings: cluster.label_warning().into_iter().collect(),
+        }
+    }
+}
+
+impl From<model::Sample> for HistoryPoint {
+    fn from(sample: model::Sample) -> Self {
+        let queues = sample.queues.into_iter().map(|(name, allocated, used)| QueuePoint {
+            name: Name(name),
+            allocated: Resources::total(allocated),
+            used: Resources::total(used),
+        });
+        Self {
+            time: Timestamp::at(sample.time),
+            revision: sample.revision,
+            redundant: sample.uncovered_count == 0,
+            node_count: sample.node_count,
+            workload_count: sample.workload_count,
+            uncovered_count: sample.uncovered_count,
+            capacity: Resources::total(sample.load.capacity),
+            available: Resources::total(sample.load.available),
+            allocated: Resources::total(sample.load.allocated),
+            load_line: Resources::total(sample.load.load_line),
+            queues: queues.collect(),
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! A workload as it is reported, asked for and shown.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use utoipa::ToSchema;
+
+use super::{
+    AntiAffinity, Invalid, Labels, Name, Resources, Term, Text, Toleration, each,
+    json::{long_list, short_list},
+    non_empty,
+    scalar::wire_enum,
+};
+use crate::{
+    model::{self, Cover, Placed, Port, ReportedWorkload, limits},
+    pool::Template,
+};
+
+wire_enum!(Recovery for model::Recovery { Restart = "restart", Mirrored = "mirrored", None = "none" });
+wire_enum!(Status for model::Status { Reserved = "reserved", Running = "running" });
+
+/// Makes a workload claimable.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Server {
+    /// Any string. `Ready` can be claimed, and `Allocated` is in use.
+    pub state: Option<Text>,
+    pub address: Option<Text>,
+    /// Any JSON values. They are handed on as they are.
+    #[serde(default, deserialize_with = "short_list")]
+    pub ports: Option<Vec<serde_json::Value>>,
+    pub deleting: Option<bool>,
+}
+
+/// Serde's `flatten` would hide unknown keys, so the fields that reports and requests share come from here.
+macro_rules! with_workload_fields {
+    ($(#[$doc:meta])* pub struct $type:ident { $($own:tt)* }) => {
+        $(#[$doc])*
+        #[skip_serializing_none]
+        #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+        #[serde(rename_all = "camelCase")]
+        pub struct $type {
+            $($own)*
+            /// What it is promised.
+            pub resources: Option<Resources>,
+            pub queue: Option<Name>,
+            pub labels: Option<Labels>,
+            /// Measured use. It is shown, and never decides a fit.
+            #[serde(alias = "resources_used")]
+            pub resources_used: Option<Resources>,
+            pub recovery: Option<Recovery>,
+            /// What a mirror's secondary holds all the time. The default is `disk`.
+            #[serde(default, deserialize_with = "short_list")]
+            pub replicated: Option<Vec<Name>>,
+            #[serde(alias = "node_selector")]
+            pub node_selector: Option<Labels>,
+            #[serde(default, alias = "node_affinity", deserialize_with = "short_list")]
+            pub node_affinity: Option<Vec<Term>>,
+            #[serde(default, deserialize_with = "short_list")]
+            pub tolerations: Option<Vec<Toleration>>,
+            #[serde(default, alias = "anti_affinity", deserialize_with = "short_list")]
+            pub anti_affinity: Option<Vec<AntiAffinity>>,
+            pub server: Option<Box<Server>>,
+        }
+
+        impl $type {
+            /// Takes the shared fields out.
+            fn take_description(&mut self) -> Result<ReportedWorkload, Invalid> {
+                Ok(ReportedWorkload {
+                    resources: self.resources.take().map(|resources| resources.0),
+                    queue: self.queue.take().map(|queue| queue.0),
+                    labels: self.labels.take().map(|labels| labels.0),
+                    resources_used: self.resources_used.take().map(|resources| resources.0),
+                    recovery: self.recovery.map(Into::into),
+                    replicated: self.replicated.take().map(|names| names.into_iter().map(Into::into).collect()),
+                    node_selector: self.node_selector.take().map(|labels| labels.0),
+                    node_affinity: self.node_affinity.take().map(|terms| each("nodeAffinity", terms, Term::into_model)).transpose()?,
+                    tolerations: self.tolerations.take().map(|list| list.into_iter().map(Into::into).collect()),
+                    anti_affinity: self.anti_affinity.take().map(AntiAffinity::normalise),
+                    server: self.server.take().map(|server| server.into_model().map(Box::new)).transpose()?,
+                    ..ReportedWorkload::default()
+                })
+            }
+        }
+    };
+}
+
+with_workload_fields! {
+    /// A workload in a report or a reply. In a report, a field that is left out keeps the value that it had.
+    pub struct Workload {
+        pub name: Name,
+        /// Set by the service.
+        pub node: Option<Name>,
+        /// Where it runs if its failure domain is lost. A report must give it for a mirror; otherwise it is a hint.
+        #[serde(alias = "failover_node")]
+        pub failover_node: Option<Name>,
+        /// Read only from the report that creates the cluster.
+        pub status: Option<Status>,
+        /// Whether the promise holds for it. Set by the service, as are the next four.
+        pub covered: Option<bool>,
+        pub allocation: Option<Name>,
+        pub claim: Option<Name>,
+        /// The node that an evacuation is moving it from.
+        pub moving_from: Option<Name>,
+        /// The size that was asked for and that no report has shown yet.
+        pub resizing_to: Option<Resources>,
+    }
+}
+
+with_workload_fields! {
+    /// One or more equal workloads to place.
+    pub struct WorkloadRequest {
+        /// The service makes one if it is left out. With `count` above 1, `-0`, `-1`, ... are appended.
+        pub name: Option<Name>,
+        #[schema(minimum = 1, maximum = 100_000)]
+        pub count: Option<u64>,
+        /// Restricts where it is placed now. A `restart` workload may still fail over anywhere.
+        #[serde(default, deserialize_with = "long_list")]
+        pub nodes: Option<Vec<Name>>,
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ResizeRequest {
+    /// Resources that are left out keep their values.
+    pub resources: Resources,
+}
+
+impl Server {
+    fn into_model(self) -> Result<model::Server, Invalid> {
+        let ports: Vec<_> = self.ports.into_iter().flatten().map(|port| Port(port.to_string().into())).collect();
+        if let Some(index) = ports.iter().position(|port| port.0.len() > limits::TEXT_CHARS) {
+            return Err(Invalid::new(
+                format!("server.ports[{index}]"),
+                format!("longer than {} bytes", limits::TEXT_CHARS),
+            ));
+        }
+        let (state, address) = (self.state.unwrap_or_default().0, self.address.map(Into::into));
+        Ok(model::Server { state, address, ports, deleting: self.deleting.unwrap_or(false) })
+    }
+}
+
+pub(super) fn ports(ports: &[Port]) -> Vec<serde_json::Value> {
+    ports.iter().map(|port| serde_json::from_str(&port.0).unwrap_or_default()).collect()
+}
+
+impl Workload {
+    pub(super) fn into_model(mut self) -> Result<ReportedWorkload, Invalid> {
+        let description = self.take_description()?;
+        Ok(ReportedWorkload {
+            name: self.name.0,
+            failover: self.failover_node.map(Into::into),
+            status: self.status.map(Into::into),
+            covered: self.covered,
+            ..description
+        })
+    }
+}
+
+impl From<&Placed> for Workload {
+    fn from(placed: &Placed) -> Self {
+        let (workload, shape, details) = (&placed.workload, &placed.workload.shape, placed.workload.details());
+        Self {
+            name: (&workload.name).into(),
+            node: Some((&placed.node).into()),
+            failover_node: placed.failover.as_ref().map(Into::into),
+            status: Some(workload.status.into()),
+            covered: Some(placed.cover == Cover::Covered),
+            allocation: workload.allocation.as_ref().map(Into::into),
+            claim: details.claim.as_ref().map(|claim| (&claim.id).into()),
+            moving_from: details.moving.as_ref().and_then(|moving| moving.from.as_ref()).map(Into::into),
+            resizing_to: details.resizing_to.clone().map(Resources),
+            resources: Some(Resources(shape.resources.clone())),
+            queue: Some((&workload.queue).into()),
+            labels: Labels::unless_empty(&details.labels),
+            resources_used: (!details.resources_used.is_empty()).then(|| Resources(details.resources_used.clone())),
+            recovery: Some(shape.recovery.into()),
+            replicated: shape.replicated.as_ref().map(|names| names.iter().map(Into::into).collect()),
+            node_selector: Labels::unless_empty(&shape.rules.node_selector),
+            node_affinity: non_empty(shape.rules.node_affinity.iter().map(|term| Term::of(term))),
+            tolerations: non_empty(shape.rules.tolerations.iter().map(Into::into)),
+            anti_affinity: non_empty(shape.anti_affinity.iter().map(Into::into)),
+            server: details.server.as_ref().map(|server| {
+                Box::new(Server {
+                    state: Some((&server.state).into()),
+                    address: server.address.as_ref().map(Into::into),
+                    ports: non_empty(ports(&server.ports)),
+                    deleting: Some(server.deleting),
+                })
+            }),
+        }
+    }
+}
+
+impl WorkloadRequest {
+    /// `queue` is the request's, which the workload's own overrides.
+    pub(super) fn into_model(mut self, queue: &model::Name) -> Result<Template, Invalid> {
+        let count =
+            usize::try_from(self.count.unwrap_or(1)).ok().filter(|count| (1..=limits::GANG_SIZE).contains(count));
+        let count = count.ok_or_else(|| Invalid::new("count", format!("must be from 1 to {}", limits::GANG_SIZE)))?;
+        if let Some(name) = self.name.as_ref().filter(|_| count > 1) {
+            format!("{name}-{}", count - 1)
+                .parse::<Name>()
+                .map_err(|fault| Invalid::new("name", format!("with its suffix, {fault}")))?;
+        }
+        let description = self.take_description()?;
+        Ok(Template {
+            name: self.name.map(Into::into),
+            count,
+            queue: description.queue.clone().unwrap_or_else(|| queue.clone()),
+            shape: Arc::new(description.shape_over(&model::Shape::default())),
+            details: model::Details {
+                labels: description.labels.unwrap_or_default(),
+                resources_used: description.resources_used.unwrap_or_default(),
+                server: description.server.map(|server| *server),
+                ..model::Details::default()
+            },
+            nodes: self.nodes.map(|names| names.into_iter().map(Into::into).collect()),
+        })
+    }
+}
