@@ -39,7 +39,6 @@ pub use edit::UnknownNode;
 pub use journal::{Change, Charged};
 pub use loss::Relocation;
 pub use place::{Blocked, Member, Spot};
-pub use read::{NodeLedger, Totals};
 pub use refusal::{Reason, Refusal};
 pub use settle::Effort;
 
@@ -71,7 +70,7 @@ pub struct Cluster {
     journal: journal::Journal,
     doubts: settle::Doubts,
     retry: settle::Retry,
-    node_totals: OnceLock<Totals>,
+    node_totals: OnceLock<read::Totals>,
 }
 
 /// A node, with the workloads that involve it. Nothing depends on the order of these lists.

@@ -42,6 +42,19 @@ pub enum Effect {
     },
 }
 
+impl Effect {
+    pub fn cluster(&self) -> Option<&Name> {
+        match self {
+            Self::Cluster { cluster, .. }
+            | Self::Pulse { cluster, .. }
+            | Self::Totals { cluster, .. }
+            | Self::Node { cluster, .. }
+            | Self::Workload { cluster, .. } => Some(cluster),
+            Self::Queue { .. } | Self::Receipt { .. } => None,
+        }
+    }
+}
+
 /// What changes with every report, even one that brings no news.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Pulse {

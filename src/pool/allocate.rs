@@ -55,6 +55,12 @@ pub struct Allocation {
     pub workloads: Vec<Placed>,
 }
 
+impl Allocation {
+    pub fn queues(&self) -> impl Iterator<Item = &Name> {
+        self.workloads.iter().map(|placed| &placed.workload.queue)
+    }
+}
+
 pub(super) struct Members {
     cluster: Name,
     /// Names stay after their workloads leave, which keeps leaving cheap in a large gang.

@@ -50,8 +50,14 @@ impl Pool {
     /// The effects that build this state from nothing.
     pub fn dump(&self) -> Vec<Effect> {
         let mut effects: Vec<_> = self.queues.dump().chain(self.receipts.dump()).collect();
-        self.clusters.values().for_each(|cluster| effects.extend(dump_cluster(cluster)));
+        self.clusters.values().for_each(|cluster| effects.extend(cluster.dump()));
         effects
+    }
+
+    /// About how many effects [`Self::dump`] gives.
+    pub fn record_count(&self) -> usize {
+        let in_clusters = self.clusters().map(|cluster| cluster.engine.node_count() + cluster.engine.workload_count());
+        self.queues.len() + self.receipts.len() + in_clusters.sum::<usize>()
     }
 
     fn apply(&mut self, effect: Effect, touched: &mut BTreeSet<Name>) -> Result<(), Error> {
@@ -118,7 +124,7 @@ impl Pool {
         }
         if self.recording {
             self.batch.effects.push(Effect::Cluster { cluster: name.clone(), policy: None });
-            self.batch.inverses.extend(dump_cluster(&cluster).into_iter().rev());
+            self.batch.inverses.extend(cluster.dump().into_iter().rev());
         }
         Ok(())
     }
@@ -269,21 +275,24 @@ fn count(by_queue: &mut BTreeMap<Name, QueueUsage>, charged: &Charged, sign: i64
     }
 }
 
-fn dump_cluster(state: &ClusterState) -> Vec<Effect> {
-    let cluster = || state.name.clone();
-    let mut effects = Vec::with_capacity(3 + state.engine.node_count() + state.engine.workload_count());
-    effects.push(Effect::Cluster { cluster: cluster(), policy: Some(Arc::new(state.engine.policy().clone())) });
-    effects.push(Effect::Pulse { cluster: cluster(), pulse: state.pulse });
-    effects.push(Effect::Totals { cluster: cluster(), totals: state.totals.clone() });
-    effects.extend(state.engine.nodes().map(|node| Effect::Node {
-        cluster: cluster(),
-        name: node.name.clone(),
-        record: state.records.get(&node.name).cloned(),
-    }));
-    effects.extend(state.engine.workloads().map(|placed| Effect::Workload {
-        cluster: cluster(),
-        name: placed.workload.name.clone(),
-        placed: Some(placed),
-    }));
-    effects
+impl ClusterState {
+    /// The effects that build this cluster from nothing.
+    pub fn dump(&self) -> Vec<Effect> {
+        let cluster = || self.name.clone();
+        let mut effects = Vec::with_capacity(3 + self.engine.node_count() + self.engine.workload_count());
+        effects.push(Effect::Cluster { cluster: cluster(), policy: Some(Arc::new(self.engine.policy().clone())) });
+        effects.push(Effect::Pulse { cluster: cluster(), pulse: self.pulse });
+        effects.push(Effect::Totals { cluster: cluster(), totals: self.totals.clone() });
+        effects.extend(self.engine.nodes().map(|node| Effect::Node {
+            cluster: cluster(),
+            name: node.name.clone(),
+            record: self.records.get(&node.name).cloned(),
+        }));
+        effects.extend(self.engine.workloads().map(|placed| Effect::Workload {
+            cluster: cluster(),
+            name: placed.workload.name.clone(),
+            placed: Some(placed),
+        }));
+        effects
+    }
 }

@@ -105,11 +105,11 @@ impl Pool {
     }
 
     /// Also cancels the moves off this node that no report has confirmed.
-    pub fn uncordon(&mut self, cluster: &Name, node: &Name, now: Time) -> Result<u64, Error> {
+    pub fn uncordon(&mut self, cluster: &Name, node: &str, now: Time) -> Result<u64, Error> {
         let state = self.cluster_mut(cluster)?;
         let mut strays: BTreeMap<_, _> =
             state.record(node)?.strays.iter().map(|stray| (stray.name.clone(), stray.clone())).collect();
-        let leaves_here = |moving: &Move| moving.from.as_ref().or(moving.former_secondary.as_ref()) == Some(node);
+        let leaves_here = |moving: &Move| moving.from.as_deref().or(moving.former_secondary.as_deref()) == Some(node);
         let moved: Vec<_> = state
             .engine
             .workloads()

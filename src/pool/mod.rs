@@ -29,7 +29,6 @@ pub use error::Error;
 pub use evacuate::{AddedNodes, Selection};
 pub use forecast::{Forecast, ForecastRequest, Tiers, Usage};
 pub use receipts::Idempotency;
-pub use report::Reported;
 pub use summary::{ClusterSummary, QueueSummary};
 
 use crate::model::{Name, Time};
@@ -90,6 +89,10 @@ impl Pool {
         !self.clusters.is_empty() || !self.queues.is_empty()
     }
 
+    pub fn existing(&self) -> Result<&Self, Error> {
+        if self.exists() { Ok(self) } else { Err(Error::UnknownPool(self.name.clone())) }
+    }
+
     pub fn clusters(&self) -> impl Iterator<Item = &ClusterState> {
         self.clusters.values()
     }
@@ -117,8 +120,7 @@ impl Pool {
     fn scope(&self, cluster: Option<&str>) -> Result<Vec<&ClusterState>, Error> {
         match cluster {
             Some(name) => Ok(vec![self.cluster(name)?]),
-            None if self.exists() => Ok(self.clusters.values().collect()),
-            None => Err(Error::UnknownPool(self.name.clone())),
+            None => Ok(self.existing()?.clusters().collect()),
         }
     }
 

@@ -29,6 +29,10 @@ pub(super) struct Receipts {
 }
 
 impl Receipts {
+    pub fn len(&self) -> usize {
+        self.by_key.len()
+    }
+
     pub fn dump(&self) -> impl Iterator<Item = Effect> + '_ {
         self.by_key.iter().map(|(key, receipt)| Effect::Receipt { key: key.clone(), receipt: Some(receipt.clone()) })
     }

@@ -31,7 +31,7 @@ pub enum ReadError {
 /// For requests, where an unknown key is an error.
 pub fn read_strict<T: DeserializeOwned>(body: &[u8]) -> Result<T, ReadError> {
     let mut unknown = None;
-    let value = read(body, |path| drop(unknown.get_or_insert_with(|| describe(&path, true))));
+    let value = read(body, |path| unknown = unknown.take().or_else(|| Some(describe(&path, true))));
     match unknown {
         // A misspelt key is the better explanation of a missing one.
         Some(field) if !matches!(value, Err(ReadError::Malformed(_))) => {

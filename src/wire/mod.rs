@@ -19,7 +19,7 @@ pub use claim::{Claim, ClaimRequest};
 pub use json::{ReadError, read_lenient, read_strict};
 pub use node::{Node, NodeLedger, NodeState};
 pub use policy::{Policy, Strategy, WhenDegraded};
-pub use problem::{Problem, ReasonCount};
+pub use problem::{Problem, ReasonCount, reason_name, status_and_code};
 pub use question::{
     AddedNodes, EvacuationRequest, Forecast, ForecastRequest, Move, Relocation, Removal, Tier, Tiered, Usage,
     WhatIfRequest,

@@ -109,23 +109,10 @@ impl From<ReadError> for Problem {
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
-        let (status, code) = match &error {
-            Error::Invalid { field, detail } => return Invalid::new(field, detail).into(),
-            Error::UnknownPool(_) | Error::UnknownCluster(_) | Error::Unknown { .. } => (404, "not_found"),
-            Error::ForeignQueue(_) => (403, "forbidden"),
-            Error::PoolMismatch { .. } => (409, "pool_mismatch"),
-            Error::StaleReport { .. } => (409, "stale_report"),
-            Error::StaleCluster { .. } => (409, "stale_cluster"),
-            Error::NoNodes(_) => (409, "no_nodes"),
-            Error::NameTaken { .. } => (409, "name_taken"),
-            Error::Refused(_) | Error::Stranded { .. } => (409, "refused"),
-            Error::QuotaExceeded(_) => (409, "quota_exceeded"),
-            Error::NoneReady => (409, "none_ready"),
-            Error::Ended(_) => (409, "allocation_ended"),
-            Error::HasChildren { .. } => (409, "queue_has_children"),
-            Error::IdempotencyMismatch => (422, "idempotency_mismatch"),
-            Error::Inconsistent(_) => (500, "internal"),
-        };
+        if let Error::Invalid { field, detail } = error {
+            return Invalid::new(field, detail).into();
+        }
+        let (status, code) = status_and_code(&error);
         let mut problem = Self::new(status, code, error.to_string());
         let details = &mut problem.0;
         match error {
@@ -146,19 +133,43 @@ impl From<Error> for Problem {
     }
 }
 
+pub fn status_and_code(error: &Error) -> (u16, &'static str) {
+    match error {
+        Error::Invalid { .. } => (422, "invalid"),
+        Error::UnknownPool(_) | Error::UnknownCluster(_) | Error::Unknown { .. } => (404, "not_found"),
+        Error::ForeignQueue(_) => (403, "forbidden"),
+        Error::PoolMismatch { .. } => (409, "pool_mismatch"),
+        Error::StaleReport { .. } => (409, "stale_report"),
+        Error::StaleCluster { .. } => (409, "stale_cluster"),
+        Error::NoNodes(_) => (409, "no_nodes"),
+        Error::NameTaken { .. } => (409, "name_taken"),
+        Error::Refused(_) | Error::Stranded { .. } => (409, "refused"),
+        Error::QuotaExceeded(_) => (409, "quota_exceeded"),
+        Error::NoneReady => (409, "none_ready"),
+        Error::Ended(_) => (409, "allocation_ended"),
+        Error::HasChildren { .. } => (409, "queue_has_children"),
+        Error::IdempotencyMismatch => (422, "idempotency_mismatch"),
+        Error::Inconsistent(_) => (500, "internal"),
+    }
+}
+
+pub fn reason_name(reason: &Reason) -> &'static str {
+    match reason {
+        Reason::State => "state",
+        Reason::Selector => "selector",
+        Reason::Taint => "taint",
+        Reason::AntiAffinity => "anti_affinity",
+        Reason::Insufficient(_) => "insufficient",
+        Reason::Degraded => "degraded",
+        Reason::Failover => "failover",
+        Reason::Unexamined => "unexamined",
+    }
+}
+
 fn reasons(refusal: &Refusal) -> Vec<ReasonCount> {
     let count = |(reason, nodes): (&Reason, &usize)| {
-        let (reason, resource) = match reason {
-            Reason::State => ("state", None),
-            Reason::Selector => ("selector", None),
-            Reason::Taint => ("taint", None),
-            Reason::AntiAffinity => ("anti_affinity", None),
-            Reason::Insufficient(resource) => ("insufficient", Some(resource.into())),
-            Reason::Degraded => ("degraded", None),
-            Reason::Failover => ("failover", None),
-            Reason::Unexamined => ("unexamined", None),
-        };
-        ReasonCount { reason: reason.into(), resource, queue: None, nodes: *nodes }
+        let resource = if let Reason::Insufficient(resource) = reason { Some(resource.into()) } else { None };
+        ReasonCount { reason: reason_name(reason).into(), resource, queue: None, nodes: *nodes }
     };
     refusal.reasons.iter().map(count).collect()
 }

@@ -1,0 +1,300 @@
+//! The server's settings: defaults, then a TOML file, then `PLIMSOLL_*` variables and `DATABASE_URL`, then flags.
+
+use std::path::{Path, PathBuf};
+
+use secrecy::SecretString;
+use serde::Deserialize;
+
+use crate::wire;
+
+const PREFIX: &str = "PLIMSOLL_";
+/// Variables under our prefix that are not the server's: the client's, the tests', and those that Kubernetes sets
+/// for a Service named `plimsoll`.
+const OTHERS_VARIABLES: [&str; 3] = ["CONFIG", "SERVER", "TOKEN"];
+const OTHERS_PREFIXES: [&str; 2] = ["CLIENT_", "TEST_"];
+const LIST_KEYS: [&str; 2] = ["allowed_hosts", "policy.soft_on_failover"];
+
+#[derive(Debug, thiserror::Error)]
+#[error("bad configuration: {0}")]
+pub struct ConfigError(pub String);
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub listen: String,
+    pub database_url: Option<SecretString>,
+    pub database_connections: u32,
+    /// Where the SQLite file is if there is no `database_url`.
+    pub data_dir: Option<PathBuf>,
+    pub allow_unauthenticated: bool,
+    pub allowed_hosts: Vec<String>,
+    pub tokens: Vec<Token>,
+    pub tls: Option<Tls>,
+    pub log: Log,
+    pub policy: DefaultPolicy,
+    pub history: History,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Token {
+    pub name: String,
+    /// The SHA-256 digest of the token, in hexadecimal.
+    pub sha256: String,
+    pub roles: Vec<Role>,
+    /// The clusters that an executor may report. Absent is all.
+    pub clusters: Option<Vec<String>>,
+    /// The queues that a controller may act for. Absent is all.
+    pub queues: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// Posts usage reports
+    Executor,
+    /// Places, resizes and releases workloads, and claims servers
+    Controller,
+    /// Reads, and asks questions
+    Viewer,
+    /// Does anything
+    Admin,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        ["executor", "controller", "viewer", "admin"][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    pub level: String,
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    /// Text on a terminal, and JSON anywhere else.
+    Auto,
+    Text,
+    Json,
+}
+
+/// The API's policy, under this file's spelling of keys.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DefaultPolicy {
+    failure_domain: Option<wire::Name>,
+    strategy: Option<wire::Strategy>,
+    overcommit: Option<wire::Resources>,
+    soft_on_failover: Option<Vec<wire::Name>>,
+    when_degraded: Option<wire::WhenDegraded>,
+    stale_after_seconds: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct History {
+    /// This and the next are the least time between two records of a cluster. Zero keeps none.
+    pub sample_seconds: u32,
+    pub snapshot_seconds: u32,
+    pub thin_after_seconds: u32,
+    pub thinned_sample_seconds: u32,
+    pub thinned_snapshot_seconds: u32,
+    pub retention_seconds: u32,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// This and the next hold both before and after gzip.
+    pub report_bytes: usize,
+    pub request_bytes: usize,
+    /// Over all bodies that are being received or handled.
+    pub buffered_bytes: usize,
+    /// For one pool.
+    pub waiting_requests: usize,
+    pub header_seconds: u64,
+    pub body_seconds: u64,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: "127.0.0.1:8080".into(),
+            database_url: None,
+            database_connections: 16,
+            data_dir: None,
+            allow_unauthenticated: false,
+            allowed_hosts: Vec::new(),
+            tokens: Vec::new(),
+            tls: None,
+            log: Log::default(),
+            policy: DefaultPolicy::default(),
+            history: History::default(),
+            limits: Limits::default(),
+        }
+    }
+}
+
+impl Default for Log {
+    fn default() -> Self {
+        Self { level: "info".into(), format: LogFormat::Auto }
+    }
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self {
+            sample_seconds: 10,
+            snapshot_seconds: 3600,
+            thin_after_seconds: 6 * 3600,
+            thinned_sample_seconds: 900,
+            thinned_snapshot_seconds: 24 * 3600,
+            retention_seconds: 30 * 24 * 3600,
+        }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            report_bytes: 512 << 20,
+            request_bytes: 32 << 20,
+            buffered_bytes: 1 << 30,
+            waiting_requests: 4096,
+            header_seconds: 10,
+            body_seconds: 120,
+        }
+    }
+}
+
+impl Config {
+    /// Flags are the caller's to apply.
+    pub fn load(
+        file: Option<&Path>,
+        variables: impl IntoIterator<Item = (String, String)>,
+    ) -> Result<Self, ConfigError> {
+        let mut builder = config::Config::builder();
+        if let Some(file) = file {
+            let text = std::fs::read_to_string(file)
+                .map_err(|error| ConfigError(format!("cannot read {}: {error}", file.display())))?;
+            builder = builder
+                .add_source(config::File::from_str(text.trim_start_matches('\u{feff}'), config::FileFormat::Toml));
+        }
+        let mut variables: Vec<_> = variables.into_iter().filter(|(_, value)| !value.is_empty()).collect();
+        // Ours is the more specific, so it is applied after DATABASE_URL.
+        variables.sort();
+        for (name, value) in variables {
+            let Some(key) = setting_of(&name, &value) else { continue };
+            let set = if LIST_KEYS.contains(&key.as_str()) {
+                builder.set_override(&key, value.split(',').map(str::trim).collect::<Vec<_>>())
+            } else {
+                builder.set_override(&key, value)
+            };
+            builder = set.map_err(|_| ConfigError(format!("{name} is not a setting")))?;
+        }
+        let config: Self =
+            builder.build().and_then(config::Config::try_deserialize).map_err(|error| describe(&error, file))?;
+        config.check()?;
+        Ok(config)
+    }
+
+    pub fn default_policy(&self) -> Result<crate::model::Policy, ConfigError> {
+        let DefaultPolicy {
+            failure_domain,
+            strategy,
+            overcommit,
+            soft_on_failover,
+            when_degraded,
+            stale_after_seconds,
+        } = self.policy.clone();
+        let policy = wire::Policy {
+            failure_domain,
+            strategy,
+            overcommit,
+            soft_on_failover,
+            when_degraded,
+            stale_after_seconds,
+            ..Default::default()
+        };
+        policy.into_model(&Default::default()).map_err(|fault| ConfigError(format!("policy.{fault}")))
+    }
+
+    fn check(&self) -> Result<(), ConfigError> {
+        let Limits { report_bytes, request_bytes, buffered_bytes, waiting_requests, header_seconds, body_seconds } =
+            self.limits;
+        let ranges = [
+            ("database_connections", self.database_connections.into(), 4..=1000),
+            ("limits.report_bytes", report_bytes as u64, 1..=buffered_bytes as u64),
+            ("limits.request_bytes", request_bytes as u64, 1..=buffered_bytes as u64),
+            ("limits.buffered_bytes", buffered_bytes as u64, 1..=1 << 40),
+            ("limits.waiting_requests", waiting_requests as u64, 1..=1 << 24),
+            ("limits.header_seconds", header_seconds, 1..=86_400),
+            ("limits.body_seconds", body_seconds, 1..=86_400),
+        ];
+        if let Some((key, _, range)) = ranges.iter().find(|(_, value, range)| !range.contains(value)) {
+            return Err(ConfigError(format!("{key} must be from {} to {}", range.start(), range.end())));
+        }
+        self.tokens.iter().try_for_each(Token::check)?;
+        self.default_policy().map(drop)
+    }
+}
+
+impl Token {
+    pub fn check(&self) -> Result<(), ConfigError> {
+        let fault = if self.sha256.len() != 64 || hex::decode(&self.sha256).is_err() {
+            "sha256 must be the 64 hexadecimal digits that `plimsoll token` prints"
+        } else if self.roles.is_empty() {
+            "roles is empty"
+        } else if self.roles.contains(&Role::Admin) && (self.clusters.is_some() || self.queues.is_some()) {
+            "an admin cannot be limited to clusters or queues"
+        } else if self.clusters.is_some() && !self.roles.contains(&Role::Executor) {
+            "clusters limits only the executor role"
+        } else if self.queues.is_some() && !self.roles.contains(&Role::Controller) {
+            "queues limits only the controller role"
+        } else {
+            return Ok(());
+        };
+        Err(ConfigError(format!("token {:?}: {fault}", self.name)))
+    }
+}
+
+/// The key that a variable sets, if it is the server's.
+fn setting_of(variable: &str, value: &str) -> Option<String> {
+    let name = if variable == "DATABASE_URL" { variable } else { variable.strip_prefix(PREFIX)? };
+    let is_service_link = value.starts_with("tcp://")
+        || ["SERVICE_HOST", "SERVICE_PORT", "PORT_"].iter().any(|part| name.contains(part) && !name.contains("__"));
+    let is_others = OTHERS_VARIABLES.contains(&name) || OTHERS_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    (!is_service_link && !is_others).then(|| name.to_lowercase().replace("__", "."))
+}
+
+fn describe(error: &config::ConfigError, file: Option<&Path>) -> ConfigError {
+    let text = error.to_string();
+    ConfigError(match (error, file) {
+        // The parser quotes the faulty line, which may be the one with the database's password.
+        (config::ConfigError::FileParse { .. }, Some(file)) => {
+            let unquoted = text
+                .lines()
+                .filter(|line| !line.trim_start_matches(|c: char| c.is_ascii_digit() || c == ' ').starts_with('|'));
+            format!("{}: {}", file.display(), unquoted.collect::<Vec<_>>().join(": "))
+        }
+        _ if text.contains("://") => format!(
+            "a URL is not expected {}",
+            text.rsplit_once(" for key ").map_or("there".into(), |(_, key)| format!("at {key}"))
+        ),
+        _ if text.contains("unknown field") => format!("{text} (from the file, or a {PREFIX}* variable)"),
+        _ => text,
+    })
+}

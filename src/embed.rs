@@ -1,0 +1,148 @@
+//! The engine without a server or a store, for benchmarks and for programs that embed it. It speaks the API's
+//! JSON, so it offers nothing that the API does not already promise.
+
+use std::sync::Arc;
+
+use smol_str::format_smolstr;
+
+use crate::{
+    model::{Cover, DEFAULT, Gap, Name, Placed, Policy, Recovery, Shape, Snapshot, Status, Workload},
+    pool::{self, Context, Pool},
+    service::now,
+    verify,
+    wire::{self, Problem, UsageReport},
+};
+
+/// One pool in memory. The `pool` that a report or request names is ignored.
+///
+/// ```
+/// let mut fleet = plimsoll::Allocator::new();
+/// fleet.report(r#"{"clusterId": "c", "nodes": [
+///     {"name": "a", "capacity": {"cpu": 8}}, {"name": "b", "capacity": {"cpu": 8}}]}"#)?;
+///
+/// let request = plimsoll::PlaceRequest::from_json(r#"{"workloads": [{"resources": {"cpu": 6}}]}"#)?;
+/// assert_eq!(fleet.place(&request)?.nodes().collect::<Vec<_>>(), [("a", Some("b"))]);
+/// assert_eq!(fleet.place(&request).unwrap_err().code(), "refused");
+/// # Ok::<(), plimsoll::Error>(())
+/// ```
+pub struct Allocator(Pool);
+
+/// The body of `POST /v1/allocations`, read once so that it can be placed many times.
+pub struct PlaceRequest(pool::AllocationRequest);
+
+/// The body of `POST /v1/claims`, likewise.
+pub struct ClaimRequest(pool::ClaimRequest);
+
+/// What a request placed.
+#[derive(Debug)]
+pub struct Allocation(pool::Allocated);
+
+/// What the API would answer with a problem document.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Problem);
+
+impl Error {
+    /// The API's stable code, such as `refused` or `invalid`.
+    pub fn code(&self) -> &str {
+        &self.0.code
+    }
+}
+
+fn error(cause: impl Into<Problem>) -> Error {
+    Error(cause.into())
+}
+
+impl PlaceRequest {
+    pub fn from_json(json: &str) -> Result<Self, Error> {
+        wire::read_strict::<wire::AllocationRequest>(json.as_bytes())
+            .map_err(error)?
+            .into_model()
+            .map(Self)
+            .map_err(error)
+    }
+}
+
+impl ClaimRequest {
+    pub fn from_json(json: &str) -> Result<Self, Error> {
+        wire::read_strict::<wire::ClaimRequest>(json.as_bytes()).map_err(error)?.into_model().map(Self).map_err(error)
+    }
+}
+
+impl Allocation {
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    /// Each workload's node and failover node, in the order of the request.
+    pub fn nodes(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        self.0.placements.iter().map(|placement| (placement.node.as_str(), placement.failover.as_deref()))
+    }
+}
+
+impl Default for Allocator {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Allocator {
+    pub fn new() -> Self {
+        Self(Pool::unrecorded(DEFAULT))
+    }
+
+    /// Takes a usage report, and says whether its cluster is redundant.
+    pub fn report(&mut self, json: &str) -> Result<bool, Error> {
+        Ok(self.0.report(&read_report(json)?, now()).map_err(error)?.redundant)
+    }
+
+    pub fn place(&mut self, request: &PlaceRequest) -> Result<Allocation, Error> {
+        self.0.allocate(&request.0, &self.context()).map(Allocation).map_err(error)
+    }
+
+    pub fn release(&mut self, allocation_id: &str) -> Result<(), Error> {
+        self.0.release(allocation_id, now()).map(drop).map_err(error)
+    }
+
+    /// Returns the server's name.
+    pub fn claim(&mut self, request: &ClaimRequest) -> Result<String, Error> {
+        Ok(self.0.claim(&request.0, &self.context()).map_err(error)?.claimed.server.into())
+    }
+
+    /// The cluster as a usage report.
+    pub fn snapshot(&self, cluster: &str) -> Result<String, Error> {
+        let snapshot = UsageReport::from(self.0.snapshot_of(self.0.cluster(cluster).map_err(error)?));
+        Ok(serde_json::to_string(&snapshot).expect("replies have only string keys"))
+    }
+
+    fn context(&self) -> Context {
+        Context { now: now(), id: format_smolstr!("{:010x}", self.0.revision() + 1), idempotency: None }
+    }
+}
+
+fn read_report(json: &str) -> Result<crate::model::Report, Error> {
+    wire::read_lenient::<UsageReport>(json.as_bytes()).map_err(error)?.0.into_model(&Policy::default()).map_err(error)
+}
+
+/// Checks a snapshot with the verifier, which shares no code with the engine. Returns every way in which a node is
+/// over capacity, a rule is broken, or a workload that is marked `covered` is not.
+pub fn audit(snapshot_json: &str) -> Result<Vec<String>, Error> {
+    let report = read_report(snapshot_json)?;
+    let (mut nodes, mut workloads) = (Vec::new(), Vec::new());
+    for listed in report.nodes.unwrap_or_default() {
+        for line in listed.workloads.unwrap_or_default() {
+            let shape = Arc::new(line.shape_over(&Shape::default()));
+            let cover = match (line.covered, shape.recovery) {
+                (Some(true), _) => Cover::Covered,
+                (_, Recovery::None) => Cover::Exempt,
+                _ => Cover::Uncovered(Gap::Unknown),
+            };
+            let workload = Arc::new(Workload::new(line.name, shape, line.status.unwrap_or(Status::Running)));
+            workloads.push(Placed { workload, node: listed.node.name.clone(), failover: line.failover, cover });
+        }
+        nodes.push(listed.node);
+    }
+    let (cluster, pool, policy) = (report.cluster, Name::default(), report.policy);
+    let findings = verify::audit(&Snapshot { cluster, pool, revision: 0, policy, totals: None, nodes, workloads });
+    Ok([findings.broken_promises, findings.overloads].concat())
+}

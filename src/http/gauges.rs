@@ -1,0 +1,98 @@
+//! The fleet's state as Prometheus gauges, worked out at each scrape, so that a series ends with its subject.
+
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::{
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
+};
+
+use crate::wire::{Cluster, Pool, Queue, Resources};
+
+/// Names come from users, so each gauge is cut off here.
+const MOST_SERIES: usize = 20_000;
+
+type Labels = Vec<(&'static str, String)>;
+
+struct Gauges {
+    registry: Registry,
+    dropped: usize,
+}
+
+impl Gauges {
+    fn add(&mut self, name: &str, help: &str, mut series: impl Iterator<Item = (Labels, f64)>) {
+        let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+        for (labels, value) in series.by_ref().take(MOST_SERIES) {
+            family.get_or_create(&labels).set(value);
+        }
+        self.dropped += series.count();
+        self.registry.register(name, help, family);
+    }
+}
+
+/// One series for each resource in `known`, so that a zero is shown as one.
+fn by_resource<'a>(
+    labels: &'a Labels,
+    known: &'a Resources,
+    amounts: &'a Resources,
+) -> impl Iterator<Item = (Labels, f64)> + 'a {
+    let names = known.0.names().chain(amounts.0.names().filter(|name| !known.0.contains(name)));
+    names.map(|name| ([&labels[..], &[("resource", name.to_string())]].concat(), amounts.0.amount(name).as_f64()))
+}
+
+/// `None` says that the database is away.
+pub(super) fn of_fleet(pools: Option<&[Pool]>) -> Registry {
+    let mut gauges = Gauges { registry: Registry::with_prefix("plimsoll"), dropped: 0 };
+    let single = |value: f64| [(Labels::new(), value)].into_iter();
+    gauges.add("database_up", "Whether the database answered this scrape", single(pools.is_some().into()));
+    add_clusters(&mut gauges, pools.unwrap_or_default());
+    add_queues(&mut gauges, pools.unwrap_or_default());
+    let dropped = gauges.dropped as f64;
+    gauges.add("dropped_series", "Series left out because a gauge has too many", single(dropped));
+    gauges.registry
+}
+
+fn add_clusters(gauges: &mut Gauges, pools: &[Pool]) {
+    let label = |cluster: &Cluster| vec![("pool", cluster.pool.to_string()), ("cluster", cluster.name.to_string())];
+    let clusters: Vec<_> =
+        pools.iter().flat_map(|pool| &pool.clusters).map(|cluster| (label(cluster), cluster)).collect();
+    let mut number = |name, help, value: fn(&Cluster) -> f64| {
+        gauges.add(name, help, clusters.iter().map(|(labels, cluster)| (labels.clone(), value(cluster))));
+    };
+    number("cluster_report_age_seconds", "Time since the last report", |cluster| cluster.report_age_seconds as f64);
+    number("cluster_stale", "Whether its last report is too old", |cluster| cluster.stale.into());
+    number("cluster_nodes", "Nodes in any state", |cluster| cluster.node_count as f64);
+    number("cluster_workloads", "Workloads, reserved and running", |cluster| cluster.workload_count as f64);
+    number("cluster_uncovered_workloads", "Workloads for which the promise does not hold", |cluster| {
+        cluster.uncovered_count as f64
+    });
+    let mut amounts = |name, help, value: fn(&Cluster) -> &Resources| {
+        gauges.add(
+            name,
+            help,
+            clusters.iter().flat_map(|(labels, cluster)| by_resource(labels, &cluster.capacity, value(cluster))),
+        );
+    };
+    amounts("cluster_capacity", "Capacity in base units", |cluster| &cluster.capacity);
+    amounts("cluster_available", "What queues share", |cluster| &cluster.available);
+    amounts("cluster_allocated", "What workloads are promised", |cluster| &cluster.allocated);
+    amounts("cluster_load_line", "The most that can be loaded and still survive", |cluster| &cluster.load_line);
+}
+
+fn add_queues(gauges: &mut Gauges, pools: &[Pool]) {
+    let label = |pool: &Pool, queue: &Queue| vec![("pool", pool.name.to_string()), ("queue", queue.name.to_string())];
+    let queues: Vec<_> =
+        pools.iter().flat_map(|pool| pool.queues.iter().map(move |queue| (label(pool, queue), pool, queue))).collect();
+    let mut amounts = |name, help, value: fn(&Queue) -> &Resources| {
+        gauges.add(
+            name,
+            help,
+            queues.iter().flat_map(|(labels, pool, queue)| by_resource(labels, &pool.capacity, value(queue))),
+        );
+    };
+    amounts("queue_allocated", "What the queue's workloads are promised", |queue| &queue.allocated);
+    amounts("queue_used", "Measured use", |queue| &queue.used);
+    amounts("queue_headroom", "What the queue may still take", |queue| &queue.headroom);
+    let limits = queues.iter().flat_map(|(labels, _, queue)| by_resource(labels, &queue.max, &queue.max));
+    gauges.add("queue_max", "The queue's own limit, where it has one", limits);
+}

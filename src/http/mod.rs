@@ -1,0 +1,66 @@
+//! The HTTP API. A handler parses, makes one call to the service, and renders.
+
+mod access;
+mod body;
+mod catalogue;
+mod error;
+mod extract;
+mod front;
+mod gauges;
+mod listen;
+mod routes;
+
+use std::sync::{Arc, atomic::AtomicBool};
+
+pub use access::Access;
+use axum::{Router, middleware};
+pub use listen::serve;
+use tokio::sync::Semaphore;
+use tower_http::{
+    CompressionLevel,
+    catch_panic::CatchPanicLayer,
+    compression::{CompressionLayer, predicate::SizeAbove},
+};
+
+use crate::{config::Limits, model::Policy, service::Service, telemetry::Metrics};
+
+pub struct App {
+    pub service: Service,
+    /// Set once the stored pools are loaded.
+    pub is_loaded: AtomicBool,
+    metrics: Arc<Metrics>,
+    access: Access,
+    limits: Limits,
+    default_policy: Policy,
+    /// In kibibytes.
+    body_memory: Arc<Semaphore>,
+}
+
+type State = axum::extract::State<Arc<App>>;
+
+impl App {
+    pub fn new(
+        service: Service,
+        metrics: Arc<Metrics>,
+        access: Access,
+        limits: Limits,
+        default_policy: Policy,
+    ) -> Self {
+        let body_memory = Arc::new(Semaphore::new(limits.buffered_bytes.div_ceil(1024)));
+        Self { service, is_loaded: AtomicBool::new(false), metrics, access, limits, default_policy, body_memory }
+    }
+}
+
+fn router(app: Arc<App>) -> Router {
+    let compression = CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(SizeAbove::new(16_384));
+    Router::from(routes::api())
+        .merge(routes::docs())
+        .fallback(error::no_such_route)
+        .method_not_allowed_fallback(error::no_such_method)
+        .layer((
+            middleware::from_fn_with_state(app.clone(), front::handle),
+            compression,
+            CatchPanicLayer::custom(error::panicked),
+        ))
+        .with_state(app)
+}

@@ -1,0 +1,134 @@
+use axum::{Extension, http::StatusCode};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::{Caller, Target, context};
+use crate::{
+    config::Role,
+    http::{
+        State,
+        body::Body,
+        error::{Reply, json},
+        extract::{PageParams, Paging, Params, PathName},
+    },
+    model::Name,
+    pool,
+    wire::{self, Allocation, AllocationReply, AllocationRequest, Page},
+};
+
+/// A reply with more placements is written off the async threads.
+const MOST_INLINE_PLACEMENTS: usize = 100;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Filter {
+    #[param(value_type = Option<String>)]
+    cluster: Option<wire::Name>,
+    #[param(value_type = Option<String>)]
+    pool: Option<wire::Name>,
+    #[param(value_type = Option<String>)]
+    queue: Option<wire::Name>,
+}
+
+impl Filter {
+    pub(super) fn admits_pool(&self, pool: &pool::Pool) -> bool {
+        self.pool.as_ref().is_none_or(|wanted| wanted.0 == *pool.name())
+            && self.cluster.as_ref().is_none_or(|wanted| pool.cluster(wanted).is_ok())
+    }
+
+    pub(super) fn admits<'a>(&self, cluster: &Name, mut queues: impl Iterator<Item = &'a Name>) -> bool {
+        self.cluster.as_ref().is_none_or(|wanted| wanted.0 == *cluster)
+            && self.queue.as_ref().is_none_or(|wanted| queues.any(|queue| wanted.0 == *queue))
+    }
+}
+
+/// Place workloads: all of them, in one cluster, or none
+///
+/// A viewer may ask for a dry run.
+#[utoipa::path(post, path = "/v1/allocations", tag = "placements", security(("token" = ["controller"]), ("token" = ["viewer"])),
+    params(("Idempotency-Key" = Option<String>, Header, nullable = false, description = "Makes a retry return the first reply")),
+    request_body = AllocationRequest,
+    responses((status = 201, description = "Placed", body = AllocationReply), (status = 200, description = "A dry run that would succeed", body = AllocationReply)))]
+pub async fn allocate(app: State, Extension(caller): Caller, body: Body) -> Reply {
+    let parsed =
+        body.parse(&app, |it: AllocationRequest| Ok((Target::new(&it.cluster, &it.pool), it.into_model()?))).await?;
+    let ((target, request), idempotency) = (parsed.value, parsed.idempotency);
+    let (scope, is_dry_run) = (target.scope(), request.dry_run);
+    let queues = request.workloads.iter().map(|template| &template.queue);
+    if is_dry_run {
+        caller.require_sight_of(queues)?;
+    } else {
+        caller.require_any(&[Role::Controller])?;
+        caller.require_queues(queues)?;
+    }
+    let placing = app.service.write(&scope, move |pool, now| {
+        target.check(pool)?;
+        let revision = pool.revision();
+        let allocated = pool.allocate(&request, &context(pool, now, &idempotency))?;
+        Ok((AllocationReply::of(allocated, &request, pool, now), pool.revision() > revision))
+    });
+    let (reply, is_new) =
+        placing.await.map_err(|error| if is_dry_run { error.into() } else { app.note_refusal(error) })?;
+    app.metrics.placements.inc_by(if is_new { reply.placements.len() as u64 } else { 0 });
+    let status = if is_dry_run { StatusCode::OK } else { StatusCode::CREATED };
+    if reply.placements.len() > MOST_INLINE_PLACEMENTS {
+        app.large(status, || reply).await
+    } else {
+        json(status, &reply)
+    }
+}
+
+/// List allocations
+#[utoipa::path(get, path = "/v1/allocations", tag = "placements", security(("token" = ["controller"]), ("token" = ["viewer"])),
+    params(PageParams, Filter), responses((status = 200, description = "In order of id", body = Page<Allocation>)))]
+pub async fn list_allocations(
+    app: State,
+    Extension(caller): Caller,
+    paging: Paging,
+    Params(filter): Params<Filter>,
+) -> Reply {
+    let each = paging.clone();
+    let pages = app.service.read_all(move |pool, _| {
+        let all = pool.allocations_after(each.after()).take_while(|_| filter.admits_pool(pool));
+        let shown =
+            all.filter(|it| filter.admits(&it.cluster, it.queues()) && caller.require_sight_of(it.queues()).is_ok());
+        each.page(shown.map(|allocation| Allocation::of(allocation, pool)), |allocation| &allocation.id)
+    });
+    let pages = pages.await?;
+    app.large(StatusCode::OK, move || paging.merge(pages, |allocation| &allocation.id)).await
+}
+
+/// Show where an allocation's workloads are now
+#[utoipa::path(get, path = "/v1/allocations/{id}", tag = "placements", security(("token" = ["controller"]), ("token" = ["viewer"])),
+    params(("id" = String, Path)), responses((status = 200, description = "It has not ended", body = Allocation)))]
+pub async fn get_allocation(app: State, Extension(caller): Caller, PathName(id): PathName) -> Reply {
+    let wanted = id.clone();
+    let reading = app.service.with_owner("allocation", &id, false, move |pool, _| {
+        let allocation = pool.allocation(&wanted)?;
+        caller.require_sight_of(allocation.queues())?;
+        Ok(Allocation::of(allocation, pool))
+    });
+    let allocation = reading.await?;
+    app.large(StatusCode::OK, || allocation).await
+}
+
+/// Release an allocation
+///
+/// Reserved workloads are freed at once. A running one stays charged until a report drops it or its node is offline.
+#[utoipa::path(delete, path = "/v1/allocations/{id}", tag = "placements", security(("token" = ["controller"])),
+    params(("id" = String, Path)), responses((status = 200, description = "What it held", body = Allocation)))]
+pub async fn release_allocation(app: State, Extension(caller): Caller, PathName(id): PathName) -> Reply {
+    let wanted = id.clone();
+    let releasing = app.service.with_owner("allocation", &id, true, move |pool, now| {
+        if caller.queues.is_some() {
+            caller.require_queues(pool.allocation(&wanted)?.queues())?;
+        }
+        Ok(Allocation { released: true, ..Allocation::of(pool.release(&wanted, now)?, pool) })
+    });
+    let reply = releasing.await?;
+    if reply.placements.len() > MOST_INLINE_PLACEMENTS {
+        app.large(StatusCode::OK, || reply).await
+    } else {
+        json(StatusCode::OK, &reply)
+    }
+}

@@ -1,0 +1,131 @@
+//! What follows a commit and no request waits for: checkpoints, samples and stored snapshots. The keeper only
+//! copies references; encoding and writing happen in the background.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use super::{Error, Shared};
+use crate::{
+    config::History,
+    model::{Effect, Name, Time},
+    pool::Pool,
+    store::{Checkpoint, Entry, Head, HistoryKind, HistoryRow, encode_effects, encode_sample},
+};
+
+/// A checkpoint is due once the log outweighs the state by this factor, so that its cost for each write is
+/// constant, as is the ratio of log to state.
+const LOG_TO_STATE: usize = 2;
+const LIGHTEST_COMPACTED_LOG: usize = 10_000;
+
+#[derive(Default)]
+pub(super) struct Chores {
+    log_weight: usize,
+    /// The revision of the last checkpoint that this replica knows of. A chore in flight holds a second reference.
+    checkpoint: Arc<AtomicU64>,
+    last_slots: BTreeMap<(Name, HistoryKind), Time>,
+}
+
+pub(super) struct Due {
+    head: Head,
+    at: Time,
+    checkpoint: Option<Arc<AtomicU64>>,
+    records: Vec<(Name, HistoryKind, Time)>,
+}
+
+impl Chores {
+    pub fn add_to_log(&mut self, weight: usize) {
+        self.log_weight += weight;
+    }
+
+    pub fn restart_log(&mut self, checkpoint: u64, weight: usize) {
+        (self.checkpoint, self.log_weight) = (Arc::new(checkpoint.into()), weight);
+    }
+
+    /// History is recorded when a cluster reports.
+    pub fn due(&mut self, pool: &Pool, effects: &[Effect], history: &History, entry: &Entry) -> Due {
+        let mut due = Due { head: entry.head, at: entry.at, checkpoint: None, records: Vec::new() };
+        let is_heavy = self.log_weight > LIGHTEST_COMPACTED_LOG && self.log_weight > LOG_TO_STATE * pool.record_count();
+        if is_heavy && Arc::strong_count(&self.checkpoint) == 1 {
+            (due.checkpoint, self.log_weight) = (Some(self.checkpoint.clone()), 0);
+        }
+        for effect in effects {
+            let cluster = match effect {
+                Effect::Pulse { cluster, .. } => cluster,
+                Effect::Cluster { cluster, policy: None } => {
+                    self.last_slots.retain(|(name, _), _| name != cluster);
+                    continue;
+                }
+                _ => continue,
+            };
+            for (kind, seconds) in
+                [(HistoryKind::Sample, history.sample_seconds), (HistoryKind::Snapshot, history.snapshot_seconds)]
+            {
+                let slot = entry.at.checked_rem(Time::from(seconds) * 1000).map(|offset| entry.at - offset);
+                if let Some(slot) =
+                    slot.filter(|slot| self.last_slots.insert((cluster.clone(), kind), *slot) != Some(*slot))
+                {
+                    due.records.push((cluster.clone(), kind, slot));
+                }
+            }
+        }
+        due
+    }
+}
+
+impl Due {
+    pub fn is_empty(&self) -> bool {
+        self.checkpoint.is_none() && self.records.is_empty()
+    }
+
+    /// A chore that fails is logged, and made up for by the next of its kind.
+    pub fn start(self, pool: &Pool, shared: &Arc<Shared>) {
+        let Self { head, at, checkpoint, records } = self;
+        if let Some(known) = checkpoint {
+            tokio::spawn(compact(shared.clone(), pool.name().clone(), pool.dump(), head, at, known));
+        }
+        for (cluster, kind, slot) in records {
+            let Ok(state) = pool.cluster(&cluster) else { continue };
+            let (payload, effects) = match kind {
+                HistoryKind::Sample => (encode_sample(&pool.sample_of(state, at)), None),
+                HistoryKind::Snapshot => (Vec::new(), Some(state.dump())),
+            };
+            tokio::spawn(record(
+                shared.clone(),
+                HistoryRow { cluster, kind, slot, at, revision: head.revision, payload },
+                effects,
+            ));
+        }
+    }
+}
+
+async fn compact(
+    shared: Arc<Shared>,
+    pool: Name,
+    state: Vec<Effect>,
+    head: Head,
+    at: Time,
+    known: Arc<AtomicU64>,
+) -> Result<(), Error> {
+    let stored = shared.store.checkpoint_revision(&pool).await.map_err(|error| shared.failed(error))?;
+    let former = known.swap(stored, Ordering::Relaxed);
+    // Every replica comes due at about the same revision, and one checkpoint serves them all.
+    if stored > former && stored - former > head.revision.saturating_sub(stored) {
+        return Ok(());
+    }
+    let payload = shared.workers.chores.run(move || encode_effects(&state)).await?;
+    shared.store.compact(&pool, &Checkpoint { head, at, payload }).await.map_err(|error| shared.failed(error))?;
+    known.store(head.revision, Ordering::Relaxed);
+    Ok(())
+}
+
+async fn record(shared: Arc<Shared>, mut row: HistoryRow, effects: Option<Vec<Effect>>) -> Result<(), Error> {
+    if let Some(effects) = effects {
+        row.payload = shared.workers.chores.run(move || encode_effects(&effects)).await?;
+    }
+    shared.store.record(&row).await.map_err(|error| shared.failed(error))
+}

@@ -1,0 +1,94 @@
+//! Reads the past, and thins it.
+
+use std::{sync::Weak, time::Duration};
+
+use super::{
+    Error, Service, Shared,
+    load::{self, Stored},
+    now,
+};
+use crate::{
+    model::{Name, Sample, Snapshot, Time},
+    pool::{self, Pool},
+    store::{HistoryKind, StoreError, decode_sample},
+};
+
+const THIN_AT_LEAST_EVERY_SECONDS: u32 = 600;
+
+impl Service {
+    /// At most `limit` samples from `from` on, oldest first and one for each `step`. Without `to`, the present
+    /// comes last.
+    pub async fn samples(
+        &self,
+        cluster: &Name,
+        from: Time,
+        to: Option<Time>,
+        step: Time,
+        limit: usize,
+    ) -> Result<Vec<Sample>, Error> {
+        let present = self.read_cluster(cluster.clone(), |pool, cluster, now| Ok(pool.sample_of(cluster, now))).await?;
+        let failed = |error| self.shared.failed(error);
+        let payloads = self
+            .shared
+            .store
+            .samples(cluster, from, to.unwrap_or(present.time - 1), step, limit)
+            .await
+            .map_err(failed)?;
+        let decoding =
+            self.workers().replies.run(move || payloads.iter().map(|payload| decode_sample(payload)).collect());
+        let decoded: Result<Vec<_>, _> = decoding.await?;
+        let mut samples = decoded.map_err(failed)?;
+        if to.is_none() && samples.len() < limit && from <= present.time {
+            samples.push(present);
+        }
+        Ok(samples)
+    }
+
+    /// The cluster exactly as it was at `time` while the log reaches that far back, and after that, the last
+    /// snapshot that was stored before `time`.
+    pub async fn snapshot_at(&self, cluster: &Name, time: Time) -> Result<Snapshot, Error> {
+        let (store, failed) = (&self.shared.store, |error| self.shared.failed(error));
+        let pool = self.read_cluster(cluster.clone(), |pool, _, _| Ok(pool.name().clone())).await?;
+        let slot = self.workers().questions.reserve().await?;
+        let logged = Stored::until(store, &pool, time).await.map_err(failed)?;
+        let archived =
+            if logged.is_none() { store.stored_snapshot(cluster, time).await.map_err(failed)? } else { None };
+        let name = cluster.clone();
+        let building = slot.run(move || {
+            let mut pool = Pool::unrecorded(pool);
+            if let Some(logged) = logged {
+                pool = logged.build(pool.name().clone())?.0;
+            } else if let Some((revision, payload)) = archived {
+                load::apply(&mut pool, &payload, revision)?;
+            }
+            Ok::<_, StoreError>(pool.cluster(&name).ok().map(|cluster| pool.snapshot_of(cluster)))
+        });
+        let missing = || pool::Error::unknown("snapshot from that time or before of cluster", cluster).into();
+        building.await?.map_err(failed)?.ok_or_else(missing)
+    }
+}
+
+pub(super) async fn thin_for_ever(shared: Weak<Shared>) {
+    while let Some(shared) = shared.upgrade() {
+        let settings = shared.history;
+        let ago = |seconds: u32| now() - Time::from(seconds) * 1000;
+        let steps = [
+            (HistoryKind::Sample, settings.thinned_sample_seconds),
+            (HistoryKind::Snapshot, settings.thinned_snapshot_seconds),
+        ];
+        for (kind, step) in steps {
+            for (time, step) in [
+                (ago(settings.retention_seconds), None),
+                (ago(settings.thin_after_seconds), Some(Time::from(step) * 1000)),
+            ] {
+                if let Err(error) = shared.store.thin(kind, time, step).await {
+                    shared.failed(error);
+                }
+            }
+        }
+        drop(shared);
+        let seconds =
+            (settings.thin_after_seconds.min(settings.retention_seconds) / 4).clamp(1, THIN_AT_LEAST_EVERY_SECONDS);
+        tokio::time::sleep(Duration::from_secs(seconds.into())).await;
+    }
+}

@@ -1,0 +1,88 @@
+//! Builds a pool from its checkpoint and log.
+
+use crate::{
+    model::{Name, Time},
+    pool::Pool,
+    store::{Checkpoint, Entry, Head, Store, StoreError, decode_effects},
+};
+
+/// Compaction can remove the log between the reading of a checkpoint and of what follows it.
+const ATTEMPTS: usize = 4;
+
+/// What the store holds of a pool, ready to be replayed.
+pub(super) struct Stored {
+    pub checkpoint: Option<Checkpoint>,
+    pub entries: Vec<Entry>,
+}
+
+impl Stored {
+    /// The pool as it is now.
+    pub async fn latest(store: &Store, pool: &str) -> Result<Self, StoreError> {
+        for _ in 0..ATTEMPTS {
+            let known = store.head(pool).await?;
+            let stored = Self::until(store, pool, Time::MAX).await?;
+            if let Some(stored) =
+                stored.filter(|stored| stored.head() == known || stored.head().revision > known.revision)
+            {
+                return Ok(stored);
+            }
+        }
+        Err(StoreError::Corrupt(format!("the log of pool {pool:?} has a gap")))
+    }
+
+    /// The pool as it was at `time`. `None` if the log no longer reaches back that far.
+    pub async fn until(store: &Store, pool: &str, time: Time) -> Result<Option<Self>, StoreError> {
+        let checkpoint = store.checkpoint(pool, time).await?;
+        let base = checkpoint.as_ref().map(|checkpoint| checkpoint.head).unwrap_or_default();
+        let mut entries = store.entries(pool, base.revision, None).await?;
+        if !follow(base, &entries) {
+            return Ok(None);
+        }
+        entries.truncate(entries.iter().position(|entry| entry.at > time).unwrap_or(entries.len()));
+        Ok(Some(Self { checkpoint, entries }))
+    }
+
+    pub fn head(&self) -> Head {
+        let last = self.entries.last().map(|entry| entry.head);
+        last.or(self.checkpoint.as_ref().map(|checkpoint| checkpoint.head)).unwrap_or_default()
+    }
+
+    /// Also returns the weight of the log that was replayed.
+    pub fn build(self, name: Name) -> Result<(Pool, usize), StoreError> {
+        let mut pool = Pool::new(name);
+        if let Some(checkpoint) = self.checkpoint {
+            apply(&mut pool, &checkpoint.payload, checkpoint.head.revision)?;
+        }
+        let weight = replay(&mut pool, self.entries)?;
+        Ok((pool, weight))
+    }
+}
+
+/// Whether the entries form an unbroken chain from `base`.
+pub(super) fn follow(base: Head, entries: &[Entry]) -> bool {
+    let heads = [base].into_iter().chain(entries.iter().map(|entry| entry.head));
+    entries.iter().zip(heads).all(|(entry, previous)| entry.base == previous)
+}
+
+/// Returns the weight of the entries.
+pub(super) fn replay(pool: &mut Pool, entries: Vec<Entry>) -> Result<usize, StoreError> {
+    entries.into_iter().map(|entry| apply(pool, &entry.payload, entry.head.revision)).sum()
+}
+
+pub(super) fn apply(pool: &mut Pool, payload: &[u8], revision: u64) -> Result<usize, StoreError> {
+    let effects = decode_effects(payload)?;
+    let weight = weight(effects.len(), payload);
+    let inconsistent = |error| StoreError::Corrupt(format!("revision {revision} cannot be applied: {error}"));
+    pool.replay(effects, revision).map_err(inconsistent)?;
+    Ok(weight)
+}
+
+/// What one entry costs to keep and to replay, in records.
+pub(super) fn weight(effects: usize, payload: &[u8]) -> usize {
+    8 + effects.max(payload.len() / 64)
+}
+
+/// For a process that serves nothing else, as it replays on the calling thread.
+pub async fn load_pool(store: &Store, name: &Name) -> Result<Pool, StoreError> {
+    Ok(Stored::latest(store, name).await?.build(name.clone())?.0)
+}

@@ -1,0 +1,275 @@
+//! Runs the pools: one keeper each, which decides requests in batches and commits them to the store.
+//!
+//! Reads go through a pool's keeper like writes, and are answered only once what they saw is durable. That one
+//! rule makes every answer show committed state, on every replica.
+
+mod chores;
+mod history;
+mod job;
+mod keeper;
+mod load;
+#[cfg(test)]
+mod tests;
+mod workers;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, PoisonError, RwLock},
+};
+
+pub use load::load_pool;
+use sha2::{Digest, Sha256};
+use smol_str::format_smolstr;
+pub use workers::Workers;
+
+use self::{job::Intent, keeper::Door};
+use crate::{
+    config::History,
+    model::{Name, Time, limits},
+    pool::{self, ClusterState, Pool},
+    store::{Store, StoreError},
+    telemetry::Metrics,
+};
+
+const POOL_TAG_DIGITS: usize = 5;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Pool(#[from] pool::Error),
+    #[error(
+        "the database is unavailable, so a write may or may not have been stored; retry it with the same Idempotency-Key"
+    )]
+    Unavailable,
+    #[error("too many requests are waiting; try again shortly")]
+    Overloaded,
+    #[error("the service met an internal fault, and this request changed nothing")]
+    Internal,
+}
+
+/// How a request names its pool.
+#[derive(Clone, Debug)]
+pub enum Scope {
+    Pool(Name),
+    Cluster(Name),
+}
+
+pub struct Service {
+    shared: Arc<Shared>,
+    doors: RwLock<HashMap<Name, Door>>,
+    /// Which pool each cluster was last seen in. The pool itself has the last word.
+    directory: RwLock<HashMap<Name, Name>>,
+    waiting_requests: usize,
+}
+
+/// What keepers and their chores work with.
+struct Shared {
+    store: Store,
+    metrics: Arc<Metrics>,
+    history: History,
+    workers: Workers,
+}
+
+impl Shared {
+    /// Logs the cause, which callers are not told.
+    fn failed(&self, error: StoreError) -> Error {
+        self.metrics.store_errors.inc();
+        tracing::error!(%error, "the store failed");
+        if matches!(error, StoreError::Corrupt(_)) { Error::Internal } else { Error::Unavailable }
+    }
+}
+
+/// What a request does to a pool. It may be run again, if the state that it saw turns out to be out of date.
+pub trait Action<T>: Fn(&mut Pool, Time) -> Result<T, pool::Error> + Send + Sync + 'static {}
+impl<T, F: Fn(&mut Pool, Time) -> Result<T, pool::Error> + Send + Sync + 'static> Action<T> for F {}
+
+pub fn now() -> Time {
+    chrono::Utc::now().timestamp_millis()
+}
+
+/// An id for what the pool's next write creates. It leads back to the pool, sorts by age, and is unique by its
+/// revision. The random end keeps it so after the database is restored.
+pub fn new_id(pool: &Pool) -> Name {
+    format_smolstr!("{}{:010x}{:06x}", pool_tag(pool.name()), pool.revision() + 1, fastrand::u32(..1 << 24))
+}
+
+fn pool_tag(pool: &str) -> Name {
+    let digest = Sha256::digest(pool);
+    format_smolstr!("{:0POOL_TAG_DIGITS$x}", u32::from_be_bytes([0, digest[0], digest[1], digest[2]]) >> 4)
+}
+
+impl Service {
+    pub fn new(store: Store, metrics: Arc<Metrics>, history: History, waiting_requests: usize) -> Self {
+        let shared = Arc::new(Shared { store, metrics, history, workers: Workers::new() });
+        tokio::spawn(history::thin_for_ever(Arc::downgrade(&shared)));
+        Self { shared, doors: RwLock::default(), directory: RwLock::default(), waiting_requests }
+    }
+
+    pub fn workers(&self) -> &Workers {
+        &self.shared.workers
+    }
+
+    pub async fn ping(&self) -> Result<(), Error> {
+        self.shared.store.ping().await.map_err(|error| self.shared.failed(error))
+    }
+
+    pub async fn read<T: Send + 'static>(
+        &self,
+        scope: &Scope,
+        read: impl Fn(&Pool, Time) -> Result<T, pool::Error> + Send + Sync + 'static,
+    ) -> Result<T, Error> {
+        self.run(scope, Intent::Read, Arc::new(move |pool: &mut Pool, now| read(pool, now))).await
+    }
+
+    pub async fn write<T: Send + 'static>(&self, scope: &Scope, write: impl Action<T>) -> Result<T, Error> {
+        self.run(scope, Intent::Write, Arc::new(write)).await
+    }
+
+    pub async fn read_cluster<T: Send + 'static>(
+        &self,
+        name: Name,
+        read: impl Fn(&Pool, &ClusterState, Time) -> Result<T, pool::Error> + Send + Sync + 'static,
+    ) -> Result<T, Error> {
+        self.read(&Scope::Cluster(name.clone()), move |pool, now| read(pool, pool.cluster(&name)?, now)).await
+    }
+
+    pub async fn write_cluster<T: Send + 'static>(
+        &self,
+        name: Name,
+        write: impl Fn(&mut Pool, &Name, Time) -> Result<T, pool::Error> + Send + Sync + 'static,
+    ) -> Result<T, Error> {
+        self.write(&Scope::Cluster(name.clone()), move |pool, now| write(pool, &name, now)).await
+    }
+
+    /// A write that may be the pool's first, and may bring it `cluster`.
+    pub async fn create<T: Send + 'static>(
+        &self,
+        pool: &Name,
+        cluster: Option<Name>,
+        write: impl Action<T>,
+    ) -> Result<T, Error> {
+        self.submit(pool, Intent::Create(cluster), Arc::new(write)).await
+    }
+
+    /// One answer from each pool that is in use, in name order.
+    pub async fn read_all<T: Send + 'static>(
+        &self,
+        read: impl Fn(&Pool, Time) -> T + Send + Sync + 'static,
+    ) -> Result<Vec<T>, Error> {
+        let read = Arc::new(move |pool: &mut Pool, now| Ok(pool.exists().then(|| read(pool, now))));
+        let names = self.shared.store.pools().await.map_err(|error| self.shared.failed(error))?;
+        let mut answers = Vec::new();
+        // A few at a time, so that they neither wait for each other nor take all of the database's connections.
+        for names in names.chunks(4) {
+            let pending: Vec<_> = names.iter().map(|name| self.door(name).knock(Intent::Read, read.clone())).collect();
+            for answer in pending {
+                answers.extend(answer?.await?);
+            }
+        }
+        Ok(answers)
+    }
+
+    /// Runs a read or a write on the pool that made an allocation or claim.
+    pub async fn with_owner<T: Send + 'static>(
+        &self,
+        kind: &'static str,
+        id: &str,
+        writes: bool,
+        action: impl Action<T>,
+    ) -> Result<T, Error> {
+        let (action, tag) = (Arc::new(action), id.get(..POOL_TAG_DIGITS));
+        let intent = if writes { Intent::Write } else { Intent::Read };
+        let owns = |(_, door): &(&Name, &Door)| Some(door.tag.as_str()) == tag;
+        let open: Vec<_> = self
+            .doors
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+            .filter(owns)
+            .map(|(name, _)| name.clone())
+            .collect();
+        for is_last_resort in [false, true] {
+            let mut names = open.clone();
+            if is_last_resort {
+                names = self.shared.store.pools().await.map_err(|error| self.shared.failed(error))?;
+                names.retain(|name| Some(pool_tag(name).as_str()) == tag && !open.contains(name));
+            }
+            for name in names {
+                match self.submit(&name, intent.clone(), action.clone()).await {
+                    Err(Error::Pool(pool::Error::Unknown { .. })) => {}
+                    answer => return answer,
+                }
+            }
+        }
+        Err(pool::Error::unknown(kind, id).into())
+    }
+
+    /// Runs a long question on a copy, off the pool's keeper. `ask` should stop once `is_wanted` says that its
+    /// caller has gone.
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        scope: &Scope,
+        copy: impl Fn(&Pool) -> Result<Pool, pool::Error> + Send + Sync + 'static,
+        ask: impl FnOnce(Pool, Time, &dyn Fn() -> bool) -> Result<T, pool::Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        // The slot comes first, so that the number of copies is bounded too.
+        let slot = self.workers().questions.reserve().await?;
+        let (copy, now) = self.read(scope, move |pool, now| Ok((copy(pool)?, now))).await?;
+        let caller = Arc::new(());
+        let presence = Arc::downgrade(&caller);
+        Ok(slot.run(move || ask(copy, now, &|| presence.strong_count() > 0)).await??)
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        scope: &Scope,
+        intent: Intent,
+        action: Arc<impl Action<T>>,
+    ) -> Result<T, Error> {
+        let cluster = match scope {
+            Scope::Pool(pool) => return self.submit(pool, intent, action).await,
+            Scope::Cluster(cluster) => cluster,
+        };
+        let known = self.directory.read().unwrap_or_else(PoisonError::into_inner).get(cluster).cloned();
+        if let Some(pool) = known {
+            match self.submit(&pool, intent.clone(), action.clone()).await {
+                Err(Error::Pool(pool::Error::UnknownCluster(_))) => {
+                    self.directory.write().unwrap_or_else(PoisonError::into_inner).remove(cluster);
+                }
+                answer => return answer,
+            }
+        }
+        let pool = self.shared.store.pool_of(cluster).await.map_err(|error| self.shared.failed(error))?;
+        let pool = pool.ok_or_else(|| pool::Error::UnknownCluster(cluster.clone()))?;
+        self.directory.write().unwrap_or_else(PoisonError::into_inner).insert(cluster.clone(), pool.clone());
+        self.submit(&pool, intent, action).await
+    }
+
+    async fn submit<T: Send + 'static>(
+        &self,
+        pool: &Name,
+        intent: Intent,
+        action: Arc<impl Action<T>>,
+    ) -> Result<T, Error> {
+        let open = self.doors.read().unwrap_or_else(PoisonError::into_inner).get(pool).cloned();
+        if open.is_none() && !matches!(intent, Intent::Create(_)) {
+            // A misspelt name must not leave a keeper behind.
+            if self.shared.store.head(pool).await.map_err(|error| self.shared.failed(error))?.revision == 0 {
+                return Err(pool::Error::UnknownPool(pool.clone()).into());
+            }
+        }
+        open.unwrap_or_else(|| self.door(pool)).knock(intent, action)?.await
+    }
+
+    fn door(&self, pool: &Name) -> Door {
+        let mut doors = self.doors.write().unwrap_or_else(PoisonError::into_inner);
+        if doors.len() > 2 * limits::POOLS {
+            // Should one of these get a second keeper meanwhile, the two behave as replicas do.
+            doors.retain(|_, door| door.is_in_use());
+        }
+        doors
+            .entry(pool.clone())
+            .or_insert_with(|| keeper::start(pool.clone(), self.shared.clone(), self.waiting_requests))
+            .clone()
+    }
+}

@@ -1,0 +1,222 @@
+//! How effects and samples are stored: a version byte, a compression byte, and JSON.
+//!
+//! The types here are the storage format, and belong to nothing else. What one release has written, every later
+//! one must read: add only fields that have defaults, and take a new version for anything more.
+
+mod node;
+mod pool;
+mod workload;
+
+use std::{borrow::Cow, sync::Arc};
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use self::{
+    node::StoredNode,
+    pool::{StoredPolicy, StoredPulse, StoredQueue, StoredReceipt, StoredRoute, StoredSample, StoredTotals},
+    workload::{StoredShape, StoredWorkload},
+};
+use super::StoreError;
+use crate::{
+    model::{Effect, Labels, Name, ReceiptKey, Resources, Sample, Shape},
+    quantity::Amount,
+};
+
+const VERSION: u8 = 1;
+const PLAIN: u8 = 0;
+const LZ4: u8 = 1;
+const SMALLEST_COMPRESSED: usize = 1024;
+
+/// Names with amounts in thousandths.
+type Amounts = Vec<(Name, i128)>;
+type Pairs = Vec<(Name, Name)>;
+
+fn store_amounts(resources: &Resources) -> Amounts {
+    resources.iter().map(|(name, amount)| (name.clone(), amount.milli())).collect()
+}
+
+fn load_amounts(amounts: Amounts) -> Resources {
+    amounts.into_iter().map(|(name, milli)| (name, Amount::from_milli(milli))).collect()
+}
+
+fn store_labels(labels: &Labels) -> Pairs {
+    labels.iter().map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// An enum of the model, under names that are fixed here.
+macro_rules! stored_enum {
+    ($type:ident for $model:ty { $($variant:ident),+ }) => {
+        #[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
+        pub enum $type { $($variant),+ }
+
+        impl From<$type> for $model {
+            fn from(value: $type) -> Self {
+                match value { $($type::$variant => Self::$variant),+ }
+            }
+        }
+
+        impl From<$model> for $type {
+            fn from(value: $model) -> Self {
+                match value { $(<$model>::$variant => Self::$variant),+ }
+            }
+        }
+    };
+}
+use stored_enum;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Entry {
+    /// The cluster that the following entries are about.
+    In(Name),
+    /// Workloads refer to shapes by the order in which these come.
+    Shape(Box<StoredShape>),
+    Cluster(Option<Box<StoredPolicy>>),
+    Pulse(StoredPulse),
+    Totals(Option<Box<StoredTotals>>),
+    Node(Box<StoredNode>),
+    NoNode(Name),
+    Workload(StoredWorkload),
+    NoWorkload(Name),
+    Queue(Name, Option<StoredQueue>),
+    Receipt(StoredRoute, Name, Option<Box<StoredReceipt>>),
+}
+
+/// Writes a JSON array entry by entry, so that a large state is never held twice.
+#[derive(Default)]
+struct Writer<'a> {
+    json: Vec<u8>,
+    cluster: Option<&'a Name>,
+    shapes: HashMap<&'a Shape, usize>,
+}
+
+impl<'a> Writer<'a> {
+    fn push(&mut self, entry: &Entry) {
+        self.json.push(if self.json.is_empty() { b'[' } else { b',' });
+        serde_json::to_writer(&mut self.json, entry).expect("stored types have no maps, and a vector takes any write");
+    }
+
+    fn enter(&mut self, cluster: &'a Name) {
+        if self.cluster.replace(cluster) != Some(cluster) {
+            self.push(&Entry::In(cluster.clone()));
+        }
+    }
+
+    fn number(&mut self, shape: &'a Shape) -> usize {
+        let next = self.shapes.len();
+        let number = *self.shapes.entry(shape).or_insert(next);
+        if number == next {
+            self.push(&Entry::Shape(Box::new(shape.into())));
+        }
+        number
+    }
+
+    fn write(&mut self, effect: &'a Effect) {
+        if let Some(cluster) = effect.cluster() {
+            self.enter(cluster);
+        }
+        let entry = match effect {
+            Effect::Cluster { policy, .. } => Entry::Cluster(policy.as_deref().map(|policy| Box::new(policy.into()))),
+            Effect::Pulse { pulse, .. } => Entry::Pulse((*pulse).into()),
+            Effect::Totals { totals, .. } => Entry::Totals(totals.as_deref().map(|totals| Box::new(totals.into()))),
+            Effect::Node { record: Some(record), .. } => Entry::Node(Box::new(record.as_ref().into())),
+            Effect::Node { name, record: None, .. } => Entry::NoNode(name.clone()),
+            Effect::Workload { placed: Some(placed), .. } => {
+                Entry::Workload(StoredWorkload::new(placed, self.number(&placed.workload.shape)))
+            }
+            Effect::Workload { name, placed: None, .. } => Entry::NoWorkload(name.clone()),
+            Effect::Queue { name, settings } => Entry::Queue(name.clone(), settings.as_ref().map(Into::into)),
+            Effect::Receipt { key, receipt } => Entry::Receipt(
+                key.route.into(),
+                key.key.clone(),
+                receipt.as_deref().map(|receipt| Box::new(receipt.into())),
+            ),
+        };
+        self.push(&entry);
+    }
+}
+
+pub fn encode_effects(effects: &[Effect]) -> Vec<u8> {
+    let mut writer = Writer::default();
+    effects.iter().for_each(|effect| writer.write(effect));
+    writer.json.extend_from_slice(if effects.is_empty() { b"[]" } else { b"]" });
+    seal(&writer.json)
+}
+
+pub fn decode_effects(payload: &[u8]) -> Result<Vec<Effect>, StoreError> {
+    let entries: Vec<Entry> = open(payload)?;
+    let (mut current, mut shapes) = (Name::default(), Vec::<Arc<Shape>>::new());
+    let mut effects = Vec::with_capacity(entries.len());
+    for entry in entries {
+        let cluster = current.clone();
+        effects.push(match entry {
+            Entry::In(name) => {
+                current = name;
+                continue;
+            }
+            Entry::Shape(shape) => {
+                shapes.push(Arc::new((*shape).into()));
+                continue;
+            }
+            Entry::Cluster(policy) => {
+                Effect::Cluster { cluster, policy: policy.map(|policy| Arc::new((*policy).into())) }
+            }
+            Entry::Pulse(pulse) => Effect::Pulse { cluster, pulse: pulse.into() },
+            Entry::Totals(totals) => {
+                Effect::Totals { cluster, totals: totals.map(|totals| Arc::new((*totals).into())) }
+            }
+            Entry::Node(node) => {
+                Effect::Node { cluster, name: node.name.clone(), record: Some(Arc::new((*node).into())) }
+            }
+            Entry::NoNode(name) => Effect::Node { cluster, name, record: None },
+            Entry::Workload(workload) => {
+                let placed = workload
+                    .load(&shapes)
+                    .ok_or_else(|| StoreError::Corrupt("a workload's shape is missing".into()))?;
+                Effect::Workload { cluster, name: placed.workload.name.clone(), placed: Some(placed) }
+            }
+            Entry::NoWorkload(name) => Effect::Workload { cluster, name, placed: None },
+            Entry::Queue(name, settings) => Effect::Queue { name, settings: settings.map(Into::into) },
+            Entry::Receipt(route, key, receipt) => Effect::Receipt {
+                key: ReceiptKey { route: route.into(), key },
+                receipt: receipt.map(|receipt| Arc::new((*receipt).into())),
+            },
+        });
+    }
+    Ok(effects)
+}
+
+pub fn encode_sample(sample: &Sample) -> Vec<u8> {
+    seal(&serde_json::to_vec(&StoredSample::from(sample)).expect("stored types have no maps"))
+}
+
+pub fn decode_sample(payload: &[u8]) -> Result<Sample, StoreError> {
+    open::<StoredSample>(payload).map(Into::into)
+}
+
+fn seal(json: &[u8]) -> Vec<u8> {
+    if json.len() < SMALLEST_COMPRESSED {
+        return [&[VERSION, PLAIN], json].concat();
+    }
+    [&[VERSION, LZ4][..], &lz4_flex::compress_prepend_size(json)].concat()
+}
+
+fn open<T: DeserializeOwned>(payload: &[u8]) -> Result<T, StoreError> {
+    let corrupt = |error: &dyn std::fmt::Display| StoreError::Corrupt(format!("a record cannot be read: {error}"));
+    let json = match payload {
+        [VERSION, PLAIN, json @ ..] => Cow::Borrowed(json),
+        [VERSION, LZ4, packed @ ..] => {
+            Cow::Owned(lz4_flex::decompress_size_prepended(packed).map_err(|error| corrupt(&error))?)
+        }
+        [version, ..] if *version > VERSION => {
+            return Err(StoreError::Corrupt(format!("a record has format {version}, which needs a newer release")));
+        }
+        _ => return Err(corrupt(&"its header is not known")),
+    };
+    serde_json::from_slice(&json).map_err(|error| corrupt(&error))
+}

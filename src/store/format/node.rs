@@ -1,0 +1,83 @@
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Amounts, Pairs, is_default, load_amounts, store_amounts, store_labels, stored_enum};
+use crate::model::{Name, Node, NodeRecord, NodeState, Stray, Taint, TaintEffect};
+
+stored_enum!(StoredState for NodeState { Ready, Cordoned, Offline });
+stored_enum!(StoredEffect for TaintEffect { NoSchedule, PreferNoSchedule, NoExecute });
+
+#[derive(Serialize, Deserialize)]
+pub struct StoredNode {
+    pub name: Name,
+    group: Name,
+    state: StoredState,
+    capacity: Amounts,
+    #[serde(default, skip_serializing_if = "is_default")]
+    baseline: Amounts,
+    #[serde(default, skip_serializing_if = "is_default")]
+    labels: Pairs,
+    #[serde(default, skip_serializing_if = "is_default")]
+    taints: Vec<(Name, Name, StoredEffect)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    cordoned: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    report_time: Option<i64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    strays: Vec<(Name, Amounts)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    dismissed: Vec<Name>,
+}
+
+impl From<&NodeRecord> for StoredNode {
+    fn from(record: &NodeRecord) -> Self {
+        let node = &record.reported;
+        Self {
+            name: node.name.clone(),
+            group: node.group.clone(),
+            state: node.state.into(),
+            capacity: store_amounts(&node.capacity),
+            baseline: store_amounts(&node.baseline),
+            labels: store_labels(&node.labels),
+            taints: node
+                .taints
+                .iter()
+                .map(|taint| (taint.key.clone(), taint.value.clone(), taint.effect.into()))
+                .collect(),
+            cordoned: record.cordoned,
+            report_time: record.report_time,
+            strays: record.strays.iter().map(|stray| (stray.name.clone(), store_amounts(&stray.resources))).collect(),
+            dismissed: record.dismissed.clone(),
+        }
+    }
+}
+
+impl From<StoredNode> for NodeRecord {
+    fn from(stored: StoredNode) -> Self {
+        let node = Node {
+            name: stored.name,
+            group: stored.group,
+            state: stored.state.into(),
+            capacity: load_amounts(stored.capacity),
+            baseline: load_amounts(stored.baseline),
+            labels: stored.labels.into_iter().collect(),
+            taints: stored
+                .taints
+                .into_iter()
+                .map(|(key, value, effect)| Taint { key, value, effect: effect.into() })
+                .collect(),
+        };
+        Self {
+            reported: Arc::new(node),
+            cordoned: stored.cordoned,
+            report_time: stored.report_time,
+            strays: stored
+                .strays
+                .into_iter()
+                .map(|(name, amounts)| Stray { name, resources: load_amounts(amounts) })
+                .collect(),
+            dismissed: stored.dismissed,
+        }
+    }
+}

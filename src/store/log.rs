@@ -1,0 +1,283 @@
+//! Each pool's log and checkpoints. An append names the head that it extends, and fails if that has moved.
+
+use sqlx::{query, query_as, query_scalar};
+
+use super::{
+    Store, StoreError,
+    connection::{Lease, Raw, read, sql},
+};
+use crate::model::{Name, Time, limits};
+
+/// A point in a pool's history. The default is the start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Head {
+    pub revision: u64,
+    /// Random, so that two histories of equal length differ.
+    pub stamp: i64,
+}
+
+impl From<(i64, i64)> for Head {
+    fn from((revision, stamp): (i64, i64)) -> Self {
+        Self { revision: revision as u64, stamp }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub base: Head,
+    pub head: Head,
+    pub at: Time,
+    pub payload: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checkpoint {
+    pub head: Head,
+    pub at: Time,
+    pub payload: Vec<u8>,
+}
+
+pub struct Append {
+    pub entry: Entry,
+    /// The clusters that join the pool (true) or leave it, in order.
+    pub clusters: Vec<(Name, bool)>,
+    /// Given if the entry starts or ends the pool's use.
+    pub in_use: Option<bool>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Appended {
+    Done,
+    /// The pool is no longer at the entry's base.
+    Stale,
+    ClusterTaken {
+        cluster: Name,
+        pool: Name,
+    },
+    TooManyPools,
+}
+
+/// A pool's lock, which makes other replicas wait their turn. It ends with an append or a release.
+pub struct Turn {
+    lease: Lease,
+    pub head: Head,
+}
+
+const HEAD: &str = "SELECT revision, stamp FROM pools WHERE name = $1";
+
+/// Binds an entry as $1 to $7.
+macro_rules! with_entry {
+    ($text:expr, $pool:expr, $entry:expr) => {
+        query($text)
+            .bind($pool)
+            .bind($entry.head.revision as i64)
+            .bind($entry.head.stamp)
+            .bind($entry.base.revision as i64)
+            .bind($entry.base.stamp)
+            .bind($entry.at)
+            .bind($entry.payload.as_slice())
+    };
+}
+
+impl Store {
+    /// In name order.
+    pub async fn pools(&self) -> Result<Vec<Name>, StoreError> {
+        let names =
+            read!(self, fetch_all, query_scalar::<_, String>("SELECT name FROM pools WHERE in_use ORDER BY name"));
+        Ok(self.promptly(0, names).await?.into_iter().map(Into::into).collect())
+    }
+
+    pub async fn pool_of(&self, cluster: &str) -> Result<Option<Name>, StoreError> {
+        let pool = read!(
+            self,
+            fetch_optional,
+            query_scalar::<_, String>("SELECT pool FROM clusters WHERE name = $1").bind(cluster)
+        );
+        Ok(self.promptly(0, pool).await?.map(Into::into))
+    }
+
+    pub async fn head(&self, pool: &str) -> Result<Head, StoreError> {
+        let row = self.promptly(0, read!(self, fetch_optional, query_as::<_, (i64, i64)>(HEAD).bind(pool))).await?;
+        Ok(row.map(Head::from).unwrap_or_default())
+    }
+
+    /// The entries after `revision`, in order. Compaction may have removed the first of them.
+    pub async fn entries(&self, pool: &str, revision: u64, turn: Option<&mut Turn>) -> Result<Vec<Entry>, StoreError> {
+        const TEXT: &str = "SELECT base_revision, base_stamp, revision, stamp, at, payload FROM log
+                            WHERE pool = $1 AND revision > $2 ORDER BY revision";
+        type Row = (i64, i64, i64, i64, Time, Vec<u8>);
+        let rows = self.patiently(async {
+            match turn {
+                Some(turn) => {
+                    Ok(sql!(turn.lease, fetch_all, query_as::<_, Row>(TEXT).bind(pool).bind(revision as i64))?)
+                }
+                None => read!(self, fetch_all, query_as::<_, Row>(TEXT).bind(pool).bind(revision as i64)).await,
+            }
+        });
+        let entry =
+            |row: Row| Entry { base: (row.0, row.1).into(), head: (row.2, row.3).into(), at: row.4, payload: row.5 };
+        Ok(rows.await?.into_iter().map(entry).collect())
+    }
+
+    pub async fn take_turn(&self, pool: &str) -> Result<Turn, StoreError> {
+        self.promptly(0, async {
+            let mut lease = self.writer().await?;
+            lease.begin().await?;
+            let row: Option<(i64, i64)> = match lease.raw() {
+                Raw::Postgres(connection) => {
+                    // The advisory lock queues replicas fairly, which a row lock does not. The row lock stops
+                    // one that appends without taking a turn.
+                    query("SELECT pg_advisory_xact_lock(hashtextextended($1, 7305))")
+                        .bind(pool)
+                        .execute(&mut **connection)
+                        .await?;
+                    let locking = query_as("SELECT revision, stamp FROM pools WHERE name = $1 FOR UPDATE");
+                    locking.bind(pool).fetch_optional(&mut **connection).await?
+                }
+                Raw::Sqlite(connection) => query_as(HEAD).bind(pool).fetch_optional(&mut **connection).await?,
+            };
+            Ok(Turn { lease, head: row.map(Head::from).unwrap_or_default() })
+        })
+        .await
+    }
+
+    pub async fn release(&self, turn: Turn) -> Result<(), StoreError> {
+        self.promptly(0, turn.lease.end(false)).await
+    }
+
+    /// After an error it is not known whether the entry was stored.
+    pub async fn append(&self, pool: &str, append: &Append, turn: Option<Turn>) -> Result<Appended, StoreError> {
+        self.promptly(append.entry.payload.len(), async {
+            let mut lease = match turn {
+                Some(turn) => turn.lease,
+                None => {
+                    let mut lease = self.writer().await?;
+                    if let Some(outcome) = append_in_one_statement(&mut lease, pool, append).await? {
+                        lease.give_back();
+                        return Ok(outcome);
+                    }
+                    lease.begin().await?;
+                    lease
+                }
+            };
+            let outcome = append_in_transaction(&mut lease, pool, append).await?;
+            lease.end(outcome == Appended::Done).await?;
+            Ok(outcome)
+        })
+        .await
+    }
+
+    /// The newest that was taken no later than `time`.
+    pub async fn checkpoint(&self, pool: &str, time: Time) -> Result<Option<Checkpoint>, StoreError> {
+        const TEXT: &str = "SELECT revision, stamp, at, payload FROM checkpoints WHERE pool = $1 AND at <= $2 ORDER BY revision DESC LIMIT 1";
+        let row = read!(self, fetch_optional, query_as::<_, (i64, i64, Time, Vec<u8>)>(TEXT).bind(pool).bind(time));
+        Ok(self.patiently(row).await?.map(|(revision, stamp, at, payload)| Checkpoint {
+            head: (revision, stamp).into(),
+            at,
+            payload,
+        }))
+    }
+
+    pub async fn checkpoint_revision(&self, pool: &str) -> Result<u64, StoreError> {
+        const TEXT: &str = "SELECT max(revision) FROM checkpoints WHERE pool = $1";
+        let revision =
+            self.promptly(0, read!(self, fetch_one, query_scalar::<_, Option<i64>>(TEXT).bind(pool))).await?;
+        Ok(revision.unwrap_or(0) as u64)
+    }
+
+    /// Stores a checkpoint, if its head is in the log, and drops all that is older than the one before it. What
+    /// lies between the two lets a lagging replica catch up without a reload.
+    pub async fn compact(&self, pool: &str, checkpoint: &Checkpoint) -> Result<(), StoreError> {
+        const SAVE: &str = "INSERT INTO checkpoints (pool, revision, stamp, at, payload)
+                            SELECT pool, revision, stamp, $4, $5 FROM log WHERE pool = $1 AND revision = $2 AND stamp = $3
+                            ON CONFLICT DO NOTHING";
+        const PREVIOUS: &str = "SELECT max(revision) FROM checkpoints WHERE pool = $1 AND revision < $2";
+        let Checkpoint { head, at, payload } = checkpoint;
+        let revision = head.revision as i64;
+        self.patiently(async {
+            let mut lease = self.writer().await?;
+            lease.begin().await?;
+            let saved = sql!(
+                lease,
+                execute,
+                query(SAVE).bind(pool).bind(revision).bind(head.stamp).bind(at).bind(payload.as_slice())
+            )?;
+            let previous = sql!(lease, fetch_one, query_scalar::<_, Option<i64>>(PREVIOUS).bind(pool).bind(revision))?;
+            if let Some(previous) = previous.filter(|_| saved == 1) {
+                sql!(
+                    lease,
+                    execute,
+                    query("DELETE FROM log WHERE pool = $1 AND revision <= $2").bind(pool).bind(previous)
+                )?;
+                sql!(
+                    lease,
+                    execute,
+                    query("DELETE FROM checkpoints WHERE pool = $1 AND revision < $2").bind(pool).bind(previous)
+                )?;
+            }
+            lease.end(true).await
+        })
+        .await
+    }
+}
+
+/// The usual append, in one round trip. `None` if this one needs more.
+async fn append_in_one_statement(
+    lease: &mut Lease,
+    pool: &str,
+    append: &Append,
+) -> Result<Option<Appended>, StoreError> {
+    const TEXT: &str = "
+        WITH head AS (UPDATE pools SET revision = $2, stamp = $3 WHERE name = $1 AND revision = $4 AND stamp = $5 RETURNING name)
+        INSERT INTO log (pool, revision, stamp, base_revision, base_stamp, at, payload) SELECT name, $2, $3, $4, $5, $6, $7 FROM head";
+    let is_plain = append.clusters.is_empty() && append.in_use.is_none() && append.entry.base.revision > 0;
+    let (Raw::Postgres(connection), true) = (lease.raw(), is_plain) else { return Ok(None) };
+    let done = with_entry!(TEXT, pool, append.entry).execute(&mut **connection).await?;
+    Ok(Some(if done.rows_affected() == 1 { Appended::Done } else { Appended::Stale }))
+}
+
+async fn append_in_transaction(lease: &mut Lease, pool: &str, append: &Append) -> Result<Appended, StoreError> {
+    const CREATE: &str =
+        "INSERT INTO pools (name, revision, stamp, in_use) VALUES ($1, 0, 0, false) ON CONFLICT DO NOTHING";
+    const ADVANCE: &str = "UPDATE pools SET revision = $2, stamp = $3, in_use = coalesce($6, in_use) WHERE name = $1 AND revision = $4 AND stamp = $5";
+    const INSERT: &str = "INSERT INTO log (pool, revision, stamp, base_revision, base_stamp, at, payload) VALUES ($1, $2, $3, $4, $5, $6, $7)";
+    const JOIN: &str = "INSERT INTO clusters (name, pool) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET pool = clusters.pool RETURNING pool";
+    let Entry { base, head, .. } = append.entry;
+    if base.revision == 0 {
+        sql!(lease, execute, query(CREATE).bind(pool))?;
+    }
+    let (revision, base_revision) = (head.revision as i64, base.revision as i64);
+    let advanced = sql!(
+        lease,
+        execute,
+        query(ADVANCE)
+            .bind(pool)
+            .bind(revision)
+            .bind(head.stamp)
+            .bind(base_revision)
+            .bind(base.stamp)
+            .bind(append.in_use)
+    )?;
+    if advanced == 0 {
+        return Ok(Appended::Stale);
+    }
+    if append.in_use == Some(true)
+        && sql!(lease, fetch_one, query_scalar::<_, i64>("SELECT count(*) FROM pools WHERE in_use"))?
+            > limits::POOLS as i64
+    {
+        return Ok(Appended::TooManyPools);
+    }
+    for (cluster, joins) in &append.clusters {
+        if !joins {
+            sql!(lease, execute, query("DELETE FROM clusters WHERE name = $1").bind(cluster.as_str()))?;
+            sql!(lease, execute, query("DELETE FROM history WHERE cluster = $1").bind(cluster.as_str()))?;
+            continue;
+        }
+        let owner = sql!(lease, fetch_one, query_scalar::<_, String>(JOIN).bind(cluster.as_str()).bind(pool))?;
+        if owner != pool {
+            return Ok(Appended::ClusterTaken { cluster: cluster.clone(), pool: owner.into() });
+        }
+    }
+    sql!(lease, execute, with_entry!(INSERT, pool, append.entry))?;
+    Ok(Appended::Done)
+}

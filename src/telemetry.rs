@@ -1,0 +1,110 @@
+//! Logs, and the metrics that count events. Gauges of the fleet are worked out when they are scraped.
+
+use std::io::IsTerminal;
+
+use prometheus_client::{
+    metrics::{
+        counter::Counter,
+        family::Family,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Registry, Unit},
+};
+use tracing_subscriber::EnvFilter;
+
+use crate::config::{ConfigError, Log, LogFormat};
+
+/// Every label value is one of the program's own constants, so the number of series is bounded.
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+pub struct Metrics {
+    registry: Registry,
+    pub requests: Family<Labels<3>, Counter>,
+    pub latency: Family<Labels<2>, Histogram, fn() -> Histogram>,
+    pub placements: Counter,
+    pub claims: Counter,
+    pub refusals: Family<Labels<2>, Counter>,
+    pub batch_size: Histogram,
+    pub commit_time: Histogram,
+    pub store_errors: Counter,
+    pub reloads: Counter,
+    pub panics: Counter,
+    pub broken_promises: Counter,
+}
+
+fn seconds() -> Histogram {
+    Histogram::new(exponential_buckets(0.000_25, 2.0, 16))
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut it = Self {
+            registry: Registry::with_prefix("plimsoll"),
+            requests: Family::default(),
+            latency: Family::new_with_constructor(seconds),
+            placements: Counter::default(),
+            claims: Counter::default(),
+            refusals: Family::default(),
+            batch_size: Histogram::new(exponential_buckets(1.0, 2.0, 11)),
+            commit_time: seconds(),
+            store_errors: Counter::default(),
+            reloads: Counter::default(),
+            panics: Counter::default(),
+            broken_promises: Counter::default(),
+        };
+        let registry = &mut it.registry;
+        registry.register("http_requests", "Requests by route, method and status", it.requests.clone());
+        registry.register_with_unit(
+            "http_request_duration",
+            "Time to answer, by route and method",
+            Unit::Seconds,
+            it.latency.clone(),
+        );
+        registry.register("placements", "Workloads placed", it.placements.clone());
+        registry.register("claims", "Servers handed out", it.claims.clone());
+        registry.register(
+            "refusals",
+            "Placements and claims turned down, by code and commonest reason",
+            it.refusals.clone(),
+        );
+        registry.register("batch_size", "Requests in one commit", it.batch_size.clone());
+        registry.register_with_unit(
+            "commit_duration",
+            "Time to store one batch",
+            Unit::Seconds,
+            it.commit_time.clone(),
+        );
+        registry.register("store_errors", "Batches and chores that the database failed", it.store_errors.clone());
+        registry.register("pool_loads", "Times that a pool was loaded from the store", it.reloads.clone());
+        registry.register("panics", "Requests that met a bug", it.panics.clone());
+        registry.register(
+            "broken_promises",
+            "Faults that the verifier found in loaded state",
+            it.broken_promises.clone(),
+        );
+        it
+    }
+
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+}
+
+pub fn start_logging(settings: &Log) -> Result<(), ConfigError> {
+    // At its verbose levels sqlx would echo what it reads from a URL.
+    let filter = EnvFilter::try_new(format!("{},sqlx=error", settings.level))
+        .map_err(|error| ConfigError(format!("log.level: {error}")))?;
+    let is_terminal = std::io::stderr().is_terminal();
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    match (settings.format, is_terminal) {
+        (LogFormat::Json, _) | (LogFormat::Auto, false) => {
+            logs.json().flatten_event(true).with_current_span(false).with_span_list(false).init()
+        }
+        _ => logs.with_ansi(is_terminal && std::env::var_os("NO_COLOR").is_none()).init(),
+    }
+    Ok(())
+}
