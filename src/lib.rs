@@ -5,6 +5,7 @@ mod cli;
 mod config;
 mod embed;
 mod engine;
+mod ganeti;
 mod http;
 mod model;
 mod pool;
