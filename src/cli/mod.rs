@@ -25,10 +25,15 @@ enum Command {
     Token(token::TokenArgs),
     /// Audit a store without a server
     Verify(audit::VerifyArgs),
+    /// Stand in for Ganeti's hail and hspace
+    Ganeti(crate::ganeti::Arguments),
 }
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
+    if let Some(code) = crate::ganeti::run_if_linked() {
+        return code;
+    }
     // Fails only if a provider is installed already, which serves as well.
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs no more than a C compiler")]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -36,6 +41,7 @@ pub fn run() -> ExitCode {
         Command::Serve(args) => exit_code(serve::run(args).map(|()| true)),
         Command::Token(args) => exit_code(token::run(args).map(|()| true)),
         Command::Verify(args) => exit_code(audit::run(args)),
+        Command::Ganeti(args) => args.run(),
     }
 }
 

@@ -54,12 +54,6 @@ impl Failure {
 pub struct Failures([usize; Failure::ALL.len()]);
 
 impl Failures {
-    pub fn of(failure: Failure, count: usize) -> Self {
-        let mut failures = Self::default();
-        failures.add(failure, count);
-        failures
-    }
-
     pub fn add(&mut self, failure: Failure, count: usize) {
         self.0[failure as usize] += count;
     }

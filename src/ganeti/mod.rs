@@ -1,16 +1,28 @@
 //! Stand-ins for Ganeti's `hail` and `hspace`, and a reader of Ganeti's files for the other commands.
+//!
+//! The `formats` give an `inventory`, which a `site` accounts for as Ganeti does, because Ganeti's `ranking` and
+//! its names for a misfit are defined on those figures. `choose` offers the candidates, best first, to the `guard`,
+//! which has the engine decide whether the loss of any node can still be survived.
 
+mod choose;
+mod command;
+mod console;
 mod error;
 mod failure;
 mod formats;
+mod guard;
+mod hail;
 mod host;
+mod hspace;
 mod inventory;
 mod policy;
+mod ranking;
 mod report;
 mod site;
 mod tags;
 mod translate;
 
+pub use command::{Arguments, run_if_linked};
 pub use error::Error;
 use formats::{allocator, dump};
 use site::Site;

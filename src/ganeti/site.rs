@@ -83,8 +83,7 @@ impl Site {
         self.instances.push((Arc::new(instance), Some(home)));
     }
 
-    /// Takes an instance off its nodes, until it is [`put`](Self::put) back.
-    pub fn lift(&mut self, id: usize) {
+    fn lift(&mut self, id: usize) {
         if let Some(home) = self.instances[id].1.take() {
             self.book(&self.instance(id).clone(), home, -1);
         }
@@ -92,8 +91,13 @@ impl Site {
 
     /// Moves an instance, which may have changed, without any check.
     pub fn put(&mut self, id: usize, instance: Arc<Instance>, home: Home) {
+        let stays = self.instances[id].1.is_some_and(|former| former.primary == home.primary);
+        let was_flagged = self.hosts[home.primary].figures.is_flagged;
         self.lift(id);
         self.book(&instance, home, 1);
+        if stays {
+            self.hosts[home.primary].figures.is_flagged = was_flagged;
+        }
         self.instances[id] = (instance, Some(home));
     }
 

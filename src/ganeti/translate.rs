@@ -6,7 +6,7 @@ use super::{
     site::Site,
 };
 use crate::{
-    model::{AntiAffinity, Name, Node, NodeState, Recovery, Resources, Shape},
+    model::{AntiAffinity, Labels, Name, Node, NodeState, Recovery, Resources, Rules, Shape},
     quantity::Amount,
 };
 
@@ -56,6 +56,24 @@ pub fn overcommit(vcpu_ratio: f64) -> Amount {
     Amount::from_milli(((vcpu_ratio * 1000.0 + 1e-6) as i128).max(1))
 }
 
+/// A label for each migration tag that the node accepts.
+pub fn migration_labels(host: &Host) -> Labels {
+    labels(&host.accepted_migration_tags)
+}
+
+/// Selects the nodes that accept all of these migration tags.
+pub fn migration_rules(tags: &[Name]) -> Rules {
+    Rules { node_selector: labels(tags), ..Rules::default() }
+}
+
+fn labels(tags: &[Name]) -> Labels {
+    tags.iter().map(|tag| (tag.clone(), Name::default())).collect()
+}
+
+pub fn anti_affinity(exclusions: &[Name]) -> Vec<AntiAffinity> {
+    exclusions.iter().map(|tag| AntiAffinity { key: tag.clone(), topology_key: None }).collect()
+}
+
 /// All that an instance's shape depends on. It is cheap to compare, so that equal instances can share a shape.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Footprint {
@@ -66,12 +84,11 @@ pub struct Footprint {
 
 impl Footprint {
     pub fn shape(&self) -> Shape {
-        let entry = |tag: &Name| AntiAffinity { key: tag.clone(), topology_key: None };
         Shape {
             resources: self.size.resources(),
             recovery: if self.is_mirrored { Recovery::Mirrored } else { Recovery::Restart },
             replicated: (self.is_mirrored && self.size.spindles > 0).then(|| vec![DISK, SPINDLES]),
-            anti_affinity: self.exclusions.iter().map(entry).collect(),
+            anti_affinity: anti_affinity(&self.exclusions),
             ..Shape::default()
         }
     }

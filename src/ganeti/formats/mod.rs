@@ -1,8 +1,11 @@
-//! Ganeti's files and notations. Each reader gives an [`Inventory`](super::inventory::Inventory).
+//! Ganeti's files and notations. Each reader gives an inventory.
 
 pub mod allocator;
 pub mod dump;
 pub mod number;
+pub mod save;
+pub mod simulate;
+pub mod table;
 
 use foldhash::HashMap;
 

@@ -78,6 +78,11 @@ pub fn parse_with_unit(text: &str) -> Result<i64, String> {
     whole((i128::from(parse_size(digits)?) * bytes / MIB) as f64, 0)
 }
 
+/// Halves round up, as they do in Ganeti's output.
+pub fn decimal(number: f64, places: usize) -> String {
+    format!("{:.places$}", number.next_up())
+}
+
 #[cfg(test)]
 mod tests {
     use super::parse_with_unit;
