@@ -50,8 +50,8 @@ pub struct Host {
     pub running_memory: i64,
     /// The memory of its secondaries by their primary, in node order.
     pub standby: Vec<(usize, i64)>,
-    /// How many primaries have each exclusion tag.
-    pub exclusions: SortedMap<i64>,
+    /// How many primaries have each exclusion tag, and how many of those are not merely forthcoming.
+    pub exclusions: SortedMap<(i64, i64)>,
     /// Over its primaries: locations shared with the secondary, and desired ones unmet.
     pub location_faults: i64,
     pub locations: Vec<Name>,
@@ -141,15 +141,15 @@ impl Host {
     }
 
     fn with_disks(&self, instance: &Instance, count: i64) -> Figures {
-        let count = if instance.template.is_local() { count } else { 0 };
+        let local_count = if instance.template.is_local() { count } else { 0 };
         let charge = |usage: &mut Usage| {
-            usage.free_disk -= count * instance.disk;
+            usage.free_disk -= local_count * instance.disk;
             if self.node.has_exclusive_storage {
                 usage.free_spindles -= count * instance.spindles().unwrap_or(0);
             } else {
                 // Shared spindles are a load, not a stock, and Ganeti shows none as free once the node changes.
                 usage.free_spindles = 0;
-                usage.spindle_load += count * instance.spindle_use;
+                usage.spindle_load += local_count * instance.spindle_use;
             }
         };
         let mut after = self.figures;
@@ -164,10 +164,12 @@ impl Host {
     pub fn book_primary(&mut self, instance: &Instance, exclusions: &[Name], count: i64) {
         self.figures = self.with_primaries(instance, count);
         self.running_memory += if instance.is_running() { count * instance.memory } else { 0 };
-        for tag in exclusions.iter().filter(|_| !instance.is_forthcoming) {
-            *self.exclusions.entry(tag) += count;
+        for tag in exclusions {
+            let (primaries, existing) = self.exclusions.entry(tag);
+            *primaries += count;
+            *existing += if instance.is_forthcoming { 0 } else { count };
         }
-        self.exclusions.retain(|_, primaries| *primaries > 0);
+        self.exclusions.retain(|_, (primaries, _)| *primaries > 0);
     }
 
     pub fn book_secondary(&mut self, instance: &Instance, primary: usize, count: i64) {

@@ -91,13 +91,8 @@ impl Site {
 
     /// Moves an instance, which may have changed, without any check.
     pub fn put(&mut self, id: usize, instance: Arc<Instance>, home: Home) {
-        let stays = self.instances[id].1.is_some_and(|former| former.primary == home.primary);
-        let was_flagged = self.hosts[home.primary].figures.is_flagged;
         self.lift(id);
         self.book(&instance, home, 1);
-        if stays {
-            self.hosts[home.primary].figures.is_flagged = was_flagged;
-        }
         self.instances[id] = (instance, Some(home));
     }
 

@@ -1,16 +1,12 @@
 //! Reads a request of the IAllocator protocol, version 2.
 
-use std::{fmt, marker::PhantomData};
-
-use serde::{
-    Deserialize, Deserializer,
-    de::{self, DeserializeOwned},
-};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use smallvec::SmallVec;
 
 use super::{
     Register, checked_name,
+    json::{FirstWins, InOrder, explained},
     number::{live_figure, optional_size, size},
     without_byte_order_mark,
 };
@@ -59,47 +55,13 @@ pub fn is_request(top_level: &Value) -> bool {
 /// With a `kvm_host_memory` of zero, each node's own figure is trusted.
 pub fn read(text: &str, kvm_host_memory: i64) -> Result<(Inventory, Request), Error> {
     let text = without_byte_order_mark(text);
-    if !text.trim_start().starts_with('{') {
-        return Err(Error::Unusable("an IAllocator request is a JSON object, and this does not begin with one".into()));
-    }
     // Tracking the path slows the reader, so it is done only to explain a failure.
-    let message: Message = serde_json::from_str(text).or_else(|plain| {
-        explained::<Message, _>("", &mut serde_json::Deserializer::from_str(text))?;
+    let FirstWins::<Message>(message) = serde_json::from_str(text).or_else(|plain| {
+        explained::<FirstWins<Message>, _>("", &mut serde_json::Deserializer::from_str(text))?;
         Err(Error::Unusable(plain.to_string()))
     })?;
     let request = request(&message.request)?;
     Ok((message.into_inventory(kvm_host_memory)?, request))
-}
-
-fn explained<'de, T: Deserialize<'de>, D: Deserializer<'de>>(parent: &str, input: D) -> Result<T, Error> {
-    serde_path_to_error::deserialize(input).map_err(|fault| {
-        match format!("{parent}.{}", fault.path()).trim_matches(['.', '?']) {
-            "" => Error::Unusable(fault.inner().to_string()),
-            key => Error::key(key, fault.inner().to_string()),
-        }
-    })
-}
-
-/// An object's entries in the order written, which breaks ties between scores.
-struct InOrder<T>(Vec<(Name, T)>);
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for InOrder<T> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct Entries<T>(PhantomData<T>);
-
-        impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Entries<T> {
-            type Value = InOrder<T>;
-
-            fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-                out.write_str("an object")
-            }
-
-            fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-                std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(InOrder)
-            }
-        }
-        input.deserialize_map(Entries(PhantomData))
-    }
 }
 
 #[derive(Deserialize)]

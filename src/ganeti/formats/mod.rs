@@ -2,6 +2,7 @@
 
 pub mod allocator;
 pub mod dump;
+mod json;
 pub mod number;
 pub mod save;
 pub mod simulate;

@@ -64,7 +64,11 @@ fn free_disk_share(host: &Host) -> String {
 }
 
 fn exclusion_counts(host: &Host) -> String {
-    host.exclusions.iter().map(|(tag, count)| format!("{}={count}", tag.escape_debug())).collect::<Vec<_>>().join(",")
+    host.exclusions
+        .iter()
+        .map(|(tag, (count, _))| format!("{}={count}", tag.escape_debug()))
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 pub struct Table(Vec<Column>);

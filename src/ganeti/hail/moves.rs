@@ -63,8 +63,8 @@ impl Mover<'_> {
                 Ok(Move { home, steps: vec![Step::SwapRoles] })
             }
             EvacuationMode::SecondaryOnly => {
-                let stays = self.site.hosts[self.from.primary].with_primaries(self.instance, 1);
-                let home = self.choose(vec![(self.from.primary, Ok(stays))], Some(self.leaving(secondary)), guard)?;
+                let stays = self.site.hosts[self.from.primary].try_primary(self.instance, &[], Rigour::HardRules);
+                let home = self.choose(vec![(self.from.primary, stays)], Some(self.leaving(secondary)), guard)?;
                 Ok(Move { home, steps: home.secondary.map(Step::ReplaceSecondary).into_iter().collect() })
             }
             EvacuationMode::All => self.replace_both(secondary, guard),

@@ -130,9 +130,11 @@ impl<'a> Sums<'a> {
         let mut penalties: f64 = hosts().map(|host| penalty(host, &host.figures)).sum();
         for host in online() {
             penalties += host.location_faults as f64;
-            for (tag, count) in host.exclusions.iter() {
-                penalties += EXCLUSION_WEIGHT * (count - 1) as f64;
-                host.locations.iter().for_each(|location| *crowding.entry((location, tag)).or_default() += count);
+            for (tag, (primaries, existing)) in host.exclusions.iter() {
+                penalties += EXCLUSION_WEIGHT * (primaries - 1) as f64;
+                for location in host.locations.iter().filter(|_| *existing > 0) {
+                    *crowding.entry((location, tag)).or_default() += existing;
+                }
             }
         }
         penalties += crowding.values().map(|count: &i64| count - 1).sum::<i64>() as f64;
