@@ -18,6 +18,8 @@ mod receipts;
 mod report;
 mod servers;
 mod summary;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

@@ -1,0 +1,45 @@
+//! Fills each setup to the end and then churns it, and prints what a mean hides: the tail, and how full it got.
+//! Times are the thread's CPU time in microseconds. The verifier checks every final state.
+
+pub mod fleet;
+
+use std::time::Duration;
+
+use fleet::{Fill, Setup, Times, is_selected};
+
+const CHURN_OFFERS: usize = 20_000;
+
+fn micros(time: Duration) -> String {
+    format!("{:.0}", time.as_secs_f64() * 1e6)
+}
+
+fn main() {
+    println!("| Nodes, domain, strategy | To 90%: mean / p99 | To full: p99 / max | End fill | Workloads | Churn when full: placed / refused |");
+    println!("|---|---|---|---|---|---|");
+    for setup in Setup::all().into_iter().filter(|setup| is_selected(&setup.name())) {
+        let mut fill = Fill::new(setup);
+        let (mut early, mut all) = (Times::default(), Times::default());
+        while !fill.is_over() {
+            let is_early = fill.level() < 0.9;
+            let (time, _) = fill.offer();
+            early.0.extend(is_early.then_some(time));
+            all.0.push(time);
+        }
+        let (level, workloads) = (fill.level(), fill.workloads());
+
+        // One release for every two offers keeps it full, and about half of the offers are refused.
+        let (mut placed, mut refused) = (Times::default(), Times::default());
+        for turn in 0..CHURN_OFFERS {
+            if turn % 2 == 0 {
+                fill.release_one();
+            }
+            let (time, is_placed) = fill.offer();
+            if is_placed { placed.0.push(time) } else { refused.0.push(time) }
+        }
+        assert_eq!(plimsoll::audit(&fill.allocator.snapshot("c").unwrap()).unwrap(), Vec::<String>::new());
+        let [mean, p99, full_p99, max, placed, refused] =
+            [early.mean(), early.percentile(99), all.percentile(99), all.percentile(100), placed.mean(), refused.mean()].map(micros);
+        let name = setup.name().replace('/', ", ");
+        println!("| {name} | {mean} / {p99} | {full_p99} / {max} | {:.1}% | {workloads} | {placed} / {refused} |", level * 100.0);
+    }
+}

@@ -1,0 +1,81 @@
+//! Seeded property tests of the pool and its engine. The verifier checks every state that they reach.
+
+mod claims;
+mod exactness;
+mod fills;
+mod random;
+mod simulation;
+
+use serde_json::{Value, json};
+use smol_str::format_smolstr;
+
+use super::{Allocated, Context, Error, Forecast, Pool, Selection};
+use crate::{
+    model::{DEFAULT, Name, Policy, Relocated, Snapshot, Time},
+    verify, wire,
+};
+
+const CLUSTER: Name = Name::new_inline("c");
+
+fn read<T: serde::de::DeserializeOwned>(value: &Value) -> T {
+    wire::read_strict(value.to_string().as_bytes()).unwrap_or_else(|error| panic!("{error}: {value}"))
+}
+
+/// A pool with one cluster, driven in the API's JSON.
+struct Fleet {
+    pool: Pool,
+    now: Time,
+}
+
+impl Fleet {
+    fn new(policy: Value, nodes: Vec<Value>) -> Self {
+        let mut fleet = Self { pool: Pool::new(DEFAULT), now: 0 };
+        fleet.report(json!({"policy": policy, "nodes": nodes})).unwrap();
+        fleet
+    }
+
+    fn report(&mut self, mut report: Value) -> Result<(), Error> {
+        report["clusterId"] = json!(CLUSTER);
+        let defaults = Policy { stale_after_seconds: 0, ..Policy::default() };
+        self.pool.report(&read::<wire::UsageReport>(&report).into_model(&defaults).unwrap(), self.now).map(drop)
+    }
+
+    fn context(&self) -> Context {
+        Context { now: self.now, id: format_smolstr!("{:06}", self.pool.revision()), idempotency: None }
+    }
+
+    fn allocate(&mut self, request: &Value) -> Result<Allocated, Error> {
+        self.pool.allocate(&read::<wire::AllocationRequest>(request).into_model().unwrap(), &self.context())
+    }
+
+    fn place(&mut self, workload: &Value) -> Result<Allocated, Error> {
+        self.allocate(&json!({"workloads": [workload]}))
+    }
+
+    fn forecast(&self, request: Value) -> Forecast {
+        let request = read::<wire::ForecastRequest>(&request).into_model().unwrap();
+        self.pool.fork(None).unwrap().forecast(&request, self.now, |_| true).unwrap()
+    }
+
+    fn what_if(&self, nodes: Vec<Name>) -> Relocated {
+        self.pool.fork(None).unwrap().what_if(&CLUSTER, &Selection { nodes, ..Selection::default() }, &[], self.now).unwrap()
+    }
+
+    fn is_redundant(&self) -> bool {
+        self.pool.cluster(&CLUSTER).unwrap().engine().uncovered_count() == 0
+    }
+
+    /// In name order, and verified.
+    #[track_caller]
+    fn snapshot(&self) -> Snapshot {
+        let mut snapshot = self.pool.snapshot_of(self.pool.cluster(&CLUSTER).unwrap());
+        snapshot.nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        snapshot.workloads.sort_by(|a, b| a.workload.name.cmp(&b.workload.name));
+        assert_eq!(verify::audit(&snapshot).broken_promises, Vec::<String>::new(), "{}", json!(wire::UsageReport::from(snapshot.clone())));
+        snapshot
+    }
+}
+
+fn count(forecast: &Forecast) -> usize {
+    forecast.tiers.iter().map(|(_, count)| count).sum()
+}
