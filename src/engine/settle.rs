@@ -105,6 +105,13 @@ impl Cluster {
         self.retry.left = if pending { self.uncovered.len().max(1) } else { 0 };
     }
 
+    /// Has the next settling check every workload's cover, for state that cannot be trusted.
+    pub fn doubt_all(&mut self) {
+        let ids: Vec<_> = self.workload_ids.values().copied().collect();
+        ids.into_iter().for_each(|id| self.doubt_workload(id));
+        self.doubts.room_appeared = true;
+    }
+
     pub(super) fn doubt_workload(&mut self, id: WorkloadId) {
         let entry = self.entry(id);
         let (had_room, node, target) =

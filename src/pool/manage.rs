@@ -15,6 +15,12 @@ impl Pool {
         self.settle_and_commit(cluster, Effort::Thorough, now)
     }
 
+    /// Withdraws all cover that does not hold, and covers again what can be covered.
+    pub fn review_cover(&mut self, cluster: &Name, now: Time) -> Result<u64, Error> {
+        self.cluster_mut(cluster)?.engine.doubt_all();
+        self.settle_and_commit(cluster, Effort::Thorough, now)
+    }
+
     pub fn delete_cluster(&mut self, cluster: &Name, now: Time) -> Result<u64, Error> {
         self.remove_cluster(cluster, Some(now))?;
         Ok(self.advance(now))
