@@ -1,6 +1,9 @@
 //! The server's settings: defaults, then a TOML file, then `PLIMSOLL_*` variables and `DATABASE_URL`, then flags.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
 use secrecy::SecretString;
 use serde::Deserialize;
@@ -125,7 +128,10 @@ pub struct Limits {
     pub buffered_bytes: usize,
     /// For one pool.
     pub waiting_requests: usize,
+    pub connections: usize,
     pub header_seconds: u64,
+    /// Between two requests on a connection, and for a client that takes nothing of its reply.
+    pub idle_seconds: u64,
     pub body_seconds: u64,
 }
 
@@ -174,7 +180,9 @@ impl Default for Limits {
             request_bytes: 32 << 20,
             buffered_bytes: 1 << 30,
             waiting_requests: 4096,
+            connections: 10_000,
             header_seconds: 10,
+            idle_seconds: 75,
             body_seconds: 120,
         }
     }
@@ -233,21 +241,27 @@ impl Config {
     }
 
     fn check(&self) -> Result<(), ConfigError> {
-        let Limits { report_bytes, request_bytes, buffered_bytes, waiting_requests, header_seconds, body_seconds } =
-            self.limits;
+        let limits = self.limits;
+        let buffered_bytes = limits.buffered_bytes as u64;
         let ranges = [
             ("database_connections", self.database_connections.into(), 4..=1000),
-            ("limits.report_bytes", report_bytes as u64, 1..=buffered_bytes as u64),
-            ("limits.request_bytes", request_bytes as u64, 1..=buffered_bytes as u64),
-            ("limits.buffered_bytes", buffered_bytes as u64, 1..=1 << 40),
-            ("limits.waiting_requests", waiting_requests as u64, 1..=1 << 24),
-            ("limits.header_seconds", header_seconds, 1..=86_400),
-            ("limits.body_seconds", body_seconds, 1..=86_400),
+            ("limits.buffered_bytes", buffered_bytes, 1..=1 << 40),
+            ("limits.report_bytes", limits.report_bytes as u64, 1..=buffered_bytes),
+            ("limits.request_bytes", limits.request_bytes as u64, 1..=buffered_bytes),
+            ("limits.waiting_requests", limits.waiting_requests as u64, 1..=1 << 24),
+            ("limits.connections", limits.connections as u64, 1..=1 << 24),
+            ("limits.header_seconds", limits.header_seconds, 1..=86_400),
+            ("limits.idle_seconds", limits.idle_seconds, 1..=86_400),
+            ("limits.body_seconds", limits.body_seconds, 1..=86_400),
         ];
         if let Some((key, _, range)) = ranges.iter().find(|(_, value, range)| !range.contains(value)) {
             return Err(ConfigError(format!("{key} must be from {} to {}", range.start(), range.end())));
         }
         self.tokens.iter().try_for_each(Token::check)?;
+        let mut digests = HashSet::new();
+        if let Some(token) = self.tokens.iter().find(|token| !digests.insert(token.sha256.to_lowercase())) {
+            return Err(ConfigError(format!("token {:?}: an earlier entry has the same sha256", token.name)));
+        }
         self.default_policy().map(drop)
     }
 }
@@ -281,7 +295,13 @@ fn setting_of(variable: &str, value: &str) -> Option<String> {
 }
 
 fn describe(error: &config::ConfigError, file: Option<&Path>) -> ConfigError {
-    let text = error.to_string();
+    let mut text = error.to_string();
+    // A value in the wrong place may be a token or a password.
+    if let Some((start, end)) =
+        text.find("string \"").zip(text.rfind("\", expected")).filter(|(start, end)| start < end)
+    {
+        text.replace_range(start..=end, "a string");
+    }
     ConfigError(match (error, file) {
         // The parser quotes the faulty line, which may be the one with the database's password.
         (config::ConfigError::FileParse { .. }, Some(file)) => {

@@ -21,6 +21,7 @@ pub struct Metrics {
     registry: Registry,
     pub requests: Family<Labels<3>, Counter>,
     pub latency: Family<Labels<2>, Histogram, fn() -> Histogram>,
+    pub refused_connections: Counter,
     pub placements: Counter,
     pub claims: Counter,
     pub refusals: Family<Labels<2>, Counter>,
@@ -42,6 +43,7 @@ impl Metrics {
             registry: Registry::with_prefix("plimsoll"),
             requests: Family::default(),
             latency: Family::new_with_constructor(seconds),
+            refused_connections: Counter::default(),
             placements: Counter::default(),
             claims: Counter::default(),
             refusals: Family::default(),
@@ -60,6 +62,7 @@ impl Metrics {
             Unit::Seconds,
             it.latency.clone(),
         );
+        registry.register("refused_connections", "Connections over the limit", it.refused_connections.clone());
         registry.register("placements", "Workloads placed", it.placements.clone());
         registry.register("claims", "Servers handed out", it.claims.clone());
         registry.register(
@@ -106,5 +109,9 @@ pub fn start_logging(settings: &Log) -> Result<(), ConfigError> {
         }
         _ => logs.with_ansi(is_terminal && std::env::var_os("NO_COLOR").is_none()).init(),
     }
+    std::panic::set_hook(Box::new(|panic| {
+        let (place, backtrace) = (panic.location().map(ToString::to_string), std::backtrace::Backtrace::capture());
+        tracing::error!(cause = panic.payload_as_str(), place, %backtrace, "panicked");
+    }));
     Ok(())
 }

@@ -88,7 +88,7 @@ pub fn run(args: ServeArgs) -> Result<(), Box<dyn Error>> {
 }
 
 async fn serve(config: Config, url: SecretString, is_demo: bool) -> Result<(), Box<dyn Error>> {
-    let stop = stop_signal()?;
+    let mut stop = Box::pin(stop_signal()?);
     let cannot_listen = |error: std::io::Error| format!("cannot listen on {}: {error}", config.listen);
     let address = config
         .listen
@@ -107,7 +107,11 @@ async fn serve(config: Config, url: SecretString, is_demo: bool) -> Result<(), B
         })?),
         None => None,
     };
-    let (store, description) = Store::open(url.expose_secret(), Access::Serve, config.database_connections).await?;
+    // Opening can wait for as long as another replica's migration takes.
+    let (store, description) = tokio::select! {
+        opened = Store::open(url.expose_secret(), Access::Serve, config.database_connections) => opened?,
+        () = &mut stop => return Ok(()),
+    };
     let metrics = Arc::new(Metrics::new());
     let service = Service::new(store.clone(), metrics.clone(), config.history, config.limits.waiting_requests);
     if is_demo {
@@ -125,7 +129,7 @@ async fn serve(config: Config, url: SecretString, is_demo: bool) -> Result<(), B
     let loading = app.clone();
     tokio::spawn(async move {
         // A pool that fails to load has logged why, and is tried again at its next request.
-        let _ = loading.service.read_all(|_, _| ()).await;
+        let _ = loading.service.read_each(None, |_, _| ()).await;
         loading.is_loaded.store(true, Ordering::Relaxed);
     });
     http::serve(app, listener, tls, stop).await?;

@@ -1,15 +1,23 @@
 //! Receives a body within its limits: size before and after gzip, time, and the memory of all bodies together.
 
-use std::{io::Read, sync::Arc, time::Duration};
+use std::{
+    io::{self, Read},
+    sync::Arc,
+    time::Duration,
+};
 
 use axum::{
     extract::{FromRequest, Request},
     http::{HeaderMap, header},
 };
+use flate2::bufread::MultiGzDecoder;
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, timeout_at},
+};
 
 use super::App;
 use crate::{
@@ -19,6 +27,7 @@ use crate::{
 
 /// A body up to this size is parsed where it arrives, which is quicker than handing it to another thread.
 const LARGEST_INLINE: usize = 16 * 1024;
+const SLOWEST_BYTES_PER_SECOND: usize = 16 * 1024;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 pub(super) struct Body {
@@ -76,18 +85,20 @@ impl Body {
         let key = check_headers(&head.headers, limit)?;
         let mut body =
             Self { bytes: Vec::new(), limit, key, memory: Memory { pool: app.body_memory.clone(), held: None } };
-        let receiving = async {
-            while let Some(frame) = stream.frame().await {
-                let frame =
-                    frame.map_err(|_| Problem::new(400, "bad_request", "the body ended early or is badly framed"))?;
-                body.extend(frame.data_ref().map_or(&[], |data| data))?;
-            }
-            Ok::<_, Problem>(())
-        };
-        let seconds = app.limits.body_seconds;
-        let late = |_| Problem::new(408, "timeout", format!("the body did not arrive within {seconds} s"));
-        tokio::time::timeout(Duration::from_secs(seconds), receiving).await.map_err(late)??;
-        Ok(body)
+        let started = Instant::now();
+        loop {
+            // A body earns its time as it arrives, so one that stalls or trickles is dropped early.
+            let earned = app.limits.header_seconds + (body.bytes.len() / SLOWEST_BYTES_PER_SECOND) as u64;
+            let seconds = earned.min(app.limits.body_seconds);
+            let late = |_| Problem::new(408, "timeout", format!("the body did not arrive within {seconds} s"));
+            let Some(frame) = timeout_at(started + Duration::from_secs(seconds), stream.frame()).await.map_err(late)?
+            else {
+                return Ok(body);
+            };
+            let frame =
+                frame.map_err(|_| Problem::new(400, "bad_request", "the body ended early or is badly framed"))?;
+            body.extend(frame.data_ref().map_or(&[], |data| data))?;
+        }
     }
 
     fn extend(&mut self, more: &[u8]) -> Result<(), Problem> {
@@ -132,18 +143,18 @@ impl Body {
         Self { key: None, ..self }
     }
 
+    /// Measures before it keeps anything, so that a body that expands past the limit costs no memory.
     fn unpack(&mut self) -> Result<(), Problem> {
         let packed = std::mem::take(&mut self.bytes);
-        let (mut decoder, mut chunk) = (flate2::read::MultiGzDecoder::new(packed.as_slice()), vec![0; 1 << 16]);
-        loop {
-            match decoder
-                .read(&mut chunk)
-                .map_err(|error| Problem::new(400, "bad_request", format!("the body is not valid gzip: {error}")))?
-            {
-                0 => return Ok(()),
-                length => self.extend(&chunk[..length])?,
-            }
+        let decoder = || MultiGzDecoder::new(packed.as_slice()).take(self.limit as u64 + 1);
+        let broken = |error| Problem::new(400, "bad_request", format!("the body is not valid gzip: {error}"));
+        let length = io::copy(&mut decoder(), &mut io::sink()).map_err(broken)? as usize;
+        if length > self.limit {
+            return Err(too_large(self.limit));
         }
+        self.memory.cover(length)?;
+        self.bytes.reserve_exact(length);
+        decoder().read_to_end(&mut self.bytes).map(drop).map_err(broken)
     }
 }
 

@@ -19,6 +19,7 @@ impl From<service::Error> for Problem {
             service::Error::Pool(error) => error.into(),
             service::Error::Unavailable => Self::new(503, "unavailable", error.to_string()),
             service::Error::Overloaded => Self::new(503, "overloaded", error.to_string()),
+            service::Error::Damaged => Self::new(500, "damaged", error.to_string()),
             service::Error::Internal => Self::new(500, "internal", error.to_string()),
         }
     }

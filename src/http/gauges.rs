@@ -7,7 +7,11 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::wire::{Cluster, Pool, Queue, Resources};
+use crate::{
+    model::Name,
+    service,
+    wire::{Cluster, Pool, Queue, Resources},
+};
 
 /// Names come from users, so each gauge is cut off here.
 const MOST_SERIES: usize = 20_000;
@@ -41,12 +45,16 @@ fn by_resource<'a>(
 }
 
 /// `None` says that the database is away.
-pub(super) fn of_fleet(pools: Option<&[Pool]>) -> Registry {
+pub(super) fn of_fleet(answers: Option<Vec<(Name, Result<Pool, service::Error>)>>) -> Registry {
     let mut gauges = Gauges { registry: Registry::with_prefix("plimsoll"), dropped: 0 };
     let single = |value: f64| [(Labels::new(), value)].into_iter();
-    gauges.add("database_up", "Whether the database answered this scrape", single(pools.is_some().into()));
-    add_clusters(&mut gauges, pools.unwrap_or_default());
-    add_queues(&mut gauges, pools.unwrap_or_default());
+    gauges.add("database_up", "Whether the database answered this scrape", single(answers.is_some().into()));
+    let answered =
+        answers.iter().flatten().map(|(name, answer)| (vec![("pool", name.to_string())], answer.is_ok().into()));
+    gauges.add("pool_up", "Whether the pool answered this scrape", answered);
+    let pools: Vec<_> = answers.into_iter().flatten().filter_map(|(_, answer)| answer.ok()).collect();
+    add_clusters(&mut gauges, &pools);
+    add_queues(&mut gauges, &pools);
     let dropped = gauges.dropped as f64;
     gauges.add("dropped_series", "Series left out because a gauge has too many", single(dropped));
     gauges.registry

@@ -4,12 +4,11 @@ use std::{io, net::TcpListener, sync::Arc, time::Duration};
 
 use axum_server::{
     Handle,
-    accept::NoDelayAcceptor,
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
 use hyper_util::rt::TokioTimer;
 
-use super::App;
+use super::{App, connection::Doorman};
 
 /// How long requests in flight get to finish.
 const GRACE: Duration = Duration::from_secs(20);
@@ -21,25 +20,47 @@ pub async fn serve(
     tls: Option<RustlsConfig>,
     stop: impl Future<Output = ()> + Send + 'static,
 ) -> io::Result<()> {
-    listener.set_nonblocking(true)?;
     let handle = Handle::new();
-    let patience = Duration::from_secs(app.limits.header_seconds);
-    let mut server = axum_server::from_tcp(listener)?.handle(handle.clone()).first_request_timeout(patience);
-    // Both timeouts are off by default. This one also ends connections that are idle between requests.
-    server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(LARGEST_HEAD);
-    server.http_builder().http2().timer(TokioTimer::new()).keep_alive_interval(patience);
+    let [patience, idle] = [app.limits.header_seconds, app.limits.idle_seconds].map(Duration::from_secs);
+    // An HTTP/2 client can hold a connection, or a reply, in ways that none of these timeouts sees.
+    let mut server =
+        axum_server::from_tcp(listener)?.http1_only().handle(handle.clone()).first_request_timeout(patience);
+    // This timeout is off by default. It runs from the end of one request to the end of the next one's headers.
+    server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(idle).max_buf_size(LARGEST_HEAD);
     tokio::spawn(async move {
         stop.await;
         handle.graceful_shutdown(Some(GRACE));
     });
+    let connections = affordable_connections(app.limits.connections);
+    let doorman = Doorman::new(connections, idle, tls.is_some(), app.metrics.refused_connections.clone());
     let routes = super::router(app).into_make_service();
-    match tls {
-        Some(tls) => {
-            server
-                .acceptor(RustlsAcceptor::new(tls).handshake_timeout(patience).acceptor(NoDelayAcceptor))
-                .serve(routes)
-                .await
-        }
-        None => server.acceptor(NoDelayAcceptor).serve(routes).await,
+    let Some(tls) = tls else { return server.acceptor(doorman).serve(routes).await };
+    let mut settings = rustls::ServerConfig::clone(&tls.get_inner());
+    settings.alpn_protocols = vec![b"http/1.1".into()];
+    tls.reload_from_config(Arc::new(settings));
+    server.acceptor(RustlsAcceptor::new(tls).handshake_timeout(patience).acceptor(doorman)).serve(routes).await
+}
+
+/// Raises the limit on open files as far as it may. Clients must never take the files that the database needs.
+#[cfg(unix)]
+fn affordable_connections(wanted: usize) -> usize {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    const OWN_FILES: u64 = 1200;
+    let (files, needed) = (getrlimit(Resource::Nofile), wanted as u64 + OWN_FILES);
+    if files.current.is_some_and(|current| current < needed) {
+        let current = Some(files.maximum.map_or(needed, |maximum| maximum.min(needed)));
+        // A refusal shows in the limit that is read next.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..files });
     }
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(needed);
+    let affordable = wanted.min((files - OWN_FILES.min(files / 4)).try_into().unwrap_or(wanted));
+    if affordable < wanted {
+        tracing::warn!(files, connections = affordable, "the limit on open files allows fewer than limits.connections");
+    }
+    affordable
+}
+
+#[cfg(not(unix))]
+fn affordable_connections(wanted: usize) -> usize {
+    wanted
 }

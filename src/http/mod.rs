@@ -3,6 +3,7 @@
 mod access;
 mod body;
 mod catalogue;
+mod connection;
 mod error;
 mod extract;
 mod front;

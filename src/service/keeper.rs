@@ -27,6 +27,7 @@ use crate::{
     model::{Effect, Name, limits},
     pool::{self, Batch, Pool},
     store::{Append, Appended, Entry, Head, StoreError, Turn, encode_effects},
+    telemetry::Metrics,
     verify,
 };
 
@@ -69,6 +70,8 @@ struct Keeper {
     /// `None` until it is loaded, and again whenever it cannot be trusted.
     pool: Option<Box<Pool>>,
     head: Head,
+    /// Clusters that were loaded with cover that does not hold. The next batch starts by planning them afresh.
+    unsound: Vec<Name>,
     takes_turns_until: Instant,
     chores: Chores,
 }
@@ -85,12 +88,15 @@ pub(super) fn start(name: Name, shared: Arc<Shared>, waiting_requests: usize) ->
     let door = Door { tag: super::pool_tag(&name), queue, in_use: Arc::default() };
     let in_use = door.in_use.clone();
     let (head, takes_turns_until, chores) = (Head::default(), Instant::now(), Chores::default());
-    let mut keeper = Keeper { name, shared, pool: None, head, takes_turns_until, chores };
+    let mut keeper = Keeper { name, shared, pool: None, head, unsound: Vec::new(), takes_turns_until, chores };
     tokio::spawn(async move {
         let mut jobs = Jobs::new();
         while !jobs.is_empty() || waiting.recv_many(&mut jobs, LARGEST_BATCH).await > 0 {
             jobs.extend(std::iter::from_fn(|| waiting.try_recv().ok()).take(LARGEST_BATCH - jobs.len()));
             jobs.retain(|job| !job.is_abandoned());
+            if jobs.is_empty() {
+                continue;
+            }
             if let Err(error) = keeper.serve(&mut jobs).await {
                 // Those that waited behind the failure would only wait as long again.
                 jobs.extend(std::iter::from_fn(|| waiting.try_recv().ok()).take(waiting_requests));
@@ -110,7 +116,7 @@ impl Keeper {
         }
         let (shared, name) = (self.shared.clone(), self.name.clone());
         let (store, failed) = (&shared.store, |error| shared.failed(error));
-        let writes = jobs.iter().any(|job| *job.intent() != Intent::Read);
+        let writes = !self.unsound.is_empty() || jobs.iter().any(|job| *job.intent() != Intent::Read);
         let mut turn = None;
         if writes && Instant::now() < self.takes_turns_until {
             let taken = turn.insert(store.take_turn(&name).await.map_err(failed)?);
@@ -120,7 +126,8 @@ impl Keeper {
         } else if !writes && !self.catch_up(store.head(&name).await.map_err(failed)?, None).await? {
             self.reload().await?;
         }
-        let Some(Decided { count, batch, append }) = self.decide(jobs).await? else { return Ok(()) };
+        let decided = store.holding(turn.as_mut(), self.decide(jobs)).await?;
+        let Some(Decided { count, batch, append }) = decided else { return Ok(()) };
         let Some(append) = append else {
             // A refusal, too, must rest on the latest state.
             match turn {
@@ -138,6 +145,7 @@ impl Keeper {
         match store.append(&name, &append, turn).await {
             Ok(Appended::Done) => {
                 self.head = append.entry.head;
+                self.unsound.clear();
                 jobs.drain(..count).for_each(|job| job.finish(Ok(())));
                 shared.metrics.commit_time.observe(started.elapsed().as_secs_f64());
                 shared.metrics.batch_size.observe(count as f64);
@@ -196,9 +204,9 @@ impl Keeper {
 
     /// `None` if a job met a bug. That costs the one job, and the others are decided again on reloaded state.
     async fn decide(&mut self, jobs: &mut Jobs) -> Result<Option<Decided>, Error> {
-        let (mut taken, base) = (std::mem::take(jobs), self.head);
+        let (mut taken, base, unsound) = (std::mem::take(jobs), self.head, self.unsound.clone());
         let decided;
-        (decided, *jobs) = self.with_pool(move |pool| (run_jobs(pool, &mut taken, base), taken)).await?;
+        (decided, *jobs) = self.with_pool(move |pool| (run_jobs(pool, &unsound, &mut taken, base), taken)).await?;
         if let Err(culprit) = decided {
             tracing::error!(pool = ?self.name, "a request met a bug; the pool will be reloaded");
             self.shared.metrics.panics.inc();
@@ -217,7 +225,7 @@ impl Keeper {
 
     /// Applies what other replicas have appended. Returns false, having dropped the pool, if the log does not lead
     /// from here to there: it has been compacted, or the database restored.
-    async fn catch_up(&mut self, latest: Head, turn: Option<&mut Turn>) -> Result<bool, Error> {
+    async fn catch_up(&mut self, latest: Head, mut turn: Option<&mut Turn>) -> Result<bool, Error> {
         if latest == self.head {
             return Ok(true);
         }
@@ -225,7 +233,7 @@ impl Keeper {
         let entries = self
             .shared
             .store
-            .entries(&self.name, self.head.revision, turn)
+            .entries(&self.name, self.head.revision, turn.as_deref_mut())
             .await
             .map_err(|error| self.shared.failed(error))?;
         let Some(head) = entries.last().map(|entry| entry.head).filter(|_| load::follow(self.head, &entries)) else {
@@ -233,7 +241,8 @@ impl Keeper {
             self.pool = None;
             return Ok(false);
         };
-        let replayed = self.with_pool(move |pool| load::replay(pool, entries)).await?;
+        let store = self.shared.store.clone();
+        let replayed = store.holding(turn, self.with_pool(move |pool| load::replay(pool, entries))).await?;
         let weight = replayed.map_err(|error| {
             self.pool = None;
             self.shared.failed(error)
@@ -251,21 +260,12 @@ impl Keeper {
         let metrics = shared.metrics.clone();
         let built = shared.workers.decisions.run(move || {
             let (pool, weight) = stored.build(name)?;
-            for cluster in pool.clusters() {
-                let faults = verify::audit(&pool.snapshot_of(cluster)).broken_promises;
-                metrics.broken_promises.inc_by(faults.len() as u64);
-                if let Some(first) = faults.first() {
-                    return Err(StoreError::Corrupt(format!(
-                        "cluster {:?} fails verification: {first}",
-                        cluster.name()
-                    )));
-                }
-            }
-            Ok((Box::new(pool), weight))
+            let unsound = find_unsound(&pool, &metrics);
+            Ok::<_, StoreError>((Box::new(pool), weight, unsound))
         });
-        let (pool, weight) = built.await?.map_err(|error| shared.failed(error))?;
+        let (pool, weight, unsound) = built.await?.map_err(|error| shared.failed(error))?;
         shared.metrics.reloads.inc();
-        (self.pool, self.head) = (Some(pool), head);
+        (self.pool, self.head, self.unsound) = (Some(pool), head, unsound);
         self.chores.restart_log(checkpoint, weight);
         Ok(())
     }
@@ -282,9 +282,33 @@ impl Keeper {
     }
 }
 
+/// The clusters in which the verifier finds a broken promise.
+fn find_unsound(pool: &Pool, metrics: &Metrics) -> Vec<Name> {
+    let mut unsound = Vec::new();
+    for cluster in pool.clusters() {
+        let faults = verify::audit(&pool.snapshot_of(cluster)).broken_promises;
+        if let Some(first) = faults.first() {
+            let (name, count) = (cluster.name(), faults.len());
+            tracing::error!(
+                cluster = name.as_str(),
+                count,
+                first,
+                "stored cover does not hold, and will be planned afresh"
+            );
+            metrics.broken_promises.inc_by(count as u64);
+            unsound.push(name.clone());
+        }
+    }
+    unsound
+}
+
 /// On failure, the position of the job that met a bug.
-fn run_jobs(pool: &mut Pool, jobs: &mut Jobs, base: Head) -> Result<Decided, usize> {
+fn run_jobs(pool: &mut Pool, unsound: &[Name], jobs: &mut Jobs, base: Head) -> Result<Decided, usize> {
     let (started, at, existed) = (Instant::now(), now(), pool.exists());
+    for cluster in unsound {
+        // Another replica may have deleted it since.
+        let _ = pool.review_cover(cluster, at);
+    }
     let mut count = 0;
     while count < jobs.len() && (count == 0 || started.elapsed() < LONGEST_DECIDING) {
         if !catch_unwind(AssertUnwindSafe(|| jobs[count].run(pool, at))).unwrap_or(false) {

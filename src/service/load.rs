@@ -19,15 +19,19 @@ impl Stored {
     /// The pool as it is now.
     pub async fn latest(store: &Store, pool: &str) -> Result<Self, StoreError> {
         for _ in 0..ATTEMPTS {
-            let known = store.head(pool).await?;
-            let stored = Self::until(store, pool, Time::MAX).await?;
-            if let Some(stored) =
-                stored.filter(|stored| stored.head() == known || stored.head().revision > known.revision)
-            {
+            let before = store.head(pool).await?;
+            let Some(stored) = Self::until(store, pool, Time::MAX).await? else { continue };
+            let head = stored.head();
+            if head == before {
+                return Ok(stored);
+            }
+            // Other replicas may have written meanwhile, but the log must never run past the pool's head.
+            let after = store.head(pool).await?;
+            if head == after || (before.revision < head.revision && head.revision < after.revision) {
                 return Ok(stored);
             }
         }
-        Err(StoreError::Corrupt(format!("the log of pool {pool:?} has a gap")))
+        Err(StoreError::Corrupt(format!("the log of pool {pool:?} does not lead to its head")))
     }
 
     /// The pool as it was at `time`. `None` if the log no longer reaches back that far.

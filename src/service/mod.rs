@@ -43,6 +43,8 @@ pub enum Error {
     Unavailable,
     #[error("too many requests are waiting; try again shortly")]
     Overloaded,
+    #[error("a pool's stored data is damaged or needs a newer release; the server's log and `plimsoll verify` name it")]
+    Damaged,
     #[error("the service met an internal fault, and this request changed nothing")]
     Internal,
 }
@@ -75,7 +77,7 @@ impl Shared {
     fn failed(&self, error: StoreError) -> Error {
         self.metrics.store_errors.inc();
         tracing::error!(%error, "the store failed");
-        if matches!(error, StoreError::Corrupt(_)) { Error::Internal } else { Error::Unavailable }
+        if matches!(error, StoreError::Corrupt(_)) { Error::Damaged } else { Error::Unavailable }
     }
 }
 
@@ -151,22 +153,42 @@ impl Service {
         self.submit(pool, Intent::Create(cluster), Arc::new(write)).await
     }
 
-    /// One answer from each pool that is in use, in name order.
+    /// One answer from each pool that is in use, in name order. It fails if one of them does, because a total or a
+    /// list that silently lacks a pool is wrong.
     pub async fn read_all<T: Send + 'static>(
         &self,
         read: impl Fn(&Pool, Time) -> T + Send + Sync + 'static,
     ) -> Result<Vec<T>, Error> {
+        self.read_each(None, read).await?.into_iter().map(|(_, answer)| answer).collect()
+    }
+
+    /// What each pool that is in use answers, or `only` that one. It fails only if the database is away.
+    pub async fn read_each<T: Send + 'static>(
+        &self,
+        only: Option<&Name>,
+        read: impl Fn(&Pool, Time) -> T + Send + Sync + 'static,
+    ) -> Result<Vec<(Name, Result<T, Error>)>, Error> {
         let read = Arc::new(move |pool: &mut Pool, now| Ok(pool.exists().then(|| read(pool, now))));
-        let names = self.shared.store.pools().await.map_err(|error| self.shared.failed(error))?;
+        let mut names = self.shared.store.pools().await.map_err(|error| self.shared.failed(error))?;
+        names.retain(|name| only.is_none_or(|only| only == name));
         let mut answers = Vec::new();
         // A few at a time, so that they neither wait for each other nor take all of the database's connections.
         for names in names.chunks(4) {
             let pending: Vec<_> = names.iter().map(|name| self.door(name).knock(Intent::Read, read.clone())).collect();
-            for answer in pending {
-                answers.extend(answer?.await?);
+            for (name, knocked) in names.iter().zip(pending) {
+                let answer = async { knocked?.await }.await;
+                if matches!(answer, Err(Error::Unavailable)) {
+                    return Err(Error::Unavailable);
+                }
+                answers.extend(answer.transpose().map(|answer| (name.clone(), answer)));
             }
         }
         Ok(answers)
+    }
+
+    /// The pool that holds a cluster, as the store has it.
+    pub async fn pool_of(&self, cluster: &str) -> Result<Option<Name>, Error> {
+        self.shared.store.pool_of(cluster).await.map_err(|error| self.shared.failed(error))
     }
 
     /// Runs a read or a write on the pool that made an allocation or claim.
@@ -239,8 +261,7 @@ impl Service {
                 answer => return answer,
             }
         }
-        let pool = self.shared.store.pool_of(cluster).await.map_err(|error| self.shared.failed(error))?;
-        let pool = pool.ok_or_else(|| pool::Error::UnknownCluster(cluster.clone()))?;
+        let pool = self.pool_of(cluster).await?.ok_or_else(|| pool::Error::UnknownCluster(cluster.clone()))?;
         self.directory.write().unwrap_or_else(PoisonError::into_inner).insert(cluster.clone(), pool.clone());
         self.submit(&pool, intent, action).await
     }

@@ -45,6 +45,14 @@ impl Lease {
         Ok(())
     }
 
+    /// Postgres counts the time in which a statement arrives as idle, and ends a transaction that idles.
+    pub async fn expect_upload(&mut self, bytes: usize) -> Result<(), StoreError> {
+        if let (Raw::Postgres(connection), true) = (self.raw(), bytes >= BYTES_PER_SECOND) {
+            sqlx::raw_sql("SET LOCAL idle_in_transaction_session_timeout = '300s'").execute(&mut **connection).await?;
+        }
+        Ok(())
+    }
+
     pub async fn end(mut self, commit: bool) -> Result<(), StoreError> {
         sql!(self, execute, sqlx::query(if commit { "COMMIT" } else { "ROLLBACK" }))?;
         self.give_back();
@@ -142,7 +150,7 @@ impl Store {
         self.watched(LONGEST, work).await
     }
 
-    async fn watched<T>(
+    pub(super) async fn watched<T>(
         &self,
         limit: Duration,
         work: impl Future<Output = Result<T, StoreError>>,

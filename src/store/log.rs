@@ -3,8 +3,9 @@
 use sqlx::{query, query_as, query_scalar};
 
 use super::{
-    Store, StoreError,
+    Store, StoreError, Turn,
     connection::{Lease, Raw, read, sql},
+    turn::lock_key,
 };
 use crate::model::{Name, Time, limits};
 
@@ -48,7 +49,7 @@ pub struct Append {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Appended {
     Done,
-    /// The pool is no longer at the entry's base.
+    /// The pool is no longer at the entry's base, or it is another replica's turn.
     Stale,
     ClusterTaken {
         cluster: Name,
@@ -57,13 +58,7 @@ pub enum Appended {
     TooManyPools,
 }
 
-/// A pool's lock, which makes other replicas wait their turn. It ends with an append or a release.
-pub struct Turn {
-    lease: Lease,
-    pub head: Head,
-}
-
-const HEAD: &str = "SELECT revision, stamp FROM pools WHERE name = $1";
+pub(super) const HEAD: &str = "SELECT revision, stamp FROM pools WHERE name = $1";
 
 /// Binds an entry as $1 to $7.
 macro_rules! with_entry {
@@ -119,35 +114,10 @@ impl Store {
         Ok(rows.await?.into_iter().map(entry).collect())
     }
 
-    pub async fn take_turn(&self, pool: &str) -> Result<Turn, StoreError> {
-        self.promptly(0, async {
-            let mut lease = self.writer().await?;
-            lease.begin().await?;
-            let row: Option<(i64, i64)> = match lease.raw() {
-                Raw::Postgres(connection) => {
-                    // The advisory lock queues replicas fairly, which a row lock does not. The row lock stops
-                    // one that appends without taking a turn.
-                    query("SELECT pg_advisory_xact_lock(hashtextextended($1, 7305))")
-                        .bind(pool)
-                        .execute(&mut **connection)
-                        .await?;
-                    let locking = query_as("SELECT revision, stamp FROM pools WHERE name = $1 FOR UPDATE");
-                    locking.bind(pool).fetch_optional(&mut **connection).await?
-                }
-                Raw::Sqlite(connection) => query_as(HEAD).bind(pool).fetch_optional(&mut **connection).await?,
-            };
-            Ok(Turn { lease, head: row.map(Head::from).unwrap_or_default() })
-        })
-        .await
-    }
-
-    pub async fn release(&self, turn: Turn) -> Result<(), StoreError> {
-        self.promptly(0, turn.lease.end(false)).await
-    }
-
     /// After an error it is not known whether the entry was stored.
     pub async fn append(&self, pool: &str, append: &Append, turn: Option<Turn>) -> Result<Appended, StoreError> {
-        self.promptly(append.entry.payload.len(), async {
+        let bytes = append.entry.payload.len();
+        self.promptly(bytes, async {
             let mut lease = match turn {
                 Some(turn) => turn.lease,
                 None => {
@@ -157,10 +127,17 @@ impl Store {
                         return Ok(outcome);
                     }
                     lease.begin().await?;
+                    if !lease.try_lock(pool).await? {
+                        return lease.end(false).await.map(|()| Appended::Stale);
+                    }
                     lease
                 }
             };
-            let outcome = append_in_transaction(&mut lease, pool, append).await?;
+            lease.expect_upload(bytes).await?;
+            let outcome = match append_in_one_statement(&mut lease, pool, append).await? {
+                Some(outcome) => outcome,
+                None => append_in_transaction(&mut lease, pool, append).await?,
+            };
             lease.end(outcome == Appended::Done).await?;
             Ok(outcome)
         })
@@ -197,6 +174,7 @@ impl Store {
         self.patiently(async {
             let mut lease = self.writer().await?;
             lease.begin().await?;
+            lease.expect_upload(payload.len()).await?;
             let saved = sql!(
                 lease,
                 execute,
@@ -228,11 +206,15 @@ async fn append_in_one_statement(
     append: &Append,
 ) -> Result<Option<Appended>, StoreError> {
     const TEXT: &str = "
-        WITH head AS (UPDATE pools SET revision = $2, stamp = $3 WHERE name = $1 AND revision = $4 AND stamp = $5 RETURNING name)
-        INSERT INTO log (pool, revision, stamp, base_revision, base_stamp, at, payload) SELECT name, $2, $3, $4, $5, $6, $7 FROM head";
+        WITH head AS (
+            UPDATE pools SET revision = $2, stamp = $3
+            WHERE name = $1 AND revision = $4 AND stamp = $5 AND pg_try_advisory_xact_lock($8) RETURNING name
+        )
+        INSERT INTO log (pool, revision, stamp, base_revision, base_stamp, at, payload)
+        SELECT name, $2, $3, $4, $5, $6, $7 FROM head";
     let is_plain = append.clusters.is_empty() && append.in_use.is_none() && append.entry.base.revision > 0;
     let (Raw::Postgres(connection), true) = (lease.raw(), is_plain) else { return Ok(None) };
-    let done = with_entry!(TEXT, pool, append.entry).execute(&mut **connection).await?;
+    let done = with_entry!(TEXT, pool, append.entry).bind(lock_key(pool)).execute(&mut **connection).await?;
     Ok(Some(if done.rows_affected() == 1 { Appended::Done } else { Appended::Stale }))
 }
 

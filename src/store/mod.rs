@@ -8,13 +8,15 @@ mod log;
 mod open;
 #[cfg(test)]
 pub mod tests;
+mod turn;
 
 use std::sync::Arc;
 
 pub use format::{decode_effects, decode_sample, encode_effects, encode_sample};
 pub use history::{HistoryKind, HistoryRow};
-pub use log::{Append, Appended, Checkpoint, Entry, Head, Turn};
+pub use log::{Append, Appended, Checkpoint, Entry, Head};
 pub use open::Access;
+pub use turn::Turn;
 
 #[derive(Clone)]
 pub struct Store(Arc<Backend>);

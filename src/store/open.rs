@@ -24,11 +24,14 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection that has been idle for longer may have outlived its server, so it is tested before use.
 const TRUSTED_IDLE: Duration = Duration::from_millis(100);
 
-/// A frozen replica must not hold a pool's lock for ever, and an acknowledged write must be on disk whatever the
+/// After a failover, idle connections lead nowhere, and a request must get past them within its own deadline.
+const IDLE_TEST_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// A frozen replica must not hold a pool's lock for long, and an acknowledged write must be on disk whatever the
 /// server's default is. The fenced append relies on seeing the row that it waited for.
 const SESSION: &str = "
     SET lock_timeout = '3s';
-    SET idle_in_transaction_session_timeout = '30s';
+    SET idle_in_transaction_session_timeout = '4s';
     SET statement_timeout = '300s';
     SET default_transaction_isolation = 'read committed';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
@@ -67,13 +70,16 @@ impl Store {
 
 async fn postgres(url: &str, access: Access, connections: u32) -> Result<(Backend, String), StoreError> {
     // The parser's own message may quote a piece of the password.
-    let malformed = |_| {
+    let malformed = || {
         StoreError::Setup(
             "the Postgres URL is malformed; special characters in a password need percent-encoding".into(),
         )
     };
-    let options =
-        PgConnectOptions::from_str(url).map_err(malformed)?.application_name("plimsoll").disable_statement_logging();
+    let options = PgConnectOptions::from_str(url).map_err(|_| malformed())?;
+    if has_cut_password(url) {
+        return Err(malformed());
+    }
+    let options = options.application_name("plimsoll").disable_statement_logging();
     let description = format!("Postgres at {}:{}", options.get_host(), options.get_port());
     let unreachable =
         |cause: &dyn std::fmt::Display| StoreError::Setup(format!("cannot connect to {description}: {cause}"));
@@ -90,7 +96,11 @@ async fn postgres(url: &str, access: Access, connections: u32) -> Result<(Backen
         .test_before_acquire(false)
         .before_acquire(|connection, metadata| {
             Box::pin(async move {
-                if metadata.idle_for > TRUSTED_IDLE { connection.ping().await.map(|()| true) } else { Ok(true) }
+                if metadata.idle_for > TRUSTED_IDLE {
+                    let answer = tokio::time::timeout(IDLE_TEST_TIMEOUT, connection.ping()).await;
+                    answer.map_err(std::io::Error::from)??;
+                }
+                Ok(true)
             })
         })
         .after_connect(|connection, _| {
@@ -98,6 +108,15 @@ async fn postgres(url: &str, access: Access, connections: u32) -> Result<(Backen
         })
         .connect_lazy_with(options);
     Ok((Backend::Postgres(pool), description))
+}
+
+/// A bare `/`, `?` or `#` in a password ends the URL's authority, and its pieces would be shown as the host, the
+/// port and the database.
+fn has_cut_password(url: &str) -> bool {
+    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
+    let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    // A parameter's value, such as a user name, may hold an `@`.
+    authority.contains(':') && tail.split('=').next().is_some_and(|start| start.contains('@'))
 }
 
 async fn sqlite(path: &Path, access: Access) -> Result<(Backend, String), StoreError> {

@@ -12,7 +12,8 @@ use crate::{
         extract::{PageParams, Paging, Params, PathName},
     },
     model::Name,
-    pool,
+    pool::Pool,
+    service::{self, Service},
     wire::{self, Allocation, AllocationReply, AllocationRequest, Page},
 };
 
@@ -31,9 +32,21 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub(super) fn admits_pool(&self, pool: &pool::Pool) -> bool {
-        self.pool.as_ref().is_none_or(|wanted| wanted.0 == *pool.name())
-            && self.cluster.as_ref().is_none_or(|wanted| pool.cluster(wanted).is_ok())
+    /// A page from each pool that the filter admits. The others are not asked, so they can neither delay nor fail it.
+    pub(super) async fn pages<T: Send + 'static>(
+        self,
+        service: &Service,
+        page: impl Fn(&Self, &Pool) -> T + Send + Sync + 'static,
+    ) -> Result<Vec<T>, service::Error> {
+        let mut only = self.pool.clone().map(Name::from);
+        if let Some(cluster) = &self.cluster {
+            only = service.pool_of(cluster).await?.filter(|pool| only.as_ref().is_none_or(|only| only == pool));
+            if only.is_none() {
+                return Ok(Vec::new());
+            }
+        }
+        let answers = service.read_each(only.as_ref(), move |pool, _| page(&self, pool)).await?;
+        answers.into_iter().map(|(_, answer)| answer).collect()
     }
 
     pub(super) fn admits<'a>(&self, cluster: &Name, mut queues: impl Iterator<Item = &'a Name>) -> bool {
@@ -88,8 +101,8 @@ pub async fn list_allocations(
     Params(filter): Params<Filter>,
 ) -> Reply {
     let each = paging.clone();
-    let pages = app.service.read_all(move |pool, _| {
-        let all = pool.allocations_after(each.after()).take_while(|_| filter.admits_pool(pool));
+    let pages = filter.pages(&app.service, move |filter, pool| {
+        let all = pool.allocations_after(each.after());
         let shown =
             all.filter(|it| filter.admits(&it.cluster, it.queues()) && caller.require_sight_of(it.queues()).is_ok());
         each.page(shown.map(|allocation| Allocation::of(allocation, pool)), |allocation| &allocation.id)

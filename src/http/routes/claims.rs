@@ -44,8 +44,8 @@ pub async fn list_claims(
     Params(filter): Params<Filter>,
 ) -> Reply {
     let each = paging.clone();
-    let pages = app.service.read_all(move |pool, _| {
-        let shown = pool.claims_after(each.after()).take_while(|_| filter.admits_pool(pool)).filter(|held| {
+    let pages = filter.pages(&app.service, move |filter, pool| {
+        let shown = pool.claims_after(each.after()).filter(|held| {
             let queues = [&held.claimed.queue];
             filter.admits(&held.claimed.cluster, queues.into_iter()) && caller.require_sight_of(queues).is_ok()
         });

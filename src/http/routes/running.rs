@@ -49,12 +49,12 @@ pub async fn readiness(app: State) -> Reply {
     responses((status = 200, description = "In the OpenMetrics text format", body = String, content_type = "application/openmetrics-text")))]
 pub async fn metrics(app: State) -> Reply {
     // The counters matter most when the database is away, so a scrape does not fail with it.
-    let pools = app.service.read_all(Pool::of).await.ok();
+    let pools = app.service.read_each(None, Pool::of).await.ok();
     let metrics = app.metrics.clone();
     let rendering = app.service.workers().replies.run(move || {
         let mut body = String::new();
         text::encode_registry(&mut body, metrics.registry())
-            .and_then(|()| text::encode(&mut body, &gauges::of_fleet(pools.as_deref())))
+            .and_then(|()| text::encode(&mut body, &gauges::of_fleet(pools)))
             .expect("a string takes any write");
         body
     });

@@ -1,4 +1,4 @@
-//! How effects and samples are stored: a version byte, a compression byte, and JSON.
+//! How effects and samples are stored: a version byte, a compression byte, JSON, and a CRC-32 of all that.
 //!
 //! The types here are the storage format, and belong to nothing else. What one release has written, every later
 //! one must read: add only fields that have defaults, and take a new version for anything more.
@@ -200,14 +200,28 @@ pub fn decode_sample(payload: &[u8]) -> Result<Sample, StoreError> {
 }
 
 fn seal(json: &[u8]) -> Vec<u8> {
-    if json.len() < SMALLEST_COMPRESSED {
-        return [&[VERSION, PLAIN], json].concat();
-    }
-    [&[VERSION, LZ4][..], &lz4_flex::compress_prepend_size(json)].concat()
+    let (packing, content) = match json.len() {
+        ..SMALLEST_COMPRESSED => (PLAIN, Cow::Borrowed(json)),
+        _ => (LZ4, Cow::Owned(lz4_flex::compress_prepend_size(json))),
+    };
+    let mut payload = Vec::with_capacity(content.len() + 6);
+    payload.extend([VERSION, packing]);
+    payload.extend_from_slice(&content);
+    payload.extend(checksum(&payload));
+    payload
+}
+
+/// A changed digit would otherwise still be good JSON, and SQLite keeps no checksums of its own.
+fn checksum(bytes: &[u8]) -> [u8; 4] {
+    let mut crc = flate2::Crc::new();
+    crc.update(bytes);
+    crc.sum().to_le_bytes()
 }
 
 fn open<T: DeserializeOwned>(payload: &[u8]) -> Result<T, StoreError> {
     let corrupt = |error: &dyn std::fmt::Display| StoreError::Corrupt(format!("a record cannot be read: {error}"));
+    let sealed = payload.split_last_chunk().filter(|(content, sum)| checksum(content) == **sum);
+    let (payload, _) = sealed.ok_or_else(|| corrupt(&"its checksum is wrong"))?;
     let json = match payload {
         [VERSION, PLAIN, json @ ..] => Cow::Borrowed(json),
         [VERSION, LZ4, packed @ ..] => {
