@@ -4,6 +4,7 @@
 mod allocation;
 mod claim;
 mod json;
+mod loose;
 mod node;
 mod policy;
 mod problem;

@@ -57,11 +57,11 @@ pub struct NodeTypeReport {
     #[serde(default, deserialize_with = "long_list")]
     pub queues: Option<Vec<QueueReport>>,
     /// Accepted and ignored, as are the two counts.
-    #[serde(alias = "node_type")]
+    #[serde(default, alias = "node_type", deserialize_with = "super::loose::value")]
     pub node_type: Option<serde_json::Value>,
-    #[serde(alias = "total_nodes")]
+    #[serde(default, alias = "total_nodes", deserialize_with = "super::loose::value")]
     pub total_nodes: Option<serde_json::Value>,
-    #[serde(alias = "schedulable_nodes")]
+    #[serde(default, alias = "schedulable_nodes", deserialize_with = "super::loose::value")]
     pub schedulable_nodes: Option<serde_json::Value>,
 }
 
@@ -95,7 +95,7 @@ fn pod_counts<'de, D: Deserializer<'de>>(input: D) -> Result<Option<BTreeMap<Str
 
     impl<'de> Deserialize<'de> for Count {
         fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-            let count = match serde_json::Value::deserialize(input)? {
+            let count = match super::loose::Loose::deserialize(input)?.0 {
                 serde_json::Value::String(text) => text.parse().ok(),
                 other => other.as_u64().and_then(|count| count.try_into().ok()),
             };

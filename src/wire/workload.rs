@@ -28,7 +28,7 @@ pub struct Server {
     pub state: Option<Text>,
     pub address: Option<Text>,
     /// Any JSON values. They are handed on as they are.
-    #[serde(default, deserialize_with = "short_list")]
+    #[serde(default, deserialize_with = "super::loose::values")]
     pub ports: Option<Vec<serde_json::Value>>,
     pub deleting: Option<bool>,
 }
