@@ -14,7 +14,7 @@ use crate::{
     engine::{Effort, Member, Reason, Refusal, Spot},
     model::{
         Cover, Details, Name, NodeState, Outcome, PODS, Placed, Placement, Resources, Route, Shape, Status, Strategy,
-        Time, Workload, deadline,
+        Time, Workload, deadline, limits,
     },
     quantity::Amount,
 };
@@ -116,6 +116,9 @@ impl Pool {
             && let Outcome::Placed { cluster, placements } = receipt.outcome.clone()
         {
             return Ok(Allocated { id: receipt.id.clone(), cluster, placements, warnings: Vec::new() });
+        }
+        if self.queues.len() + request.workloads.len() > limits::QUEUES_PER_POOL {
+            self.queues.check_room(request.queues())?;
         }
         let mut failures = Vec::new();
         for name in self.candidates(request)? {

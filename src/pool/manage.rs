@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Error, Pool};
 use crate::{
     engine::Effort,
-    model::{Effect, Name, Placed, Policy, QueueSettings, Resources, Status, Time, Workload, limits},
+    model::{Effect, Name, Placed, Policy, QueueSettings, Resources, Status, Time, Workload},
 };
 
 impl Pool {
@@ -77,9 +77,7 @@ impl Pool {
         if let Some(parent) = &settings.parent {
             self.queues.check_parent(name, parent)?;
         }
-        if self.queues.get(name).is_none() && self.queues.len() >= limits::QUEUES_PER_POOL {
-            return Err(Error::invalid("queue", format!("a pool holds at most {} queues", limits::QUEUES_PER_POOL)));
-        }
+        self.queues.check_room([name])?;
         Ok(self.configure_queue(name, Some(settings.clone()), now))
     }
 

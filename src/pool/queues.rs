@@ -58,6 +58,15 @@ impl QueueTree {
         self.queues.keys()
     }
 
+    /// Fails if these distinct queues include new ones that would take the pool past its limit.
+    pub fn check_room<'a>(&self, names: impl IntoIterator<Item = &'a Name>) -> Result<(), Error> {
+        let new = names.into_iter().filter(|name| !self.queues.contains_key(*name)).count();
+        if new > 0 && self.len() + new > limits::QUEUES_PER_POOL {
+            return Err(Error::invalid("queue", format!("a pool holds at most {} queues", limits::QUEUES_PER_POOL)));
+        }
+        Ok(())
+    }
+
     /// The queue, if it is known, and then its ancestors.
     pub fn lineage<'a>(&'a self, name: &str) -> impl Iterator<Item = (&'a Name, &'a Queue)> + use<'a> {
         std::iter::successors(self.queues.get_key_value(name), |(_, queue)| self.queues.get_key_value(queue.parent()?))

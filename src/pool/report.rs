@@ -162,6 +162,10 @@ fn check_size(cluster: &ClusterState, report: &Report) -> Result<(), Error> {
         );
         return Err(Error::invalid("nodes", detail));
     }
+    let lines = nodes.iter().flat_map(|listed| listed.workloads.iter().flatten());
+    if lines.filter_map(|line| line.queue.as_ref()).collect::<HashSet<_>>().len() > limits::QUEUES_PER_POOL {
+        return Err(Error::invalid("nodes", format!("a pool holds at most {} queues", limits::QUEUES_PER_POOL)));
+    }
     let staying = if report.partial { cluster.records.len() } else { 0 };
     let added = nodes.iter().filter(|listed| !report.partial || !cluster.records.contains_key(&listed.node.name));
     if staying + added.count() > limits::NODES_PER_CLUSTER {
