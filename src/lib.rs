@@ -2,14 +2,18 @@
 //! is lost. [`run`] is the `plimsoll` program, and [`Allocator`] is its engine without the server.
 
 mod cli;
+mod client;
 mod config;
 mod embed;
 mod engine;
+mod formats;
 mod ganeti;
 mod http;
 mod model;
 mod pool;
 mod quantity;
+#[cfg(feature = "kubernetes")]
+mod reporter;
 mod service;
 mod store;
 mod telemetry;

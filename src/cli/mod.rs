@@ -1,13 +1,14 @@
 //! The `plimsoll` program: its arguments, and which command they run.
 
 mod audit;
+mod commands;
 mod demo;
 mod serve;
 mod token;
 
 use std::{error::Error, io::Write, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Places workloads so that the fleet survives the loss of any node, rack or zone.
 #[derive(Parser)]
@@ -19,6 +20,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Client(Box<commands::Command>),
     /// Run the HTTP service
     Serve(serve::ServeArgs),
     /// Make a bearer token, and its entry for the configuration
@@ -38,6 +41,7 @@ pub fn run() -> ExitCode {
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs no more than a C compiler")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     match Cli::parse().command {
+        Command::Client(command) => command.run(Cli::command),
         Command::Serve(args) => exit_code(serve::run(args).map(|()| true)),
         Command::Token(args) => exit_code(token::run(args).map(|()| true)),
         Command::Verify(args) => exit_code(audit::run(args)),

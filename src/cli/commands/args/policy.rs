@@ -1,0 +1,55 @@
+use clap::Args;
+
+use crate::{
+    formats::notation,
+    model::FailureDomain,
+    wire::{Name, Node, Policy, Quantity, Resources},
+};
+
+#[derive(Args)]
+#[command(next_help_heading = "Policy")]
+pub struct PolicyFlags {
+    /// What is lost at once: node, none, or a node label such as rack or topology.kubernetes.io/zone
+    #[arg(long, alias = "domain", value_name = "DOMAIN")]
+    failure_domain: Option<Name>,
+    /// Multiply each node's capacity for fitting, as in cpu=4
+    #[arg(long, value_name = "RESOURCE=RATIO", value_delimiter = ',', value_parser = ratio)]
+    overcommit: Vec<(Name, Quantity)>,
+    /// A resource that may be oversubscribed during a failover
+    #[arg(long, alias = "soft", value_name = "RESOURCE", value_delimiter = ',')]
+    soft_on_failover: Vec<Name>,
+}
+
+fn ratio(text: &str) -> Result<(Name, Quantity), String> {
+    let (name, ratio) = notation::pair(text)?;
+    Ok((name.parse()?, ratio.parse()?))
+}
+
+impl PolicyFlags {
+    pub fn are_given(&self) -> bool {
+        self.failure_domain.is_some() || !self.overcommit.is_empty() || !self.soft_on_failover.is_empty()
+    }
+
+    /// Overrides what the flags give. `nodes` are the cluster's, if they are at hand.
+    pub fn apply(&self, policy: &mut Policy, nodes: &[Node]) {
+        if let Some(domain) = &self.failure_domain {
+            policy.failure_domain = Some(meant_label(domain, nodes).unwrap_or_else(|| domain.clone()));
+        }
+        for (name, ratio) in &self.overcommit {
+            policy.overcommit.get_or_insert_with(Resources::default).0.insert(name.0.clone(), ratio.0);
+        }
+        if !self.soft_on_failover.is_empty() {
+            policy.soft_on_failover = Some(self.soft_on_failover.clone());
+        }
+    }
+}
+
+/// The label that `Rack` or `zone` stands for, if no node has it as typed.
+fn meant_label(typed: &Name, nodes: &[Node]) -> Option<Name> {
+    let FailureDomain::Label(label) = FailureDomain::named(typed) else { return None };
+    let candidates =
+        [label.to_string(), label.to_lowercase(), format!("topology.kubernetes.io/{}", label.to_lowercase())];
+    let is_used =
+        |key: &String| nodes.iter().filter_map(|node| node.labels.as_ref()).any(|labels| labels.0.contains(key));
+    candidates.into_iter().find(is_used).map(|key| Name(key.into()))
+}

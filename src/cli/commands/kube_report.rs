@@ -1,0 +1,74 @@
+use std::{path::PathBuf, time::Duration};
+
+use clap::Args;
+use tracing_subscriber::EnvFilter;
+
+use super::{
+    Answer, Result,
+    args::{PolicyFlags, ServerFlags},
+};
+use crate::{
+    reporter::{self, Settings},
+    wire::{Name, Policy, UsageReport},
+};
+
+/// Watch a Kubernetes cluster's nodes and pods, and keep a server up to date
+///
+/// The policy flags count only if the server does not have the cluster yet; later, use `plimsoll policy`.
+#[derive(Args)]
+#[command(after_help = "Examples:
+  plimsoll kube-report --server http://127.0.0.1:8080 --cluster prod --failure-domain topology.kubernetes.io/zone
+  plimsoll kube-report --context staging --cluster staging --once")]
+pub struct KubeReport {
+    /// The cluster's name on the server
+    #[arg(short, long, alias = "cluster-id", env = "PLIMSOLL_CLIENT_CLUSTER")]
+    cluster: Name,
+    /// The pool that the cluster belongs to
+    #[arg(long, env = "PLIMSOLL_CLIENT_POOL")]
+    pool: Option<Name>,
+    /// [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long)]
+    context: Option<String>,
+    /// The time between full reports; keep it well below the cluster's staleAfterSeconds
+    #[arg(long, aliases = ["interval", "heartbeat-seconds"], value_name = "SECONDS", default_value_t = 60)]
+    #[arg(value_parser = seconds)]
+    heartbeat: u32,
+    /// Send one report and exit
+    #[arg(long)]
+    once: bool,
+    #[command(flatten)]
+    policy: PolicyFlags,
+    #[command(flatten)]
+    server: ServerFlags,
+}
+
+fn seconds(text: &str) -> std::result::Result<u32, &'static str> {
+    text.trim_end_matches('s')
+        .parse()
+        .ok()
+        .filter(|seconds| *seconds > 0)
+        .ok_or("write a whole number of seconds, from 1")
+}
+
+impl KubeReport {
+    pub fn run(self) -> Result {
+        let Self { cluster, pool, kubeconfig, context, heartbeat, once, policy: flags, server } = self;
+        // The reporter logs kube's errors itself, with what it does about them.
+        let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("plimsoll=info"));
+        let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
+        log.with_ansi(console::colors_enabled_stderr()).init();
+        let describe = Box::new(move |nodes: Vec<_>| {
+            let mut policy = Policy::default();
+            flags.apply(&mut policy, &nodes);
+            let (cluster_id, pool) = (cluster.clone(), pool.clone());
+            UsageReport { cluster_id, pool, policy: Some(policy), nodes: Some(nodes), ..UsageReport::default() }
+        });
+        let settings =
+            Settings { kubeconfig, context, heartbeat: Duration::from_secs(heartbeat.into()), once, describe };
+        reporter::run(settings, server.connect()?).map_err(|error| error.to_string())?;
+        Ok(Answer::Yes)
+    }
+}

@@ -1,0 +1,57 @@
+//! A cluster in this process, on the state machine that the server runs.
+
+use super::{Result, terminal};
+use crate::{
+    formats::name_a_few,
+    model::{self, Snapshot, Time},
+    pool::{ClusterState, Pool},
+    verify,
+    wire::UsageReport,
+};
+
+/// No time passes, so nothing goes stale or expires.
+pub const NOW: Time = 0;
+
+pub struct Local {
+    pool: Pool,
+    pub name: model::Name,
+    pub warnings: Vec<String>,
+}
+
+impl Local {
+    pub fn load(report: UsageReport) -> Result<Self> {
+        let _progress = terminal::progress("Planning failovers", None);
+        let report = UsageReport { report_time: None, partial: None, ..report }.into_model(&model::Policy::default())?;
+        if report.nodes.as_ref().is_none_or(Vec::is_empty) {
+            return Err(
+                format!("cluster {} has no nodes, and totals cannot show what fits where", report.cluster).into()
+            );
+        }
+        let mut pool = Pool::unrecorded(report.pool.clone());
+        let warnings = pool.report(&report, NOW)?.warnings;
+        Ok(Self { pool, name: report.cluster, warnings })
+    }
+
+    pub fn cluster(&self) -> Result<&ClusterState> {
+        Ok(self.pool.cluster(&self.name)?)
+    }
+
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        Ok(self.pool.snapshot_of(self.cluster()?))
+    }
+
+    /// A copy to change.
+    pub fn fork(&self) -> Result<Pool> {
+        Ok(self.pool.fork(Some(&self.name))?)
+    }
+}
+
+/// Has the independent verifier go over the plans. Returns what is wrong even before any failure.
+pub fn audit(snapshot: &Snapshot) -> Result<Vec<String>> {
+    let findings = verify::audit(snapshot);
+    if findings.broken_promises.is_empty() {
+        return Ok(findings.overloads);
+    }
+    let faults = name_a_few(&findings.broken_promises);
+    Err(format!("the verifier rejects the failover plan, which is a bug in Plimsoll: {faults}").into())
+}

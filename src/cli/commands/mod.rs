@@ -1,0 +1,170 @@
+//! The commands that read files or talk to a server, one to a file.
+
+mod args;
+mod check;
+mod claim;
+mod completions;
+mod convert;
+mod cordon;
+mod evacuate;
+mod forecast;
+#[cfg(feature = "kubernetes")]
+mod kube_report;
+mod local;
+mod nodes;
+mod place;
+mod policy;
+mod queues;
+mod release;
+mod replay;
+mod report;
+mod shortfall;
+mod status;
+mod terminal;
+mod what_if;
+
+use std::process::ExitCode;
+
+use clap::Subcommand;
+
+use crate::{
+    client, formats, pool,
+    wire::{Invalid, Problem},
+};
+
+#[derive(Subcommand)]
+pub enum Command {
+    Check(check::Check),
+    Forecast(forecast::Forecast),
+    #[command(alias = "whatif")]
+    WhatIf(what_if::WhatIf),
+    Replay(replay::Replay),
+    Convert(convert::Convert),
+    Report(report::Report),
+    #[command(alias = "allocate")]
+    Place(place::Place),
+    Release(release::Release),
+    Claim(claim::Claim),
+    #[command(alias = "clusters")]
+    Status(status::Status),
+    #[command(alias = "queue")]
+    Queues(queues::Queues),
+    #[command(alias = "node")]
+    Nodes(nodes::Nodes),
+    #[command(alias = "drain")]
+    Evacuate(evacuate::Evacuate),
+    /// Keep new work and failovers off nodes
+    #[command(after_help = "Example:\n  plimsoll cordon n1 n2 --cluster lon-1")]
+    Cordon(cordon::Cordon),
+    /// Lift cordons, and cancel the moves off those nodes that no report has confirmed
+    #[command(after_help = "Example:\n  plimsoll uncordon n1 --cluster lon-1")]
+    Uncordon(cordon::Cordon),
+    Policy(policy::Policy),
+    #[cfg(feature = "kubernetes")]
+    KubeReport(kube_report::KubeReport),
+    #[cfg(not(feature = "kubernetes"))]
+    /// Report a live Kubernetes cluster (not in this build)
+    KubeReport {
+        #[arg(hide = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    #[command(alias = "completion")]
+    Completions(completions::Completions),
+}
+
+/// What a command that ran to its end found: exit status 0 or 1.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Answer {
+    Yes,
+    No,
+}
+
+impl From<bool> for Answer {
+    fn from(is_yes: bool) -> Self {
+        if is_yes { Self::Yes } else { Self::No }
+    }
+}
+
+/// Why there is no answer: exit status 2.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    File(#[from] formats::Error),
+    #[error(transparent)]
+    Server(#[from] client::Error),
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error("{}", Problem::from(.0.clone()))]
+    Pool(#[from] pool::Error),
+    #[error("cannot write the output: {0}")]
+    Output(#[from] std::io::Error),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self::Other(message)
+    }
+}
+
+impl From<&str> for Failure {
+    fn from(message: &str) -> Self {
+        Self::Other(message.into())
+    }
+}
+
+type Result<T = Answer> = std::result::Result<T, Failure>;
+
+impl Command {
+    /// `program` describes the whole command line, for completions.
+    pub fn run(self, program: fn() -> clap::Command) -> ExitCode {
+        terminal::honour_no_color();
+        let outcome = match self {
+            Self::Check(command) => command.run(),
+            Self::Forecast(command) => command.run(),
+            Self::WhatIf(command) => command.run(),
+            Self::Replay(command) => command.run(),
+            Self::Convert(command) => command.run(),
+            Self::Report(command) => command.run(),
+            Self::Place(command) => command.run(),
+            Self::Release(command) => command.run(),
+            Self::Claim(command) => command.run(),
+            Self::Status(command) => command.run(),
+            Self::Queues(command) => command.run(),
+            Self::Nodes(command) => command.run(),
+            Self::Evacuate(command) => command.run(),
+            Self::Cordon(command) => command.run(),
+            Self::Uncordon(command) => command.undo(),
+            Self::Policy(command) => command.run(),
+            #[cfg(feature = "kubernetes")]
+            Self::KubeReport(command) => command.run(),
+            #[cfg(not(feature = "kubernetes"))]
+            Self::KubeReport { .. } => {
+                Err("this build has no reporter; use the Docker image, or build with `--features kubernetes`".into())
+            }
+            Self::Completions(command) => command.run(program()),
+        };
+        match outcome {
+            Ok(Answer::Yes) => ExitCode::SUCCESS,
+            Ok(Answer::No) => ExitCode::from(1),
+            Err(failure) => {
+                terminal::error(&failure.explained());
+                ExitCode::from(2)
+            }
+        }
+    }
+}
+
+impl Failure {
+    fn explained(&self) -> String {
+        let advice = match self {
+            Self::Server(client::Error::Problem(problem)) if problem.status == 401 => "; set PLIMSOLL_TOKEN or --token",
+            Self::Server(client::Error::Unreachable { cause, .. }) if cause.contains("certificate") => {
+                "; for a private CA, give --ca-cert"
+            }
+            _ => "",
+        };
+        format!("{self}{advice}")
+    }
+}

@@ -1,0 +1,111 @@
+use clap::Args;
+
+use super::{
+    Result,
+    args::ServerFlags,
+    terminal::{self, Output, Page, Table, Tone, amount, bar, share},
+};
+use crate::{
+    model::{self, Load, Resources},
+    wire::{self, Name},
+};
+
+/// Show a server's clusters, and how close each is to its load line
+#[derive(Args)]
+#[command(after_help = "Examples:
+  plimsoll status --server http://127.0.0.1:8080
+  plimsoll status lon-1 -o json")]
+pub struct Status {
+    /// Only this cluster
+    #[arg(value_name = "CLUSTER", conflicts_with_all = ["cluster", "pool"])]
+    name: Option<Name>,
+    /// Only this cluster
+    #[arg(short, long, conflicts_with = "pool")]
+    cluster: Option<Name>,
+    /// Only this pool
+    #[arg(long)]
+    pool: Option<Name>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    server: ServerFlags,
+}
+
+/// The totals that clusters, pools and the fleet all have.
+macro_rules! load_of {
+    ($summary:expr) => {
+        Load {
+            capacity: $summary.capacity.0.clone(),
+            available: $summary.available.0.clone(),
+            allocated: $summary.allocated.0.clone(),
+            load_line: $summary.load_line.0.clone(),
+        }
+    };
+}
+
+impl Status {
+    pub fn run(self) -> Result {
+        let client = self.server.connect()?;
+        if let Some(name) = self.name.or(self.cluster) {
+            let cluster: wire::Cluster = client.get(&["clusters", &name])?;
+            self.output.done(&cluster, |page| draw(page, [&cluster], &load_of!(cluster)))
+        } else if let Some(name) = self.pool {
+            let pool: wire::Pool = client.get(&["pools", &name])?;
+            self.output.done(&pool, |page| draw(page, &pool.clusters, &load_of!(pool)))
+        } else {
+            let fleet: wire::Capacity = client.get(&["capacity"])?;
+            let clusters = fleet.pools.iter().flat_map(|pool| &pool.clusters);
+            self.output.done(&fleet, |page| draw(page, clusters, &load_of!(fleet)))
+        }
+    }
+}
+
+fn draw<'a>(page: &mut Page, clusters: impl IntoIterator<Item = &'a wire::Cluster>, load: &Load) {
+    let mut clusters = clusters.into_iter().peekable();
+    if clusters.peek().is_none() {
+        return page.line("No cluster has reported yet; send one with `plimsoll report`.");
+    }
+    let headings =
+        ["cluster", "pool", "verdict", "domain", ">nodes", ">workloads", "tightest", "of load line", ">reported"];
+    let mut table = Table::new(headings);
+    for cluster in clusters {
+        let verdict = match cluster.uncovered_count {
+            _ if cluster.stale => Tone::Doubtful.on("stale"),
+            _ if cluster.node_count == 0 => Tone::Plain.on("totals only"),
+            _ if &*cluster.failure_domain == "none" => Tone::Doubtful.on("not checked"),
+            0 => Tone::Good.on("redundant"),
+            uncovered => Tone::Bad.on(format!("{uncovered} uncovered")),
+        };
+        let (resource, share) = tightest(&cluster.allocated.0, &cluster.load_line.0).unzip();
+        table.row([
+            (&cluster.name).into(),
+            (&cluster.pool).into(),
+            verdict,
+            (&cluster.failure_domain).into(),
+            cluster.node_count.into(),
+            cluster.workload_count.into(),
+            resource.map_or("-", |name| name).into(),
+            bar(share.unwrap_or_default()),
+            format!("{} ago", terminal::age(cluster.report_age_seconds)).into(),
+        ]);
+    }
+    page.table(table);
+    page.table(load_table(load));
+}
+
+/// The resource of which the largest share of the load line is allocated, and that share.
+pub fn tightest<'a>(allocated: &'a Resources, load_line: &Resources) -> Option<(&'a model::Name, f64)> {
+    let shares = allocated.positive().map(|(name, amount)| (name, share(amount, load_line.amount(name))));
+    shares.min_by(|a, b| b.1.total_cmp(&a.1))
+}
+
+pub fn load_table(load: &Load) -> Table {
+    let mut table = Table::new(["resource", ">capacity", ">available", ">load line", ">allocated", "of load line"]);
+    for (name, _) in load.capacity.union_max(&load.allocated).positive() {
+        let shown = [&load.capacity, &load.available, &load.load_line, &load.allocated];
+        let amounts = shown.map(|resources| amount(name, resources.amount(name)).into());
+        let used = bar(share(load.allocated.amount(name), load.load_line.amount(name)));
+        table.row([name.into()].into_iter().chain(amounts).chain([used]));
+    }
+    table
+}
