@@ -17,6 +17,15 @@ install_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
 }
 
+# Installs the dashboard's linters and browser driver, unless those of the present lockfile are there.
+install_dashboard_tools() {
+  local lockfile=tests/dashboard/package-lock.json installed=tests/dashboard/node_modules/.installed-lock.json
+  command -v npm >/dev/null || install_packages nodejs npm
+  cmp -s "$lockfile" "$installed" && return 0
+  (cd tests/dashboard && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error >&2)
+  cp "$lockfile" "$installed"
+}
+
 # Prints the folder of Postgres's server programs, if there is one. PG_BIN names it outright.
 find_postgres() {
   local folder

@@ -4,6 +4,7 @@ mod access;
 mod body;
 mod catalogue;
 mod connection;
+mod dashboard;
 mod error;
 mod extract;
 mod front;
@@ -56,6 +57,7 @@ fn router(app: Arc<App>) -> Router {
     let compression = CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(SizeAbove::new(16_384));
     Router::from(routes::api())
         .merge(routes::docs())
+        .merge(dashboard::routes())
         .fallback(error::no_such_route)
         .method_not_allowed_fallback(error::no_such_method)
         .layer((

@@ -1,0 +1,89 @@
+// Puts a cluster's state into words. The API's `redundant` is also true when nothing is checked, or when the report
+// is old, so it is never read: only a cluster that passes every test below is called safe.
+
+import { amountOf, formatAge, plural, resourceNames } from "./format.js";
+
+/** @import { Cluster, Load } from "./types.js" */
+
+/** @typedef {"bad" | "warn" | "unknown" | "good"} Tone */
+/** @typedef {{ tone: Tone, title: string, detail?: string }} Verdict */
+
+/** Worst first. */
+const STATES = /** @type {const} */ ({
+  "at risk": "bad",
+  stale: "warn",
+  "over the load line": "warn",
+  "not checked": "unknown",
+  covered: "good",
+});
+
+/** @typedef {keyof typeof STATES} State */
+
+/** @param {Load} load */
+function resourcesOverTheLine({ allocated, loadLine }) {
+  return resourceNames([allocated]).filter((name) => amountOf(allocated, name) > amountOf(loadLine, name));
+}
+
+/**
+ * @param {Cluster} cluster
+ * @returns {[State, string, string]} The state, a title and a detail.
+ */
+function assess(cluster) {
+  const { failureDomain, uncoveredCount } = cluster;
+  const uncovered = `${plural(uncoveredCount, "workload")} uncovered`;
+  if (cluster.stale) {
+    const then = uncoveredCount ? ` It last had ${uncovered}.` : "";
+    const detail = `Its state is unknown. It takes no placements and is left out of the pool's totals.${then}`;
+    return ["stale", `Stale: no report for ${formatAge(cluster.reportAgeSeconds)}`, detail];
+  }
+  if (uncoveredCount) {
+    return ["at risk", `At risk: ${uncovered}`, "An uncovered workload is down, or has nowhere to go if its node fails."];
+  }
+  if (!cluster.nodeCount) {
+    return ["not checked", "Not checked: no nodes reported", "Failover cannot be checked from totals alone."];
+  }
+  if (failureDomain === "none") {
+    return ["not checked", "Not checked: failover is off", "Its failure domain is “none”, so no room is kept."];
+  }
+  if (!cluster.workloadCount) {
+    return ["not checked", "Not checked: no workloads listed", "It is idle, or its executor does not list workloads."];
+  }
+  const over = resourcesOverTheLine(cluster);
+  if (over.length) {
+    const detail = `Protected workloads are covered, but not all that is allocated fits without the largest ${failureDomain}.`;
+    return ["over the load line", `Over the load line in ${over.join(", ")}`, detail];
+  }
+  const detail = "Every restart and mirrored workload has room kept for it.";
+  return ["covered", `Survives the loss of any one ${failureDomain}`, detail];
+}
+
+/**
+ * @param {Cluster} cluster
+ * @returns {Verdict}
+ */
+export function clusterVerdict(cluster) {
+  const [state, title, detail] = assess(cluster);
+  return { tone: STATES[state], title, detail };
+}
+
+/** @param {Cluster} cluster Lower is worse. */
+export function severity(cluster) {
+  return Object.keys(STATES).indexOf(assess(cluster)[0]);
+}
+
+/**
+ * A set of clusters is as safe as its worst.
+ * @param {Cluster[]} clusters
+ * @returns {Verdict}
+ */
+export function jointVerdict(clusters) {
+  const states = clusters.map((cluster) => assess(cluster)[0]);
+  const tally = Object.entries(STATES)
+    .map(([state, tone]) => ({ state, tone, count: states.filter((each) => each === state).length }))
+    .filter(({ count }) => count);
+  const [worst, ...rest] = tally;
+  if (!worst) return { tone: "unknown", title: "No cluster has reported" };
+  if (worst.tone === "good") return { tone: "good", title: "Every cluster survives one failure" };
+  const parts = rest.map(({ state, count }) => `${count} ${state}`);
+  return { tone: worst.tone, title: [`${plural(worst.count, "cluster")} ${worst.state}`, ...parts].join(", ") };
+}

@@ -1,0 +1,105 @@
+// A time series of one resource, drawn by uPlot. Lines differ in dash as well as in colour.
+
+import { h, update } from "../dom.js";
+import { formatAmount, unitOf } from "../format.js";
+
+/** @import UPlot from "uplot" */
+
+/** @typedef {{ label: string, values: number[] }} Line */
+
+/** `.key` in views.css repeats these. */
+const DASHES = [[], [8, 4], [2, 3], [12, 3, 2, 3], [16, 6]];
+export const MOST_LINES = DASHES.length;
+const HEIGHT = 260;
+const SHORTEST_SPAN_SECONDS = 60;
+
+export class Chart {
+  #canvas = h("div", { role: "img" });
+  #legend = h("ul", { class: "legend", "aria-label": "Lines" });
+  element = h("div", { class: "chart" }, this.#canvas, this.#legend);
+  /** @type {UPlot | undefined} */
+  #plot;
+  /** @type {{ resource: string, times: number[], lines: Line[], unit: number }} */
+  #shown = { resource: "", times: [], lines: [], unit: 1 };
+  #shape = "";
+  #dark = matchMedia("(prefers-color-scheme: dark)");
+  #resizing = new ResizeObserver(() => this.#plot?.setSize({ width: this.#canvas.clientWidth, height: HEIGHT }));
+  #recolour = () => this.#plot?.redraw();
+
+  constructor() {
+    this.#resizing.observe(this.element);
+    this.#dark.addEventListener("change", this.#recolour);
+  }
+
+  /**
+   * @param {string} resource
+   * @param {number[]} times In seconds.
+   * @param {Line[]} lines
+   */
+  draw(resource, times, lines) {
+    // Plotting bytes in their own unit makes the ticks fall on round numbers.
+    const unit = unitOf(resource, lines.flatMap(({ values }) => values).reduce((a, b) => Math.max(a, b), 0));
+    this.#shown = { resource, times, lines, unit };
+    /** @type {UPlot.AlignedData} */
+    const data = [times, ...lines.map(({ values }) => values.map((value) => value / unit))];
+    const shape = JSON.stringify([resource, ...lines.map(({ label }) => label)]);
+    if (shape !== this.#shape) {
+      this.#shape = shape;
+      this.#plot?.destroy();
+      this.#plot = this.#create(data);
+    } else {
+      this.#plot?.setData(data);
+    }
+    this.#canvas.ariaLabel = `Chart of ${resource}: ${lines.map(({ label }) => label).join(", ")}`;
+    this.#showValues();
+  }
+
+  close() {
+    this.#resizing.disconnect();
+    this.#dark.removeEventListener("change", this.#recolour);
+    this.#plot?.destroy();
+  }
+
+  /** The values under the pointer, or else the latest. */
+  #showValues() {
+    const { resource, times, lines } = this.#shown;
+    const index = Math.min(this.#plot?.cursor.idx ?? Infinity, times.length - 1);
+    if (index < 0) return;
+    const items = lines.map(({ label, values }, line) =>
+      h("li", {}, h("i", { class: `key key-${line}` }), `${label} `, h("b", {}, formatAmount(resource, values[index]))),
+    );
+    update(this.#legend, items, h("li", {}, `at ${new Date(times[index] * 1000).toLocaleString()}`));
+  }
+
+  /** @param {UPlot.AlignedData} data */
+  #create(data) {
+    /** @type {typeof UPlot} */
+    const uPlot = Reflect.get(globalThis, "uPlot");
+    const colour = (/** @type {string} */ name) => () => getComputedStyle(document.body).getPropertyValue(name);
+    const axis = { stroke: colour("--muted"), grid: { stroke: colour("--rule"), width: 1 }, ticks: { show: false } };
+    const series = this.#shown.lines.map((_, line) => ({
+      stroke: colour(`--line-${line}`),
+      width: 2,
+      dash: DASHES[line].map((length) => length * devicePixelRatio),
+      paths: uPlot.paths.stepped?.({ align: 1 }),
+    }));
+    /** @type {UPlot.Options} */
+    const settings = {
+      width: this.#canvas.clientWidth,
+      height: HEIGHT,
+      legend: { show: false },
+      cursor: { y: false, drag: { x: false, y: false } },
+      scales: {
+        x: { range: (_, min, max) => [Math.min(min, max - SHORTEST_SPAN_SECONDS), max] },
+        y: { range: (_, __, max) => [0, max * 1.1 || 1] },
+      },
+      axes: [
+        { ...axis, space: 80 },
+        { ...axis, size: 64, values: (_, ticks) => ticks.map((tick) => formatAmount(this.#shown.resource, tick * this.#shown.unit)) },
+      ],
+      series: [{}, ...series],
+      hooks: { setCursor: [() => this.#showValues()] },
+    };
+    return new uPlot(settings, data, this.#canvas);
+  }
+}

@@ -1,0 +1,43 @@
+// Where a node's capacity goes.
+
+import { h } from "../dom.js";
+import { amountOf, formatAmount, resourceNames } from "../format.js";
+import { table } from "../widgets.js";
+import { selectionAddress } from "./selection.js";
+
+/** @import { Ledger, Resources } from "../types.js" */
+
+/** @param {Ledger} node */
+export function nodeLedger(node) {
+  const names = resourceNames([node.capacity, node.used]);
+  const amounts = (/** @type {Resources} */ resources) => names.map((name) => amountOf(resources, name));
+  const [capacity, limit, baseline, workloads, used] = [node.capacity, node.limit, node.baseline, node.workloadTotal, node.used].map(amounts);
+  // The service counts in thousandths, so anything finer is left over from floating point.
+  const replicas = used.map((total, index) => Math.max(Math.round((total - baseline[index] - workloads[index]) * 1000) / 1000, 0));
+  /** @type {(label: string, values: number[]) => string[]} */
+  const row = (label, values) => [label, ...values.map((value, index) => formatAmount(names[index], value))];
+  const rows = [
+    row("Capacity", capacity),
+    ...(limit.some((value, index) => value !== capacity[index]) ? [row("With overcommit", limit)] : []),
+    row("Baseline", baseline),
+    row("Workloads", workloads),
+    ...(replicas.some(Boolean) ? [row("Replicas held", replicas)] : []),
+    row("Used", used),
+    row("Free", amounts(node.free)),
+    row("Failover reserve", amounts(node.failoverReserve)),
+  ];
+  return [h("h3", {}, "Ledger"), tags(node), table("Ledger", ["Resource", ...names.map((name) => `#${name}`)], rows)];
+}
+
+/** @param {Ledger} node */
+function tags({ state, cordoned, group, labels, taints }) {
+  const labelLink = (/** @type {[string, string]} */ [label, value]) =>
+    h("a", { href: selectionAddress({ label, value }), title: "What if all nodes with this label failed?" }, `${label}=${value}`);
+  const items = [
+    cordoned && state === "ready" ? "cordoned" : state,
+    `group ${group}`,
+    ...Object.entries(labels).map(labelLink),
+    ...taints.map(({ key, value, effect }) => `taint ${key}${value ? `=${value}` : ""}${effect ? `:${effect}` : ""}`),
+  ];
+  return h("ul", { class: "tags" }, items.map((item) => h("li", {}, item)));
+}

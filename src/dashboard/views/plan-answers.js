@@ -1,0 +1,126 @@
+// Forecasts, dry runs and refusals in words.
+
+import { addressOf } from "../address.js";
+import { h } from "../dom.js";
+import { formatNumber, formatResource, formatSize, own, plural, resourceNames, sentence } from "../format.js";
+import { foldedTable, note, table, verdictBox } from "../widgets.js";
+
+/** @import { Cluster, DryRun, Forecast, Problem, ReasonCount } from "../types.js" */
+
+/** @type {Record<string, string>} */
+const REASONS = {
+  state: "Cordoned or offline",
+  selector: "Labels do not match",
+  taint: "Taint not tolerated",
+  anti_affinity: "Anti-affinity",
+  degraded: "Group is degraded",
+  failover: "Room is needed for failover",
+  unexamined: "Not examined in time",
+};
+
+/**
+ * The reasons why an answer would not mean "and all of it survives a failure".
+ * @param {URLSearchParams} params
+ * @param {Cluster[]} clusters
+ */
+export function caveats(params, clusters) {
+  /** @type {(text: string, test: (cluster: Cluster) => boolean) => string[]} */
+  const about = (text, test) => {
+    const names = clusters.filter(test).map(({ name }) => name);
+    return names.length ? [`${text}: ${names.join(", ")}.`] : [];
+  };
+  return [
+    ...(params.has("ignoreFailover") ? ["Failover is ignored, so this may use the room that is kept for it."] : []),
+    ...(params.get("recovery") === "none" ? ["These workloads would die with their nodes."] : []),
+    ...about("Failover is not checked in", (cluster) => !cluster.stale && cluster.failureDomain === "none"),
+    ...about("Some workloads are already uncovered in", (cluster) => !cluster.stale && cluster.uncoveredCount > 0),
+    ...about("Stale, and so left out", (cluster) => cluster.stale),
+  ];
+}
+
+/**
+ * @param {Forecast} forecast
+ * @param {URLSearchParams} params
+ * @param {string[]} warnings
+ */
+export function forecastAnswer({ count, complete, tiers, refusal, after }, params, warnings) {
+  const number = `${complete ? "" : "At least "}${plural(count, "more fits", "more fit")}`;
+  const title = count || !complete ? `${number}${params.has("tiered") ? ", counting smaller sizes" : ""}` : "None fit";
+  const detail = refusal ? `Limiting cause: ${limitingCause(refusal)}.` : "Counting stopped at its limit, before anything was refused.";
+  const names = resourceNames([after.loadLine, after.allocated]);
+  return [
+    verdictBox({ tone: !count && complete ? "bad" : warnings.length ? "warn" : "good", title, detail }),
+    warningList(warnings),
+    count > 0 && foldedTable("Tiers", ["Size", "#Count"], tiers, (tier) => [formatSize(tier.resources), formatNumber(tier.count)]),
+    ...(refusal ? [h("h3", {}, "What stops the next one"), ...reasonsOf(refusal)] : []),
+    count > 0 && h("h3", {}, "With all of them placed"),
+    count > 0 &&
+      table(
+        "Load afterwards",
+        ["Resource", "#Allocated", "#Load line"],
+        names.map((name) => [name, formatResource(after.allocated, name), formatResource(after.loadLine, name)]),
+      ),
+  ];
+}
+
+/**
+ * @param {DryRun} dryRun
+ * @param {string[]} known
+ */
+export function dryRunAnswer({ placements, warnings }, known) {
+  const all = [...known, ...warnings.map(sentence)];
+  /** @type {(cluster: string, node: string) => HTMLElement} */
+  const link = (cluster, node) => h("a", { href: addressOf("cluster", { name: cluster, node }) }, node);
+  const title = `${plural(placements.length, "workload")} would be placed in ${placements[0].cluster}`;
+  return [
+    verdictBox({ tone: all.length ? "warn" : "good", title }),
+    warningList(all),
+    foldedTable("Placements", ["Workload", "Node", "Fails over to"], placements, ({ workload, cluster, node, failoverNode }) => [
+      workload,
+      link(cluster, node),
+      failoverNode ? link(cluster, failoverNode) : "Nowhere",
+    ]),
+  ];
+}
+
+/** @param {Problem} problem */
+export function refusedAnswer(problem) {
+  if (problem.status !== 409) {
+    return [verdictBox({ tone: "warn", title: "The question was not accepted", detail: problem.detail })];
+  }
+  const certainty = problem.proven ? "No arrangement of this request exists." : "None was found, though an arrangement may exist.";
+  return [
+    verdictBox({ tone: "bad", title: "It would be refused", detail: `Limiting cause: ${limitingCause(problem)}.` }),
+    ...reasonsOf(problem),
+    problem.proven !== undefined && note(certainty),
+  ];
+}
+
+/** @param {string[]} warnings */
+function warningList(warnings) {
+  return warnings.length > 0 && h("ul", { class: "warnings" }, warnings.map((warning) => h("li", {}, warning)));
+}
+
+/** @param {Problem} problem */
+function commonestFirst({ reasons = [] }) {
+  return reasons.toSorted((a, b) => b.nodes - a.nodes);
+}
+
+/** @param {ReasonCount} count */
+function reasonText({ reason, resource }) {
+  return reason === "insufficient" ? `Not enough ${resource}` : (own(REASONS, reason) ?? reason);
+}
+
+/** @param {Problem} problem */
+function limitingCause(problem) {
+  if (problem.code === "quota_exceeded") return `the ${problem.resource} quota of queue ${problem.queue}`;
+  const commonest = commonestFirst(problem).at(0);
+  return commonest ? reasonText(commonest).replace(/^./, (first) => first.toLowerCase()) : problem.code.replaceAll("_", " ");
+}
+
+/** @param {Problem} problem */
+function reasonsOf(problem) {
+  const reasons = commonestFirst(problem);
+  const rows = reasons.map((reason) => [reasonText(reason), formatNumber(reason.nodes)]);
+  return [rows.length > 0 && table("Reasons", ["First reason on each node", "#Nodes"], rows), note(problem.detail)];
+}

@@ -1,0 +1,62 @@
+// Lists of workloads.
+
+import { h } from "../dom.js";
+import { formatSize, own } from "../format.js";
+import { foldedTable } from "../widgets.js";
+import { nodeLink } from "./selection.js";
+
+/** @import { Cluster, Redundancy, Workload } from "../types.js" */
+
+/** @type {Record<string, string>} */
+const GAPS = {
+  displaced: "Displaced: its node is offline",
+  no_room: "No room: no survivor has enough free",
+  no_eligible_node: "No eligible node: it is pinned, or its secondary is down",
+  unknown: "Unknown: the search for room gave up",
+};
+
+/** @param {Redundancy} redundancy */
+export function uncoveredTable({ uncovered, uncoveredCount }) {
+  // A displaced workload is down now, and the others only might be.
+  const sorted = uncovered.toSorted((a, b) => Number(b.reason === "displaced") - Number(a.reason === "displaced"));
+  return foldedTable(
+    "Uncovered workloads",
+    ["Workload", "Node", "Reason"],
+    sorted,
+    ({ workload, node, reason, resources }) => [
+      [workload, h("small", {}, formatSize(resources))],
+      nodeLink(node),
+      own(GAPS, reason) ?? reason,
+    ],
+    uncoveredCount,
+  );
+}
+
+/**
+ * @param {string} label
+ * @param {Workload[]} workloads
+ * @param {Cluster} cluster
+ * @param {{ showsNode?: boolean, total?: number }} extras
+ */
+export function workloadTable(label, workloads, cluster, { showsNode, total }) {
+  const row = (/** @type {Workload} */ workload) => {
+    const facts = [formatSize(workload.resources), workload.queue, workload.status === "reserved" && "reserved"];
+    return [
+      [workload.name, h("small", {}, facts.filter(Boolean).join(" · "))],
+      ...(showsNode ? [nodeLink(workload.node)] : []),
+      cover(workload, cluster),
+    ];
+  };
+  return foldedTable(label, ["Workload", ...(showsNode ? ["Node"] : []), "Fails over to"], workloads, row, total);
+}
+
+/**
+ * @param {Workload} workload
+ * @param {Cluster} cluster
+ */
+function cover({ recovery, covered, failoverNode }, { failureDomain }) {
+  if (recovery === "none") return "Dies with its node";
+  const target = failoverNode ? [nodeLink(failoverNode), recovery === "mirrored" && h("small", {}, "mirror")] : [];
+  if (failureDomain === "none") return [h("div", {}, "Not checked"), ...target];
+  return covered ? target : [h("div", { class: "flag" }, "Uncovered"), ...target];
+}
