@@ -5,22 +5,27 @@ import { amountOf, formatAmount, resourceNames } from "./format.js";
 
 /** @import { Load } from "./types.js" */
 
-/** @param {Load} load */
-export function loadBars(load) {
+/**
+ * @param {Load} load
+ * @param {boolean} hasReserve Without one the line promises nothing, and is not called a load line.
+ */
+export function loadBars(load, hasReserve) {
   const names = resourceNames([load.capacity, load.allocated]);
-  return h("div", { class: "loads" }, names.map((name) => loadBar(load, name)));
+  return h("div", { class: "loads" }, names.map((name) => loadBar(load, name, hasReserve)));
 }
 
 /**
  * @param {Load} load
  * @param {string} name
+ * @param {boolean} hasReserve
  */
-function loadBar(load, name) {
+function loadBar(load, name, hasReserve) {
   const [allocated, line, capacity] = [load.allocated, load.loadLine, load.capacity].map((map) => amountOf(map, name));
   // Overcommit can put the line beyond capacity, and a report can put anything beyond both.
   const scale = Math.max(allocated, line, capacity) || 1;
   const isOver = allocated > line;
-  const margin = `${formatAmount(name, Math.abs(line - allocated))} ${isOver ? "over" : "below"} the line`;
+  const side = isOver ? "over the line" : hasReserve ? "below the line" : "left";
+  const margin = `${formatAmount(name, Math.abs(line - allocated))} ${side}`;
   /** @type {(label: string, amount: number) => HTMLElement} */
   const figure = (label, amount) => h("span", {}, h("b", {}, formatAmount(name, amount)), ` ${label}`);
   return h(
@@ -32,7 +37,13 @@ function loadBar(load, name) {
       { class: "bar", "--allocated": allocated / scale, "--line": line / scale, "--capacity": capacity / scale },
       ["capacity", "kept", "allocated", "line"].map((part) => h("i", { class: part })),
     ),
-    h("div", { class: "ends figures" }, figure("allocated", allocated), figure("load line", line), figure("capacity", capacity)),
+    h(
+      "div",
+      { class: "ends figures" },
+      figure("allocated", allocated),
+      figure(hasReserve ? "load line" : "usable", line),
+      figure("capacity", capacity),
+    ),
   );
 }
 

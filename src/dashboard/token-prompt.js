@@ -16,7 +16,7 @@ export function tokenPrompt(refusal, onToken) {
     h("h1", {}, "This service needs a token"),
     h("p", {}, "A viewer's token is enough. An administrator makes one with:"),
     h("pre", {}, "plimsoll token --name NAME --role viewer"),
-    refusal && h("div", { role: "alert" }, verdictBox({ tone: "bad", title: "Not accepted", detail: sentence(refusal) })),
+    refusal && verdictBox({ tone: "bad", title: "Not accepted", detail: sentence(refusal) }, "alert"),
     field("Token", input),
     h("button", { class: "primary" }, "Continue"),
     note("It is kept in this tab until you close it, and is never put in the address."),

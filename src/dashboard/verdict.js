@@ -19,6 +19,11 @@ const STATES = /** @type {const} */ ({
 
 /** @typedef {keyof typeof STATES} State */
 
+/** @param {Cluster} cluster Whether its load line has a failure's worth taken off. */
+export function keepsReserve({ nodeCount, failureDomain }) {
+  return nodeCount > 0 && failureDomain !== "none";
+}
+
 /** @param {Load} load */
 function resourcesOverTheLine({ allocated, loadLine }) {
   return resourceNames([allocated]).filter((name) => amountOf(allocated, name) > amountOf(loadLine, name));
@@ -85,5 +90,5 @@ export function jointVerdict(clusters) {
   if (!worst) return { tone: "unknown", title: "No cluster has reported" };
   if (worst.tone === "good") return { tone: "good", title: "Every cluster survives one failure" };
   const parts = rest.map(({ state, count }) => `${count} ${state}`);
-  return { tone: worst.tone, title: [`${plural(worst.count, "cluster")} ${worst.state}`, ...parts].join(", ") };
+  return { tone: worst.tone, title: `${plural(worst.count, "cluster")} ${worst.state}`, detail: parts.join(", ") };
 }

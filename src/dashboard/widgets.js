@@ -13,11 +13,14 @@ const SYMBOLS = { good: "✓", warn: "!", bad: "✕", unknown: "?" };
 const ROWS_BEFORE_FOLD = 8;
 const MOST_ROWS = 1000;
 
-/** @param {Verdict} verdict */
-export function verdictBox({ tone, title, detail }) {
+/**
+ * @param {Verdict} verdict
+ * @param {"status" | "alert"} [role] Has a screen reader announce it.
+ */
+export function verdictBox({ tone, title, detail }, role) {
   return h(
     "div",
-    { class: `verdict ${tone}` },
+    { class: `verdict ${tone}`, role },
     h("span", { class: "symbol", "aria-hidden": "true" }, SYMBOLS[tone]),
     h("div", {}, h("strong", {}, title), detail && h("p", {}, detail)),
   );

@@ -13,6 +13,19 @@ export const MOST_LINES = DASHES.length;
 const HEIGHT = 260;
 const SHORTEST_SPAN_SECONDS = 60;
 
+/**
+ * @param {number} time
+ * @param {number} step Seconds between ticks.
+ */
+function tickText(time, step) {
+  /** @type {Intl.DateTimeFormatOptions} */
+  const clock = { hour: "2-digit", minute: "2-digit", second: step < 60 ? "2-digit" : undefined, hourCycle: "h23" };
+  const day = step >= 86_400;
+  /** @type {Intl.DateTimeFormatOptions} */
+  const parts = day ? { month: "short", day: "numeric" } : { ...clock, weekday: step >= 21_600 ? "short" : undefined };
+  return new Date(time * 1000).toLocaleString(undefined, parts);
+}
+
 export class Chart {
   #canvas = h("div", { role: "img" });
   #legend = h("ul", { class: "legend", "aria-label": "Lines" });
@@ -87,6 +100,7 @@ export class Chart {
     const settings = {
       width: this.#canvas.clientWidth,
       height: HEIGHT,
+      padding: [10, 30, 0, 0],
       legend: { show: false },
       cursor: { y: false, drag: { x: false, y: false } },
       scales: {
@@ -94,7 +108,7 @@ export class Chart {
         y: { range: (_, __, max) => [0, max * 1.1 || 1] },
       },
       axes: [
-        { ...axis, space: 80 },
+        { ...axis, size: 32, space: 100, values: (_, ticks, __, ___, step) => ticks.map((tick) => tickText(tick, step)) },
         { ...axis, size: 64, values: (_, ticks) => ticks.map((tick) => formatAmount(this.#shown.resource, tick * this.#shown.unit)) },
       ],
       series: [{}, ...series],

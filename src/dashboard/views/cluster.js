@@ -6,7 +6,7 @@ import { h, update } from "../dom.js";
 import { byName, plural, resourceNames, sentence } from "../format.js";
 import { loadBars } from "../load-bars.js";
 import { Question } from "../question.js";
-import { clusterVerdict } from "../verdict.js";
+import { clusterVerdict, keepsReserve } from "../verdict.js";
 import { addressMenu, clusterFacts, emptyState, field, note, verdictBox, whenAnswered } from "../widgets.js";
 import { failureReport } from "./failure.js";
 import { nodeLedger } from "./ledger.js";
@@ -46,17 +46,19 @@ class ClusterView {
   #menus = h("div", { class: "controls" });
   #found = h("div", { class: "found" });
   #panel = h("aside", { class: "card panel", "aria-label": "Selection" });
+  #uncovered = h("section", { class: "card" });
+  #mapCard = h(
+    "section",
+    { class: "card", "aria-label": "Nodes" },
+    h("div", { class: "controls" }, field("Search", this.#search), this.#menus),
+    this.#found,
+    mapLegend(),
+    this.#map.element,
+  );
   #workspace = h(
     "div",
     { class: "workspace" },
-    h(
-      "section",
-      { class: "card", "aria-label": "Nodes" },
-      h("div", { class: "controls" }, field("Search", this.#search), this.#menus),
-      this.#found,
-      mapLegend(),
-      this.#map.element,
-    ),
+    h("div", { class: "stack" }, this.#uncovered, this.#mapCard),
     this.#panel,
   );
   element = h("div", { class: "stack" }, this.#overview, this.#workspace);
@@ -95,9 +97,11 @@ class ClusterView {
 
   render() {
     if (!this.#loaded) return;
-    const { cluster, nodes, resources, labels } = this.#loaded;
+    const { cluster, nodes, redundancy, resources, labels } = this.#loaded;
     update(this.#overview, overview(this.#loaded));
     this.#workspace.hidden = !nodes.length;
+    this.#uncovered.hidden = !redundancy.uncoveredCount;
+    update(this.#uncovered, h("h2", {}, "Uncovered workloads"), uncoveredTable(redundancy));
 
     const isByLabel = !["node", "none"].includes(cluster.failureDomain);
     const label = labels.find((each) => each === chosen("by")) ?? (isByLabel ? cluster.failureDomain : undefined);
@@ -169,16 +173,19 @@ class ClusterView {
     }
     const { title, nodes, node, remove } = selection;
     const close = h("a", { class: "button", href: selectionAddress({}) }, "Close");
-    const heading = h("header", { class: "heading" }, h("h2", {}, `If ${title} failed`), close);
+    const isDown = nodes.length > 0 && nodes.every(({ state }) => state === "offline");
+    const question = isDown ? `If ${title} stays offline` : `If ${title} failed`;
+    const heading = h("header", { class: "heading" }, h("h2", {}, question), close);
     if (!nodes.length) {
       update(this.#panel, heading, note(`This cluster has no ${title}. It may have been decommissioned.`));
       return undefined;
     }
     const failure = this.#failure.ask(remove, cluster.revision, (signal) => askWhatIf(cluster.name, remove, signal));
+    const report = whenAnswered(failure, (relocation) => failureReport(relocation, cluster, selection));
     update(
       this.#panel,
       heading,
-      h("div", { class: "stack tight" }, whenAnswered(failure, (value) => failureReport(value, cluster, selection))),
+      h("div", { class: "stack tight" }, report),
       node && [...nodeLedger(node), ...this.#residentsOf(cluster, node)],
     );
     return failure.value;
@@ -225,14 +232,12 @@ function overview({ cluster, redundancy }) {
       clusterFacts(cluster),
       cluster.nodeCount > 0 && note(h("a", { href: addressOf("plan", { cluster: cluster.name }) }, "How many more fit?")),
     ),
-    loadBars(cluster),
+    loadBars(cluster, keepsReserve(cluster)),
   );
   const noMap = "This cluster reports only totals. Add “nodes” to its usage reports to see a map and try failures.";
   return [
     summary,
     ...redundancy.warnings.map((warning) => verdictBox({ tone: "warn", title: sentence(warning) })),
-    redundancy.uncoveredCount > 0 &&
-      h("section", { class: "card" }, h("h2", {}, "Uncovered workloads"), uncoveredTable(redundancy)),
     !cluster.nodeCount && emptyState("No nodes to show", h("p", {}, noMap)),
   ];
 }

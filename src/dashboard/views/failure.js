@@ -1,6 +1,7 @@
 // The answer to "what if these nodes failed?".
 
 import { formatAge, formatNumber, plural } from "../format.js";
+import { keepsReserve } from "../verdict.js";
 import { foldedTable, note, verdictBox } from "../widgets.js";
 import { nodeLink } from "./selection.js";
 
@@ -15,10 +16,11 @@ import { nodeLink } from "./selection.js";
  */
 export function failureReport(relocation, cluster, selection) {
   const verdict = outcome(relocation);
+  const isPromised = !cluster.stale && keepsReserve(cluster);
   const age = formatAge(cluster.reportAgeSeconds);
   return [
     cluster.stale && verdictBox({ tone: "warn", title: `From a stale report, ${age} old` }),
-    verdictBox(cluster.stale && verdict.tone === "good" ? { ...verdict, tone: "unknown" } : verdict),
+    verdictBox(!isPromised && verdict.tone === "good" ? { ...verdict, tone: "unknown" } : verdict, "status"),
     !relocation.stranded.length && note(aftermath(relocation, cluster)),
     ...names("Stranded", relocation.stranded),
     ...names("Lost", relocation.lost),
@@ -32,7 +34,7 @@ export function failureReport(relocation, cluster, selection) {
  * @returns {Verdict}
  */
 function outcome({ moves, stranded, lost, proven }) {
-  const moving = `${plural(moves.length, "workload")} would move`;
+  const moving = `${moves.length ? plural(moves.length, "workload") : "No workload"} would move`;
   if (stranded.length) {
     const certainty = proven ? "No arrangement fits them all." : "The search gave up, so an arrangement may exist.";
     const detail = `${certainty} ${moving}.`;

@@ -5,7 +5,7 @@ import { getFleet } from "../api.js";
 import { h, update } from "../dom.js";
 import { byName, plural } from "../format.js";
 import { loadBars, loadLegend } from "../load-bars.js";
-import { clusterVerdict, jointVerdict, severity } from "../verdict.js";
+import { clusterVerdict, jointVerdict, keepsReserve, severity } from "../verdict.js";
 import { clusterFacts, noClustersYet, note, verdictBox } from "../widgets.js";
 
 /** @import { Cluster, Pool, View } from "../types.js" */
@@ -37,7 +37,9 @@ export function fleetView() {
 /** @param {Pool} pool */
 function poolSection(pool) {
   const clusters = pool.clusters.toSorted((a, b) => severity(a) - severity(b) || byName(a.name, b.name));
-  const staleCount = clusters.filter((cluster) => cluster.stale).length;
+  const fresh = clusters.filter((cluster) => !cluster.stale);
+  const unreserved = fresh.filter((cluster) => !keepsReserve(cluster));
+  const staleCount = clusters.length - fresh.length;
   return h(
     "section",
     { class: "card pool", "aria-label": `Pool ${pool.name}` },
@@ -55,8 +57,9 @@ function poolSection(pool) {
           " · ",
           h("a", { href: addressOf("queues", { pool: pool.name }) }, plural(pool.queues.length, "queue")),
         ),
+        unreserved.length > 0 && note(`The totals keep nothing back for ${plural(unreserved.length, "unchecked cluster")}.`),
       ),
-      loadBars(pool),
+      loadBars(pool, unreserved.length < fresh.length),
     ),
     clusters.map(clusterRow),
   );
@@ -74,6 +77,6 @@ function clusterRow(cluster) {
       verdictBox(clusterVerdict(cluster)),
       clusterFacts(cluster),
     ),
-    loadBars(cluster),
+    loadBars(cluster, keepsReserve(cluster)),
   );
 }

@@ -11,6 +11,7 @@ import { selectionAddress } from "./selection.js";
 
 /** Above this many nodes, names give way to small squares. */
 const MOST_NAMED_TILES = 200;
+const LONGEST_NAME = 24;
 
 /**
  * @typedef {object} Drawing
@@ -57,6 +58,8 @@ export class NodeMap {
     const stopNode = this.#tabStop?.dataset.node;
     const hadFocus = this.element.contains(document.activeElement);
     this.element.classList.toggle("dense", isDense);
+    const longest = drawing.shown.reduce((most, { name }) => Math.max(most, name.length), 0);
+    this.element.style.setProperty("--name-length", String(Math.min(longest, LONGEST_NAME)));
     update(this.element, sections(drawing, isDense));
     this.#tiles.clear();
     for (const button of this.element.querySelectorAll("button")) this.#tiles.set(button.dataset.node, button);
@@ -178,11 +181,22 @@ function tile(node, resource, isDense) {
       "--reserve-share": Math.min(use?.reserve ?? 0, 1 - used).toFixed(2),
     },
     !isDense && [
-      h("b", {}, node.name),
+      h("b", {}, shortened(node.name)),
       h("i", { class: "gauge" }),
-      h("small", {}, flags.join(", ") || (use ? `${formatPercent(use.used)} ${use.name}` : figures)),
+      h("small", {}, flags.join("\n") || (use ? `${formatPercent(use.used)} ${use.name}` : figures)),
     ],
   );
+}
+
+/**
+ * Generated names differ at their start or their end, so the middle goes.
+ * @param {string} name
+ */
+function shortened(name) {
+  const letters = [...name];
+  if (letters.length <= LONGEST_NAME) return name;
+  const head = Math.ceil(LONGEST_NAME * 0.6);
+  return [...letters.slice(0, head), "…", ...letters.slice(head + 1 - LONGEST_NAME)].join("");
 }
 
 /**

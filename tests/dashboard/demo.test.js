@@ -1,0 +1,186 @@
+// Each view of the demo fleet, compared with what the API answers.
+
+import assert from "node:assert/strict";
+import { after, before, test } from "node:test";
+
+import { launchBrowser, rowsOf, see, visit } from "./browser.js";
+import { startServer } from "./server.js";
+
+let browser, server;
+before(async () => ([browser, server] = await Promise.all([launchBrowser(), startServer({ demo: true })])));
+after(() => Promise.all([browser?.close(), server?.stop()]));
+
+const panelOf = (page) => page.getByRole("complementary", { name: "Selection" });
+const whatIf = (cluster, remove) => server.call("POST", `clusters/${cluster}/what-if`, { remove });
+const focusedName = (page) => page.evaluate(() => document.activeElement.dataset.node ?? document.activeElement.textContent);
+
+test("the fleet shows each cluster's verdict, report age and load, and leads to its map", () =>
+  visit(browser, server, "", async (page) => {
+    const { allocated, loadLine, capacity } = await server.call("GET", "clusters/lon-1");
+    const london = page.getByRole("article", { name: "Cluster lon-1" });
+    await see(page, "Every cluster survives one failure");
+    await see(london, "Survives the loss of any one rack");
+    await see(london, /reported \d+ (s|min) ago/);
+    const cpu = london.getByRole("group", { name: "cpu" });
+    for (const text of [`${allocated.cpu} allocated`, `${loadLine.cpu} load line`, `${capacity.cpu} capacity`]) await see(cpu, text);
+    const width = async (part) => (await cpu.locator(part).boundingBox()).width;
+    assert.ok(Math.abs((await width(".allocated")) / (await width(".capacity")) - allocated.cpu / capacity.cpu) < 0.01);
+
+    await london.getByRole("link", { name: "lon-1" }).click();
+    await see(page, "Try a failure");
+    assert.deepEqual(await page.locator(".domain header button").allTextContents(), ["rack r1", "rack r2", "rack r3", "rack r4"]);
+    assert.equal(await page.locator(".tile").count(), 24);
+  }));
+
+test("clicking a rack shows the moves that the service plans, and its address brings them back", () =>
+  visit(browser, server, "#/cluster?name=lon-1", async (page) => {
+    const { moves } = await whatIf("lon-1", { labels: { rack: "r2" } });
+    const expected = moves.map(({ workload, from, to }) => [workload, from, to]);
+    await page.getByRole("button", { name: "rack r2" }).click();
+    await see(panelOf(page), "Nothing would be stranded");
+    assert.deepEqual(await rowsOf(page, "Moves"), expected);
+    assert.equal(await page.locator(".tile[aria-current]").count(), 6);
+    assert.equal(await page.locator(".tile[data-takes]").count(), new Set(moves.map(({ to }) => to)).size);
+    await page.getByText(`Show all ${moves.length}`).click();
+    await see(panelOf(page), moves.at(-1).workload);
+
+    await page.reload();
+    assert.deepEqual(await rowsOf(page, "Moves"), expected);
+    await page.goBack();
+    await see(page, "Try a failure");
+    assert.equal(await page.locator(".tile[aria-current], .tile[data-takes]").count(), 0);
+  }));
+
+test("clicking a node shows what would be lost, and the node's ledger", () =>
+  visit(browser, server, "#/cluster?name=fra-1", async (page) => {
+    await page.getByRole("button", { name: "n2: 50% of cpu used, 25% in reserve" }).click();
+    await see(panelOf(page), "4 workloads would be lost");
+    assert.deepEqual(await rowsOf(page, "Moves"), [["scores-2", "n3"]]);
+    assert.deepEqual(await rowsOf(page, "Ledger"), [
+      ["Capacity", "16", "64 Gi", "1 Ti"],
+      ["Baseline", "0", "0", "0"],
+      ["Workloads", "8", "24 Gi", "200 Gi"],
+      ["Replicas held", "0", "0", "200 Gi"],
+      ["Used", "8", "24 Gi", "400 Gi"],
+      ["Free", "8", "40 Gi", "624 Gi"],
+      ["Failover reserve", "4", "16 Gi", "0"],
+    ]);
+    assert.equal((await rowsOf(page, "Workloads")).length, 5);
+    await page.getByLabel("Shade by").selectOption("disk");
+    await page.getByRole("button", { name: "n2: 39% of disk used" }).waitFor();
+  }));
+
+test("the map, a failure and the search work by keyboard alone", () =>
+  visit(browser, server, "#/cluster?name=lon-1", async (page) => {
+    await see(page, "Try a failure");
+    for (const key of ["/", "Tab", "Tab"]) await page.keyboard.press(key);
+    assert.equal(await focusedName(page), "rack r1");
+    for (const key of ["ArrowDown", "ArrowRight", "Enter"]) await page.keyboard.press(key);
+    await see(panelOf(page), "Nothing would be stranded");
+    await see(panelOf(page), "If node r1-n2 failed");
+    await page.keyboard.press("Tab");
+    assert.equal(await focusedName(page), "Close");
+    await page.keyboard.press("Escape");
+    await see(page, "Try a failure");
+    assert.equal(await focusedName(page), "r1-n2");
+
+    const { node } = await server.call("GET", "clusters/lon-1/workloads/training-3");
+    await page.keyboard.type("/TRAINING-3");
+    await see(page, "“TRAINING-3” matches 0 nodes and 1 workload.");
+    assert.deepEqual(await page.locator(".tile b").allTextContents(), [node]);
+    await page.getByLabel("Search").fill("rack=r4");
+    await see(page, "matches 6 nodes and 0 workloads");
+  }));
+
+test("queues form a tree with quotas and shares, and their history adds up the clusters", () =>
+  visit(browser, server, "#/queues", async (page) => {
+    const search = await server.call("GET", "pools/default/queues/search");
+    const rows = await rowsOf(page, "Queues in cpu");
+    assert.deepEqual(rows.map(([name]) => name), ["analytics", "games", "retail", "search in retail", "shop in retail"]);
+    const share = `${Math.round(search.share * 100)}% · within its fair 17%`;
+    assert.deepEqual(rows[3].slice(1), [search.allocated.cpu, search.used.cpu, "200", search.headroom.cpu, "1", share]);
+    assert.equal(rows[1][3], "no limit");
+
+    const lines = page.getByRole("list", { name: "Lines" });
+    for (const [name, allocated] of rows.slice(0, 3)) await see(lines, `${name} ${allocated}`);
+    await page.getByRole("link", { name: "search" }).click();
+    await see(lines, `Used ${search.used.cpu}`);
+    await page.getByLabel("Resource").selectOption("memory");
+    await see(lines, `Allocated ${parseInt(search.allocated.memory)} Gi`);
+    await page.locator(".chart canvas").waitFor();
+  }));
+
+test("a forecast shows its tiers and what limits it", () =>
+  visit(browser, server, "#/plan?cluster=lon-1", async (page) => {
+    const workload = { resources: { cpu: 16, memory: "64Gi" } };
+    const { count, tiers } = await server.call("POST", "forecasts", { cluster: "lon-1", workload, tiered: { min: { cpu: 4, memory: "16Gi" } } });
+    await page.getByLabel("cpu", { exact: true }).fill("16");
+    await page.getByLabel("memory", { exact: true }).fill("64Gi");
+    await page.getByLabel("Then fill up with smaller sizes").check();
+    await page.getByLabel("Smallest cpu").fill("4");
+    await page.getByLabel("Smallest memory").fill("16Gi");
+    await page.keyboard.press("Enter");
+    await see(page, `${count} more fit, counting smaller sizes`);
+    const expected = tiers.map(({ resources, count }) => [`${resources.cpu} cpu, ${parseInt(resources.memory)} Gi memory`, String(count)]);
+    assert.deepEqual(await rowsOf(page, "Tiers"), expected);
+
+    await page.getByLabel("Then fill up with smaller sizes").uncheck();
+    await page.getByLabel("Queue").fill("search");
+    await page.keyboard.press("Enter");
+    await see(page, "Limiting cause: the cpu quota of queue search.");
+    await page.getByLabel("Stop counting at").fill("2");
+    await page.getByLabel("Ignore failover").check();
+    await page.getByRole("button", { name: "How many fit?" }).click();
+    await see(page, "At least 2 more fit");
+    await see(page, "Failover is ignored");
+  }));
+
+test("a dry run shows placements, a refusal's reasons or a mistake, and places nothing", async () => {
+  const { revision } = await server.call("GET", "pools/default");
+  const steps = async (page) => {
+    const tryWith = async (cpu) => {
+      await page.getByLabel("cpu", { exact: true }).fill(cpu);
+      await page.getByLabel("Workloads to place").press("Enter");
+    };
+    await see(page, "3 workloads would be placed in lon-1");
+    assert.equal((await rowsOf(page, "Placements")).length, 3);
+    await tryWith("100");
+    await see(page, "It would be refused");
+    assert.deepEqual(await rowsOf(page, "Reasons"), [["Not enough cpu", "24"]]);
+    await tryWith("lots");
+    await see(page, /workloads\[0\]\.resources\.cpu/);
+    await tryWith("");
+    await see(page, "Give the workload an amount");
+  };
+  await visit(browser, server, "#/plan?cluster=lon-1&size.cpu=2&count=3&ask=placement", steps, { failures: /409|422/ });
+  assert.equal((await server.call("GET", "pools/default")).revision, revision);
+});
+
+test("every view fits a dark phone, where a selection opens in sight", () => {
+  const steps = async (page) => {
+    const views = { "#/": "lon-1", "#/queues": "As a table", "#/plan": "Ask before you place", "#/cluster?name=lon-1": "rack r4" };
+    for (const [address, text] of Object.entries(views)) {
+      await page.goto(`${server.url}/${address}`);
+      await see(page, text);
+      assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360, address);
+    }
+    assert.equal(await page.evaluate(() => getComputedStyle(document.body).backgroundColor), "rgb(14, 19, 24)");
+    await page.getByRole("button", { name: /^r4-n6/ }).tap();
+    await see(page, "Nothing would be stranded");
+    const { y, height } = await panelOf(page).getByRole("status").boundingBox();
+    assert.ok(y > 0 && y + height < 740);
+  };
+  return visit(browser, server, "", steps, { viewport: { width: 360, height: 740 }, hasTouch: true, colorScheme: "dark" });
+});
+
+test("an address that leads nowhere says so", () => {
+  const steps = async (page) => {
+    await see(page, "Not found");
+    await page.goto(`${server.url}/#/cluster?name=lon-1&node=gone`);
+    await see(page, "This cluster has no node gone.");
+    await page.goto(`${server.url}/#/nonsense`);
+    await page.getByRole("link", { name: "Go to the fleet" }).click();
+    await see(page, "Every cluster survives one failure");
+  };
+  return visit(browser, server, "#/cluster?name=gone", steps, { failures: /404/ });
+});

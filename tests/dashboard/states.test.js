@@ -1,0 +1,202 @@
+// Fleets that are empty, in trouble, hostile, locked or large. Each test has a server of its own.
+
+import assert from "node:assert/strict";
+import { after, before, test } from "node:test";
+
+import { launchBrowser, rowsOf, see, seeAfterRefresh, visit } from "./browser.js";
+import * as fleets from "./fleets.js";
+import { makeToken, startServer } from "./server.js";
+
+let browser;
+before(async () => (browser = await launchBrowser()));
+after(() => browser?.close());
+
+async function serverWith(context, reports, settings) {
+  const server = await startServer(settings);
+  context.after(() => server.stop());
+  for (const report of reports) await server.call("POST", "usage-reports", report);
+  return server;
+}
+
+test("an empty service says how to start, and a first report appears by itself", async (context) => {
+  const server = await serverWith(context, []);
+  await visit(browser, server, "", async (page) => {
+    for (const view of ["Queues", "Plan", "Fleet"]) {
+      await page.getByRole("link", { name: view }).click();
+      await page.getByRole("heading", { name: view }).waitFor();
+      await see(page, "No cluster has reported yet");
+    }
+    const example = (await page.locator("pre").textContent()).match(/-d '(.*)'/)[1];
+    await server.call("POST", "usage-reports", JSON.parse(example));
+    await seeAfterRefresh(page, "1 node · 0 workloads");
+  });
+});
+
+test("only a fresh, checked and covered cluster is called safe, and the worst comes first", async (context) => {
+  const { stale, healthy, degraded, unchecked, untracked, totalsOnly, overTheLine } = fleets;
+  const server = await serverWith(context, [stale, healthy, degraded, unchecked, untracked, totalsOnly, overTheLine]);
+  await visit(browser, server, "", async (page) => {
+    await seeAfterRefresh(page, "Stale: no report for");
+    const verdicts = await page.locator("article").evaluateAll((rows) =>
+      rows.map((row) => [row.querySelector("h3").textContent, row.querySelector(".verdict strong").textContent.replace(/ for .*/, "")]),
+    );
+    assert.deepEqual(verdicts, [
+      ["degraded", "At risk: 3 workloads uncovered"],
+      ["stale", "Stale: no report"],
+      ["over-the-line", "Over the load line in cpu"],
+      ["totals-only", "Not checked: no nodes reported"],
+      ["unchecked", "Not checked: failover is off"],
+      ["untracked", "Not checked: no workloads listed"],
+      ["healthy", "Survives the loss of any one node"],
+    ]);
+    await see(page, "1 cluster at risk");
+    assert.equal(await page.locator(".good").count(), 1);
+
+    await page.goto(`${server.url}/#/cluster?name=stale&node=a`);
+    await see(page, "From a stale report");
+    assert.equal(await page.locator(".good").count(), 0);
+    await page.goto(`${server.url}/#/cluster?name=unchecked&node=a`);
+    await see(page, "nothing keeps this room free");
+    assert.equal(await page.locator(".good").count(), 0);
+    await page.goto(`${server.url}/#/cluster?name=totals-only`);
+    await see(page, "No nodes to show");
+  });
+});
+
+test("a degraded cluster names its uncovered workloads, and a refresh keeps the reader's place", async (context) => {
+  const server = await serverWith(context, [fleets.degraded]);
+  await visit(browser, server, "#/cluster?name=degraded", async (page) => {
+    const uncovered = await rowsOf(page, "Uncovered workloads");
+    assert.deepEqual(uncovered.map(([, node, reason]) => [node, reason.split(":")[0]]), [
+      ["c", "Displaced"],
+      ["a", "No room"],
+      ["b", "No eligible node"],
+    ]);
+    await page.getByRole("button", { name: /^c: .*offline, 1 uncovered/ }).waitFor();
+    await page.getByRole("button", { name: /^d: .*cordoned/ }).waitFor();
+    await page.getByRole("button", { name: /^a: / }).click();
+    await see(page, "1 workload would be stranded");
+    assert.deepEqual(await rowsOf(page, "Stranded"), [["big"]]);
+
+    await server.call("POST", "usage-reports", { clusterId: "degraded", partial: true, nodes: [fleets.node("0-spare", [])] });
+    await seeAfterRefresh(page, "Nothing would be stranded");
+    assert.deepEqual(await rowsOf(page, "Moves"), [["big", "0-spare"]]);
+    assert.equal(await page.evaluate(() => document.activeElement.dataset.node), "a");
+  });
+});
+
+test("a refresh keeps what is being typed, and says when an answer is old", async (context) => {
+  const server = await serverWith(context, [fleets.healthy]);
+  await visit(browser, server, "#/plan?size.cpu=2&ask=forecast", async (page) => {
+    await see(page, "3 more fit");
+    await page.getByLabel("Queue").fill("half-typed");
+    await server.call("POST", "allocations", { workloads: [fleets.workload("new", 2)] });
+    await seeAfterRefresh(page, "The fleet has changed since this answer");
+    assert.equal(await page.getByLabel("Queue").inputValue(), "half-typed");
+    await page.keyboard.press("Enter");
+    await see(page, "2 more fit");
+  });
+});
+
+test("while the service cannot be reached, old figures do not pass for the present", async (context) => {
+  const server = await serverWith(context, [fleets.healthy]);
+  const steps = async (page) => {
+    const prefix = () => page.locator("article .verdict strong").evaluate((title) => getComputedStyle(title, "::before").content);
+    await see(page, "Survives the loss of any one node");
+    await page.context().setOffline(true);
+    await seeAfterRefresh(page, "These figures are out of date.");
+    assert.equal(await prefix(), '"Last known: "');
+    await page.getByRole("link", { name: "healthy" }).click();
+    await see(page, "The service does not answer. This page tries again");
+    await page.context().setOffline(false);
+    await seeAfterRefresh(page, "Try a failure");
+    assert.equal(await page.getByRole("alert").textContent(), "");
+  };
+  await visit(browser, server, "", steps, { failures: /ERR_INTERNET_DISCONNECTED/ });
+});
+
+test("a token is asked for, checked, kept for the tab and forgotten", async (context) => {
+  const [viewer, executor] = ["viewer", "executor"].map(makeToken);
+  const server = await serverWith(context, [], { demo: true, config: viewer.config + executor.config });
+  const steps = async (page, requests) => {
+    const enter = async (token) => {
+      await page.getByLabel("Token").fill(token);
+      await page.keyboard.press("Enter");
+    };
+    await see(page, "This service needs a token");
+    await enter("wrong");
+    await see(page, "This token is not known.");
+    await enter(executor.token);
+    await see(page, "role viewer.");
+    await enter(viewer.token);
+    await see(page, "Nothing would be stranded");
+    await page.goto(`${server.url}/#/plan?size.cpu=1&ask=placement`);
+    await page.reload();
+    await see(page, "1 workload would be placed");
+    await page.getByRole("button", { name: "Forget token" }).click();
+    await see(page, "This service needs a token");
+    assert.equal(await page.evaluate(() => sessionStorage.length + localStorage.length), 0);
+    assert.ok([page, ...requests].every((each) => !each.url().includes(viewer.token)));
+  };
+  await visit(browser, server, "#/cluster?name=lon-1&node=r1-n1", steps, { failures: /401|403/ });
+});
+
+test("hostile names stay text in every view", async (context) => {
+  const hostile = (what) => `<img src=x onerror=alert(1)>"'&?#/%+ ${what}`;
+  const [cluster, pool, node, rack, queue, resource] = ["cluster", "pool", "node", "rack", "queue", "resource"].map(hostile);
+  const capacity = { cpu: 8, [resource]: 4, constructor: 2 };
+  const work = fleets.workload(hostile("workload"), 1, { queue });
+  const nodes = [fleets.node(node, [work], { capacity, labels: { rack } }), fleets.node("__proto__", [], { capacity })];
+  const server = await serverWith(context, [{ clusterId: cluster, pool, policy: { failureDomain: "rack" }, nodes }]);
+  await visit(browser, server, "", async (page, requests) => {
+    const seeAsText = async (text) => {
+      await see(page, text);
+      assert.equal(await page.locator("main img").count(), 0);
+      assert.doesNotMatch(await page.locator("main").textContent(), /NaN|undefined/);
+    };
+    await seeAsText(resource);
+    await page.getByRole("link", { name: cluster }).click();
+    await page.getByRole("button", { name: `rack ${rack}` }).click();
+    assert.deepEqual(await rowsOf(page, "Moves"), [[work.name, node, "__proto__"]]);
+    await page.getByRole("button", { name: node }).click();
+    await seeAsText(`If node ${node} failed`);
+    await seeAsText(queue);
+    await page.getByLabel("Search").fill(work.name);
+    await seeAsText("matches 0 nodes and 1 workload");
+    await page.getByRole("link", { name: "Queues" }).click();
+    await see(page.getByRole("list", { name: "Lines" }), queue);
+    await seeAsText(queue);
+    await page.getByRole("link", { name: "Plan" }).click();
+    await page.getByRole("button", { name: "Try placing" }).click();
+    await seeAsText(`would be placed in ${cluster}`);
+    assert.ok(requests.every((request) => !request.url().endsWith("/x")));
+  });
+});
+
+test("the page's policy allows only its own files, and the browser refuses markup from strings", async (context) => {
+  const server = await serverWith(context, []);
+  const policy = (await fetch(server.url)).headers.get("content-security-policy");
+  assert.match(policy, /default-src 'none'; script-src 'self'; style-src 'self';/);
+  assert.doesNotMatch(policy, /unsafe|\*|data:/);
+  const page = await browser.newPage();
+  context.after(() => page.close());
+  await page.goto(server.url);
+  await assert.rejects(page.evaluate(() => document.createRange().createContextualFragment("<b>")), /TrustedHTML/);
+});
+
+test("a map of over 10,000 nodes is drawn whole without listing workloads, and stays usable", async (context) => {
+  const server = await serverWith(context, [fleets.large(10_040, 1)]);
+  await visit(browser, server, "#/cluster?name=large", async (page, requests) => {
+    // Locators by text or role would walk every tile at each try.
+    const panel = page.locator(".panel");
+    await page.locator(".tile").first().waitFor();
+    assert.equal(await page.locator(".tile").count(), 10_040);
+    assert.deepEqual(requests.filter((request) => /workloads|snapshot/.test(request.url())), []);
+    await page.locator("[data-value=r250]").click();
+    await see(panel, "40 workloads would move");
+    await page.locator("[type=search]").fill("node-9999");
+    await see(page.locator(".found"), "matches 1 node and 0 workloads");
+    await page.locator(".tile").click();
+    assert.match((await rowsOf(panel, "Workloads"))[0][0], /^job-9999-0/);
+  });
+});
