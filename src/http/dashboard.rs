@@ -47,6 +47,7 @@ const FILES: &[(&str, &[u8])] = files![
     "views/plan.js",
     "views/queues.js",
     "views/selection.js",
+    "views/tile.js",
     "views/workloads.js",
     "widgets.js",
 ];

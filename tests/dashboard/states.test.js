@@ -189,8 +189,8 @@ test("a map of over 10,000 nodes is drawn whole without listing workloads, and s
   await visit(browser, server, "#/cluster?name=large", async (page, requests) => {
     // Locators by text or role would walk every tile at each try.
     const panel = page.locator(".panel");
-    await page.locator(".tile").first().waitFor();
-    assert.equal(await page.locator(".tile").count(), 10_040);
+    await page.locator(".map[aria-busy=false]").waitFor();
+    assert.equal(await page.locator(".tile[title]").count(), 10_040);
     assert.deepEqual(requests.filter((request) => /workloads|snapshot/.test(request.url())), []);
     await page.locator("[data-value=r250]").click();
     await see(panel, "40 workloads would move");

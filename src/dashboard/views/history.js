@@ -28,6 +28,8 @@ export class QueueHistory {
   #heading = h("header", { class: "heading" });
   #footer = h("div", { class: "stack tight" });
   #chart = new Chart();
+  /** @type {string | undefined} */
+  #queue;
   /** @type {Question<{ start: number, histories: Sample[][] }>} */
   #samples;
   element = h("section", { class: "card", "aria-label": "Use over time" }, this.#heading, this.#chart.element, this.#footer);
@@ -78,6 +80,8 @@ export class QueueHistory {
       ];
     });
     update(this.#footer, footer);
+    if (queue && queue.name !== this.#queue) this.#chart.element.scrollIntoView({ block: "nearest" });
+    this.#queue = queue?.name;
   }
 
   close() {

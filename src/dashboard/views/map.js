@@ -1,17 +1,21 @@
-// The map of a cluster's nodes. A node is one element and selecting redraws nothing, so 10,000 stay quick.
+// The map of a cluster's nodes. Tiles outlive refreshes and only changed ones are repainted, so 10,000 stay quick.
 
-import { h, update } from "../dom.js";
-import { amountOf, byName, formatPercent, own, plural } from "../format.js";
+import { h } from "../dom.js";
+import { byName, formatNumber, own, plural } from "../format.js";
 import { legend } from "../load-bars.js";
 import { neighbour } from "./map-keys.js";
 import { selectionAddress } from "./selection.js";
+import { LONGEST_NAME, blankTile, paintTile } from "./tile.js";
 
 /** @import { Ledger, Move } from "../types.js" */
 /** @import { Selection } from "./selection.js" */
 
 /** Above this many nodes, names give way to small squares. */
 const MOST_NAMED_TILES = 200;
-const LONGEST_NAME = 24;
+/** Over a screenful, so that the top of a large map shows at once and the page answers while the rest fills in. */
+const TILES_PER_FRAME = 2000;
+/** The browser lays out only the blocks that are in sight. */
+const TILES_PER_BLOCK = 500;
 
 /**
  * @typedef {object} Drawing
@@ -21,17 +25,20 @@ const LONGEST_NAME = 24;
  * @property {string | undefined} resource What to shade by. Without it, each node's fullest.
  */
 
+/** @typedef {{ label?: string, value?: string, members: Ledger[], total: number }} Section */
+
 export class NodeMap {
   element = h("div", { class: "map", role: "group", "aria-label": "Node map; arrow keys move" });
   /** @type {Drawing | undefined} */
   #drawn;
-  /** @type {Map<string | undefined, HTMLElement>} */
+  /** @type {Map<string, HTMLElement>} */
   #tiles = new Map();
   /** @type {HTMLElement[]} */
   #marked = [];
   /** @type {HTMLElement | null} The map is one stop for the Tab key, however many nodes it has. */
   #tabStop = null;
   #selected = "";
+  #layout = "";
 
   constructor() {
     this.element.addEventListener("click", ({ target }) => {
@@ -55,16 +62,52 @@ export class NodeMap {
     if (this.#drawn && isSame(this.#drawn, drawing)) return;
     this.#drawn = drawing;
     const isDense = drawing.shown.length > MOST_NAMED_TILES;
-    const stopNode = this.#tabStop?.dataset.node;
+    const sections = sectionsOf(drawing);
+    const layout = JSON.stringify(sections.map((each) => ({ ...each, members: each.members.map(({ name }) => name) })));
+    if (layout !== this.#layout) this.#layOut(sections, isDense);
+    this.#layout = layout;
+
+    const nodes = sections.flatMap(({ members }) => members);
+    const paintFrom = (/** @type {number} */ start) => {
+      if (this.#drawn !== drawing) return;
+      const end = start + TILES_PER_FRAME;
+      for (const node of nodes.slice(start, end)) {
+        const tile = this.#tiles.get(node.name);
+        if (tile) paintTile(tile, node, drawing.resource, isDense);
+      }
+      this.element.ariaBusy = String(end < nodes.length);
+      if (end < nodes.length) requestAnimationFrame(() => setTimeout(() => paintFrom(end)));
+    };
+    paintFrom(0);
+  }
+
+  /**
+   * @param {Section[]} sections
+   * @param {boolean} isDense
+   */
+  #layOut(sections, isDense) {
+    const stop = this.#tabStop?.dataset;
     const hadFocus = this.element.contains(document.activeElement);
-    this.element.classList.toggle("dense", isDense);
-    const longest = drawing.shown.reduce((most, { name }) => Math.max(most, name.length), 0);
-    this.element.style.setProperty("--name-length", String(Math.min(longest, LONGEST_NAME)));
-    update(this.element, sections(drawing, isDense));
+    let longest = 0;
     this.#tiles.clear();
-    for (const button of this.element.querySelectorAll("button")) this.#tiles.set(button.dataset.node, button);
-    const kept = stopNode === undefined ? this.#tabStop : this.#tiles.get(stopNode);
-    this.#setTabStop(kept?.isConnected ? kept : this.element.querySelector("button"));
+    const elements = sections.map(({ label, value, members, total }) => {
+      const blocks = Array.from({ length: Math.ceil(members.length / TILES_PER_BLOCK) }, () => h("div", { class: "tiles" }));
+      members.forEach(({ name }, index) => {
+        this.#tiles.set(name, blocks[Math.floor(index / TILES_PER_BLOCK)].appendChild(blankTile(name)));
+        longest = Math.max(longest, name.length);
+      });
+      const extent = `${members.length < total ? `${formatNumber(members.length)} of ` : ""}${plural(total, "node")}`;
+      const isWide = label === undefined || sections.length === 1 || members.length > (isDense ? 120 : 12);
+      const header = h("header", {}, sectionTitle(label, value), h("span", { class: "note" }, extent));
+      return h("section", { class: isWide ? "domain wide" : "domain" }, header, blocks);
+    });
+    this.element.classList.toggle("dense", isDense);
+    this.element.style.setProperty("--name-length", String(Math.min(longest, LONGEST_NAME)));
+    this.element.replaceChildren(...elements);
+
+    const isStop = (/** @type {HTMLElement} */ { dataset }) => dataset.node === stop?.node && dataset.value === stop?.value;
+    const kept = stop && [...this.element.querySelectorAll("button")].find(isStop);
+    this.#setTabStop(kept ?? this.element.querySelector("button"));
     if (hadFocus) this.#tabStop?.focus({ preventScroll: true });
   }
 
@@ -83,12 +126,11 @@ export class NodeMap {
     for (const tile of taking) tile.dataset.takes = String(Number(tile.dataset.takes ?? 0) + 1);
     this.#marked = [...failing, ...taking];
 
-    const isFromElsewhere = selection?.title !== this.#selected && !this.element.contains(document.activeElement);
+    const isNew = selection?.title !== this.#selected;
     this.#selected = selection?.title ?? "";
-    if (isFromElsewhere && failing.length) {
-      this.#setTabStop(failing[0]);
-      failing[0].scrollIntoView({ block: "nearest" });
-    }
+    if (!isNew || !failing.length) return;
+    if (!this.element.contains(document.activeElement)) this.#setTabStop(failing[0]);
+    failing[0].scrollIntoView({ block: "nearest" });
   }
 
   focus() {
@@ -125,23 +167,14 @@ function isSame(a, b) {
 
 /**
  * @param {Drawing} drawing
- * @param {boolean} isDense
+ * @returns {Section[]}
  */
-function sections({ nodes, shown, label, resource }, isDense) {
+function sectionsOf({ nodes, shown, label }) {
   const keyOf = (/** @type {Ledger} */ node) => (label === undefined ? node.group : own(node.labels, label));
   const whole = Map.groupBy(nodes, keyOf);
-  const parts = [...Map.groupBy(shown, keyOf)].sort(([a], [b]) => byName(a ?? "", b ?? ""));
-  return parts.map(([value, members]) => {
-    const all = whole.get(value) ?? members;
-    const extent = `${members.length < all.length ? `${members.length} of ` : ""}${plural(all.length, "node")}`;
-    const isWide = label === undefined || whole.size === 1 || members.length > (isDense ? 120 : 12);
-    return h(
-      "section",
-      { class: isWide ? "domain wide" : "domain" },
-      h("header", {}, sectionTitle(label, value), h("span", { class: "note" }, extent)),
-      h("div", { class: "tiles" }, members.map((node) => tile(node, resource, isDense))),
-    );
-  });
+  return [...(shown === nodes ? whole : Map.groupBy(shown, keyOf))]
+    .map(([value, members]) => ({ label, value, members, total: whole.get(value)?.length ?? 0 }))
+    .sort((a, b) => byName(a.value ?? "", b.value ?? ""));
 }
 
 /**
@@ -153,64 +186,4 @@ function sectionTitle(label, value) {
   if (value === undefined) return h("strong", {}, `No ${label} label`);
   const attributes = { type: "button", tabindex: -1, "data-label": label, "data-value": value };
   return h("button", { ...attributes, title: `What if all of this ${label} failed?` }, `${label} ${value}`);
-}
-
-/**
- * @param {Ledger} node
- * @param {string | undefined} resource
- * @param {boolean} isDense
- */
-function tile(node, resource, isDense) {
-  const use = useOf(node, resource);
-  const state = node.cordoned && node.state === "ready" ? "cordoned" : node.state;
-  const flags = [state !== "ready" && state, node.uncoveredCount > 0 && `${node.uncoveredCount} uncovered`].filter(Boolean);
-  const figures = use
-    ? `${formatPercent(use.used)} of ${use.name} used, ${formatPercent(use.reserve)} in reserve`
-    : `no ${resource ?? "capacity"}`;
-  const description = [`${node.name}: ${figures}`, ...flags].join(", ");
-  const used = Math.min(use?.used ?? 0, 1);
-  return h(
-    "button",
-    {
-      class: `tile ${state}${node.uncoveredCount ? " uncovered" : ""}`,
-      tabindex: -1,
-      title: description,
-      "aria-label": !isDense && description,
-      "data-node": node.name,
-      "--used": used.toFixed(2),
-      "--reserve-share": Math.min(use?.reserve ?? 0, 1 - used).toFixed(2),
-    },
-    !isDense && [
-      h("b", {}, shortened(node.name)),
-      h("i", { class: "gauge" }),
-      h("small", {}, flags.join("\n") || (use ? `${formatPercent(use.used)} ${use.name}` : figures)),
-    ],
-  );
-}
-
-/**
- * Generated names differ at their start or their end, so the middle goes.
- * @param {string} name
- */
-function shortened(name) {
-  const letters = [...name];
-  if (letters.length <= LONGEST_NAME) return name;
-  const head = Math.ceil(LONGEST_NAME * 0.6);
-  return [...letters.slice(0, head), "…", ...letters.slice(head + 1 - LONGEST_NAME)].join("");
-}
-
-/**
- * @param {Ledger} node
- * @param {string | undefined} resource
- */
-function useOf(node, resource) {
-  let fullest;
-  for (const name of resource === undefined ? Object.keys(node.limit) : [resource]) {
-    const limit = amountOf(node.limit, name);
-    const used = amountOf(node.used, name) / limit;
-    if (limit > 0 && (!fullest || used > fullest.used)) {
-      fullest = { name, used, reserve: amountOf(node.failoverReserve, name) / limit };
-    }
-  }
-  return fullest;
 }

@@ -37,7 +37,7 @@ export function planFields(fleet, params) {
       h("legend", {}, "Each workload"),
       row(...resources.map((name) => input(name, `size.${name}`, { placeholder: "0" }, suggestion(name)))),
       row(
-        menu("Recovery", "recovery", [["", "Restart elsewhere"], ["mirrored", "Mirrored"], ["none", "None"]]),
+        menu("Recovery", "recovery", [["", "Restart"], ["mirrored", "Mirrored"], ["none", "None"]]),
         menu("Strategy", "strategy", [["", "Cluster's own"], ["balanced", "Balanced"], ["packed", "Packed"], ["distributed", "Distributed"]]),
       ),
       input("Only on nodes labelled", "selector", { placeholder: "key=value, key=value" }),

@@ -75,5 +75,5 @@ export function forecastRequest(params, target) {
  */
 export function dryRunRequest(params, target) {
   const { request, workload } = sharedParts(params, target);
-  return { ...request, workloads: [{ ...workload, count: Number(params.get("count") ?? 1) }] };
+  return { ...request, workloads: [{ ...workload, name: "dry-run", count: Number(params.get("count") ?? 1) }] };
 }
