@@ -97,7 +97,8 @@ export const getCluster = (cluster, signal) => request(pathOf(cluster), signal);
 export const getNodes = (cluster, signal) => allPages(`${pathOf(cluster)}/nodes`, {}, signal);
 
 /** @type {(cluster: string, limit: number, signal: AbortSignal) => Promise<Redundancy>} */
-export const getRedundancy = (cluster, limit, signal) => request(`${pathOf(cluster)}/redundancy?limit=${limit}`, signal);
+export const getRedundancy = (cluster, limit, signal) =>
+  request(`${pathOf(cluster)}/redundancy?limit=${limit}`, signal);
 
 /** @type {(cluster: string, query: Record<string, string>, signal: AbortSignal) => Promise<Page<Workload>>} */
 export const getWorkloads = (cluster, query, signal) =>

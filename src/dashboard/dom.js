@@ -33,7 +33,8 @@ export function update(parent, ...children) {
     const old = present[index];
     if (!old) parent.append(node);
     else if (old.isEqualNode(node)) return;
-    else if (old instanceof HTMLElement && node instanceof HTMLElement && old.tagName === node.tagName) morph(old, node);
+    else if (old instanceof HTMLElement && node instanceof HTMLElement && old.tagName === node.tagName)
+      morph(old, node);
     else old.replaceWith(node);
   });
   for (const surplus of present.slice(wanted.length)) surplus.remove();

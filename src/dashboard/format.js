@@ -48,7 +48,9 @@ export function formatNumber(number) {
  * @param {number} amount
  */
 function binaryPower(resource, amount) {
-  return BYTE_RESOURCES.test(resource) && amount >= 1 ? Math.min(Math.floor(Math.log2(amount) / 10), PREFIXES.length) : 0;
+  return BYTE_RESOURCES.test(resource) && amount >= 1
+    ? Math.min(Math.floor(Math.log2(amount) / 10), PREFIXES.length)
+    : 0;
 }
 
 /**
@@ -79,7 +81,9 @@ export function formatResource(resources, name) {
 
 /** @param {Resources} resources */
 export function formatSize(resources) {
-  return resourceNames([resources]).map((name) => `${formatResource(resources, name)}\u00a0${name}`).join(", ");
+  return resourceNames([resources])
+    .map((name) => `${formatResource(resources, name)}\u00a0${name}`)
+    .join(", ");
 }
 
 /** @param {number} fraction */

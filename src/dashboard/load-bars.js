@@ -11,7 +11,11 @@ import { amountOf, formatAmount, resourceNames } from "./format.js";
  */
 export function loadBars(load, hasReserve) {
   const names = resourceNames([load.capacity, load.allocated]);
-  return h("div", { class: "loads" }, names.map((name) => loadBar(load, name, hasReserve)));
+  return h(
+    "div",
+    { class: "loads" },
+    names.map((name) => loadBar(load, name, hasReserve)),
+  );
 }
 
 /**

@@ -133,7 +133,10 @@ function showFreshness() {
   const cause = sentence(visit?.failure?.message ?? "the service has not answered lately");
   document.body.classList.toggle("outdated", isOutdated);
   update(landmark("#updated"), age !== undefined && `Updated ${formatAge(age / 1000)} ago`);
-  update(landmark("#trouble"), isOutdated && [h("strong", {}, "These figures are out of date. "), `${cause} Trying again.`]);
+  update(
+    landmark("#trouble"),
+    isOutdated && [h("strong", {}, "These figures are out of date. "), `${cause} Trying again.`],
+  );
   landmark("#forget-token").hidden = !token.get();
 }
 

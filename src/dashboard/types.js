@@ -11,8 +11,8 @@
 /**
  * @typedef {Load & {
  *   name: string, pool: string, revision: number, stale: boolean, reportedAt: string, reportAgeSeconds: number,
- *   failureDomain: string, nodeCount: number, workloadCount: number, uncoveredCount: number,
- * }} Cluster
+ *   failureDomain: string, nodeCount: number, workloadCount: number, uncoveredCount: number, warnings?: string[],
+ * }} Cluster The dashboard adds `warnings`, from the cluster's redundancy.
  */
 
 /**

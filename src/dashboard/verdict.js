@@ -1,7 +1,7 @@
 // Puts a cluster's state into words. The API's `redundant` is also true when nothing is checked, or when the report
 // is old, so it is never read: only a cluster that passes every test below is called safe.
 
-import { amountOf, formatAge, plural, resourceNames } from "./format.js";
+import { amountOf, formatAge, plural, resourceNames, sentence } from "./format.js";
 
 /** @import { Cluster, Load } from "./types.js" */
 
@@ -13,6 +13,7 @@ const STATES = /** @type {const} */ ({
   "at risk": "bad",
   stale: "warn",
   "over the load line": "warn",
+  "with a warning": "warn",
   "not checked": "unknown",
   covered: "good",
 });
@@ -22,6 +23,11 @@ const STATES = /** @type {const} */ ({
 /** @param {Cluster} cluster Whether its load line has a failure's worth taken off. */
 export function keepsReserve({ nodeCount, failureDomain }) {
   return nodeCount > 0 && failureDomain !== "none";
+}
+
+/** @param {Cluster} cluster */
+export function failsByLabel({ failureDomain }) {
+  return failureDomain !== "node" && failureDomain !== "none";
 }
 
 /** @param {Load} load */
@@ -42,7 +48,11 @@ function assess(cluster) {
     return ["stale", `Stale: no report for ${formatAge(cluster.reportAgeSeconds)}`, detail];
   }
   if (uncoveredCount) {
-    return ["at risk", `At risk: ${uncovered}`, "An uncovered workload is down, or has nowhere to go if its node fails."];
+    return [
+      "at risk",
+      `At risk: ${uncovered}`,
+      "An uncovered workload is down, or has nowhere to go if its node fails.",
+    ];
   }
   if (!cluster.nodeCount) {
     return ["not checked", "Not checked: no nodes reported", "Failover cannot be checked from totals alone."];
@@ -58,7 +68,10 @@ function assess(cluster) {
     const detail = `Protected workloads are covered, but not all that is allocated fits without the largest ${failureDomain}.`;
     return ["over the load line", `Over the load line in ${over.join(", ")}`, detail];
   }
-  const detail = "Every restart and mirrored workload has room kept for it.";
+  // Nodes without the label count as domains of their own, so the loss of a real rack may not have been checked.
+  if (cluster.warnings?.length)
+    return ["with a warning", "Covered, with a warning", cluster.warnings.map(sentence).join(" ")];
+  const detail = "Room is kept for every workload, except any with recovery “none”.";
   return ["covered", `Survives the loss of any one ${failureDomain}`, detail];
 }
 

@@ -9,7 +9,9 @@ import { chromium } from "playwright-core";
 const PATIENCE_MS = 60_000;
 
 export function launchBrowser() {
-  const executablePath = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium")).find(existsSync);
+  const executablePath = process.env.PATH.split(delimiter)
+    .map((folder) => join(folder, "chromium"))
+    .find(existsSync);
   assert.ok(executablePath, "chromium is not on PATH");
   return chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
 }
@@ -41,7 +43,10 @@ export async function visit(browser, server, address, steps, { failures, ...sett
     const { origin, pathname } = new URL(request.url());
     const isQuestion = /\/(what-if|forecasts)$/.test(pathname) || request.postDataJSON()?.dryRun === true;
     assert.equal(origin, server.url);
-    assert.ok(request.method() === "GET" || (request.method() === "POST" && isQuestion), `${pathname} could change the fleet`);
+    assert.ok(
+      request.method() === "GET" || (request.method() === "POST" && isQuestion),
+      `${pathname} could change the fleet`,
+    );
   }
 }
 
@@ -64,7 +69,7 @@ export async function seeAfterRefresh(page, text) {
 export async function rowsOf(scope, name) {
   const table = scope.getByRole("table", { name, exact: true });
   await table.waitFor();
-  return table.locator("tbody tr").evaluateAll((rows) =>
-    rows.map((row) => [...row.cells].map((cell) => cell.textContent.replaceAll("\u00a0", " "))),
-  );
+  return table
+    .locator("tbody tr")
+    .evaluateAll((rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent.replaceAll("\u00a0", " "))));
 }

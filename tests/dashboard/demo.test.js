@@ -12,7 +12,8 @@ after(() => Promise.all([browser?.close(), server?.stop()]));
 
 const panelOf = (page) => page.getByRole("complementary", { name: "Selection" });
 const whatIf = (cluster, remove) => server.call("POST", `clusters/${cluster}/what-if`, { remove });
-const focusedName = (page) => page.evaluate(() => document.activeElement.dataset.node ?? document.activeElement.textContent);
+const focusedName = (page) =>
+  page.evaluate(() => document.activeElement.dataset.node ?? document.activeElement.textContent);
 
 test("the fleet shows each cluster's verdict, report age and load, and leads to its map", () =>
   visit(browser, server, "", async (page) => {
@@ -22,13 +23,19 @@ test("the fleet shows each cluster's verdict, report age and load, and leads to 
     await see(london, "Survives the loss of any one rack");
     await see(london, /reported \d+ (s|min) ago/);
     const cpu = london.getByRole("group", { name: "cpu" });
-    for (const text of [`${allocated.cpu} allocated`, `${loadLine.cpu} load line`, `${capacity.cpu} capacity`]) await see(cpu, text);
+    for (const text of [`${allocated.cpu} allocated`, `${loadLine.cpu} load line`, `${capacity.cpu} capacity`])
+      await see(cpu, text);
     const width = async (part) => (await cpu.locator(part).boundingBox()).width;
     assert.ok(Math.abs((await width(".allocated")) / (await width(".capacity")) - allocated.cpu / capacity.cpu) < 0.01);
 
     await london.getByRole("link", { name: "lon-1" }).click();
     await see(page, "Try a failure");
-    assert.deepEqual(await page.locator(".domain header button").allTextContents(), ["rack r1", "rack r2", "rack r3", "rack r4"]);
+    assert.deepEqual(await page.locator(".domain header button").allTextContents(), [
+      "rack r1",
+      "rack r2",
+      "rack r3",
+      "rack r4",
+    ]);
     assert.equal(await page.locator(".tile").count(), 24);
   }));
 
@@ -96,7 +103,10 @@ test("queues form a tree with quotas and shares, and their history adds up the c
   visit(browser, server, "#/queues", async (page) => {
     const search = await server.call("GET", "pools/default/queues/search");
     const rows = await rowsOf(page, "Queues in cpu");
-    assert.deepEqual(rows.map(([name]) => name), ["analytics", "games", "retail", "search in retail", "shop in retail"]);
+    assert.deepEqual(
+      rows.map(([name]) => name),
+      ["analytics", "games", "retail", "search in retail", "shop in retail"],
+    );
     const share = `${Math.round(search.share * 100)}% · within its fair 17%`;
     assert.deepEqual(rows[3].slice(1), [search.allocated.cpu, search.used.cpu, "200", search.headroom.cpu, "1", share]);
     assert.equal(rows[1][3], "no limit");
@@ -111,20 +121,28 @@ test("queues form a tree with quotas and shares, and their history adds up the c
   }));
 
 test("a forecast shows its tiers and what limits it", () =>
-  visit(browser, server, "#/plan?cluster=lon-1", async (page) => {
-    const workload = { resources: { cpu: 16, memory: "64Gi" } };
-    const { count, tiers } = await server.call("POST", "forecasts", { cluster: "lon-1", workload, tiered: { min: { cpu: 4, memory: "16Gi" } } });
-    await page.getByLabel("cpu", { exact: true }).fill("16");
-    await page.getByLabel("memory", { exact: true }).fill("64Gi");
+  visit(browser, server, "#/plan?cluster=fra-1", async (page) => {
+    const workload = { resources: { cpu: 6, memory: "16Gi" } };
+    const { count, tiers } = await server.call("POST", "forecasts", {
+      cluster: "fra-1",
+      workload,
+      tiered: { min: { cpu: 2 } },
+    });
+    assert.ok(tiers.length > 1);
+    await page.getByLabel("cpu", { exact: true }).fill("6");
+    await page.getByLabel("memory", { exact: true }).fill("16Gi");
     await page.getByLabel("Then fill up with smaller sizes").check();
-    await page.getByLabel("Smallest cpu").fill("4");
-    await page.getByLabel("Smallest memory").fill("16Gi");
+    await page.getByLabel("Smallest cpu").fill("2");
     await page.keyboard.press("Enter");
     await see(page, `${count} more fit, counting smaller sizes`);
-    const expected = tiers.map(({ resources, count }) => [`${resources.cpu} cpu, ${parseInt(resources.memory)} Gi memory`, String(count)]);
+    const expected = tiers.map(({ resources, count }) => [
+      `${resources.cpu} cpu, ${parseInt(resources.memory)} Gi memory`,
+      String(count),
+    ]);
     assert.deepEqual(await rowsOf(page, "Tiers"), expected);
 
     await page.getByLabel("Then fill up with smaller sizes").uncheck();
+    await page.getByLabel("Where").selectOption("lon-1");
     await page.getByLabel("Queue").fill("search");
     await page.keyboard.press("Enter");
     await see(page, "Limiting cause: the cpu quota of queue search.");
@@ -144,9 +162,14 @@ test("a dry run shows placements, a refusal's reasons or a mistake, and places n
     };
     await see(page, "3 workloads would be placed in lon-1");
     assert.equal((await rowsOf(page, "Placements")).length, 3);
+    await page.getByLabel("Only on nodes labelled").fill("rack = r1");
     await tryWith("100");
     await see(page, "It would be refused");
-    assert.deepEqual(await rowsOf(page, "Reasons"), [["Not enough cpu", "24"]]);
+    await see(page, "Limiting cause: not enough cpu.");
+    assert.deepEqual(await rowsOf(page, "Reasons"), [
+      ["Labels do not match", "18"],
+      ["Not enough cpu", "6"],
+    ]);
     await tryWith("lots");
     await see(page, /workloads\[0\]\.resources\.cpu/);
     await tryWith("");
@@ -158,7 +181,12 @@ test("a dry run shows placements, a refusal's reasons or a mistake, and places n
 
 test("every view fits a dark phone, where a selection opens in sight", () => {
   const steps = async (page) => {
-    const views = { "#/": "lon-1", "#/queues": "As a table", "#/plan": "Ask before you place", "#/cluster?name=lon-1": "rack r4" };
+    const views = {
+      "#/": "lon-1",
+      "#/queues": "As a table",
+      "#/plan": "Ask before you place",
+      "#/cluster?name=lon-1": "rack r4",
+    };
     for (const [address, text] of Object.entries(views)) {
       await page.goto(`${server.url}/${address}`);
       await see(page, text);
@@ -170,7 +198,11 @@ test("every view fits a dark phone, where a selection opens in sight", () => {
     const { y, height } = await panelOf(page).getByRole("status").boundingBox();
     assert.ok(y > 0 && y + height < 740);
   };
-  return visit(browser, server, "", steps, { viewport: { width: 360, height: 740 }, hasTouch: true, colorScheme: "dark" });
+  return visit(browser, server, "", steps, {
+    viewport: { width: 360, height: 740 },
+    hasTouch: true,
+    colorScheme: "dark",
+  });
 });
 
 test("an address that leads nowhere says so", () => {

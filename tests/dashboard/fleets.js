@@ -17,8 +17,13 @@ export const degraded = {
 
 export const stale = { ...healthy, clusterId: "stale", policy: { staleAfterSeconds: 1 } };
 export const unchecked = { ...healthy, clusterId: "unchecked", policy: { failureDomain: "none" } };
+export const unlabelled = { ...healthy, clusterId: "unlabelled", policy: { failureDomain: "rack" } };
 export const untracked = { clusterId: "untracked", nodes: [node("a"), node("b")] };
-export const totalsOnly = { clusterId: "totals-only", clusterCapacity: { cpu: 64 }, clusterAvailableCapacity: { cpu: 60 } };
+export const totalsOnly = {
+  clusterId: "totals-only",
+  clusterCapacity: { cpu: 64 },
+  clusterAvailableCapacity: { cpu: 60 },
+};
 
 export const overTheLine = {
   clusterId: "over-the-line",

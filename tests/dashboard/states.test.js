@@ -33,17 +33,26 @@ test("an empty service says how to start, and a first report appears by itself",
 });
 
 test("only a fresh, checked and covered cluster is called safe, and the worst comes first", async (context) => {
-  const { stale, healthy, degraded, unchecked, untracked, totalsOnly, overTheLine } = fleets;
-  const server = await serverWith(context, [stale, healthy, degraded, unchecked, untracked, totalsOnly, overTheLine]);
+  const kinds = ["stale", "healthy", "degraded", "unchecked", "unlabelled", "untracked", "totalsOnly", "overTheLine"];
+  const server = await serverWith(
+    context,
+    kinds.map((kind) => fleets[kind]),
+  );
   await visit(browser, server, "", async (page) => {
     await seeAfterRefresh(page, "Stale: no report for");
-    const verdicts = await page.locator("article").evaluateAll((rows) =>
-      rows.map((row) => [row.querySelector("h3").textContent, row.querySelector(".verdict strong").textContent.replace(/ for .*/, "")]),
-    );
+    const verdicts = await page
+      .locator("article")
+      .evaluateAll((rows) =>
+        rows.map((row) => [
+          row.querySelector("h3").textContent,
+          row.querySelector(".verdict strong").textContent.replace(/ for .*/, ""),
+        ]),
+      );
     assert.deepEqual(verdicts, [
       ["degraded", "At risk: 3 workloads uncovered"],
       ["stale", "Stale: no report"],
       ["over-the-line", "Over the load line in cpu"],
+      ["unlabelled", "Covered, with a warning"],
       ["totals-only", "Not checked: no nodes reported"],
       ["unchecked", "Not checked: failover is off"],
       ["untracked", "Not checked: no workloads listed"],
@@ -58,6 +67,9 @@ test("only a fresh, checked and covered cluster is called safe, and the worst co
     await page.goto(`${server.url}/#/cluster?name=unchecked&node=a`);
     await see(page, "nothing keeps this room free");
     assert.equal(await page.locator(".good").count(), 0);
+    await page.goto(`${server.url}/#/cluster?name=unlabelled`);
+    await see(page, "have no label rack");
+    assert.equal(await page.locator(".good").count(), 0);
     await page.goto(`${server.url}/#/cluster?name=totals-only`);
     await see(page, "No nodes to show");
   });
@@ -67,18 +79,25 @@ test("a degraded cluster names its uncovered workloads, and a refresh keeps the 
   const server = await serverWith(context, [fleets.degraded]);
   await visit(browser, server, "#/cluster?name=degraded", async (page) => {
     const uncovered = await rowsOf(page, "Uncovered workloads");
-    assert.deepEqual(uncovered.map(([, node, reason]) => [node, reason.split(":")[0]]), [
-      ["c", "Displaced"],
-      ["a", "No room"],
-      ["b", "No eligible node"],
-    ]);
+    assert.deepEqual(
+      uncovered.map(([, node, reason]) => [node, reason.split(":")[0]]),
+      [
+        ["c", "Displaced"],
+        ["a", "No room"],
+        ["b", "No eligible node"],
+      ],
+    );
     await page.getByRole("button", { name: /^c: .*offline, 1 uncovered/ }).waitFor();
     await page.getByRole("button", { name: /^d: .*cordoned/ }).waitFor();
     await page.getByRole("button", { name: /^a: / }).click();
     await see(page, "1 workload would be stranded");
     assert.deepEqual(await rowsOf(page, "Stranded"), [["big"]]);
 
-    await server.call("POST", "usage-reports", { clusterId: "degraded", partial: true, nodes: [fleets.node("0-spare", [])] });
+    await server.call("POST", "usage-reports", {
+      clusterId: "degraded",
+      partial: true,
+      nodes: [fleets.node("0-spare", [])],
+    });
     await seeAfterRefresh(page, "Nothing would be stranded");
     assert.deepEqual(await rowsOf(page, "Moves"), [["big", "0-spare"]]);
     assert.equal(await page.evaluate(() => document.activeElement.dataset.node), "a");
@@ -101,7 +120,8 @@ test("a refresh keeps what is being typed, and says when an answer is old", asyn
 test("while the service cannot be reached, old figures do not pass for the present", async (context) => {
   const server = await serverWith(context, [fleets.healthy]);
   const steps = async (page) => {
-    const prefix = () => page.locator("article .verdict strong").evaluate((title) => getComputedStyle(title, "::before").content);
+    const prefix = () =>
+      page.locator("article .verdict strong").evaluate((title) => getComputedStyle(title, "::before").content);
     await see(page, "Survives the loss of any one node");
     await page.context().setOffline(true);
     await seeAfterRefresh(page, "These figures are out of date.");
@@ -143,7 +163,9 @@ test("a token is asked for, checked, kept for the tab and forgotten", async (con
 
 test("hostile names stay text in every view", async (context) => {
   const hostile = (what) => `<img src=x onerror=alert(1)>"'&?#/%+ ${what}`;
-  const [cluster, pool, node, rack, queue, resource] = ["cluster", "pool", "node", "rack", "queue", "resource"].map(hostile);
+  const [cluster, pool, node, rack, queue, resource] = ["cluster", "pool", "node", "rack", "queue", "resource"].map(
+    hostile,
+  );
   const capacity = { cpu: 8, [resource]: 4, constructor: 2 };
   const work = fleets.workload(hostile("workload"), 1, { queue });
   const nodes = [fleets.node(node, [work], { capacity, labels: { rack } }), fleets.node("__proto__", [], { capacity })];
@@ -181,7 +203,10 @@ test("the page's policy allows only its own files, and the browser refuses marku
   const page = await browser.newPage();
   context.after(() => page.close());
   await page.goto(server.url);
-  await assert.rejects(page.evaluate(() => document.createRange().createContextualFragment("<b>")), /TrustedHTML/);
+  await assert.rejects(
+    page.evaluate(() => document.createRange().createContextualFragment("<b>")),
+    /TrustedHTML/,
+  );
 });
 
 test("a map of over 10,000 nodes is drawn whole without listing workloads, and stays usable", async (context) => {
@@ -191,7 +216,10 @@ test("a map of over 10,000 nodes is drawn whole without listing workloads, and s
     const panel = page.locator(".panel");
     await page.locator(".map[aria-busy=false]").waitFor();
     assert.equal(await page.locator(".tile[title]").count(), 10_040);
-    assert.deepEqual(requests.filter((request) => /workloads|snapshot/.test(request.url())), []);
+    assert.deepEqual(
+      requests.map((request) => request.url()).filter((url) => /v1.*(workloads|snapshot)/.test(url)),
+      [],
+    );
     await page.locator("[data-value=r250]").click();
     await see(panel, "40 workloads would move");
     await page.locator("[type=search]").fill("node-9999");

@@ -51,7 +51,10 @@ export class Chart {
    */
   draw(resource, times, lines) {
     // Plotting bytes in their own unit makes the ticks fall on round numbers.
-    const unit = unitOf(resource, lines.flatMap(({ values }) => values).reduce((a, b) => Math.max(a, b), 0));
+    const unit = unitOf(
+      resource,
+      lines.flatMap(({ values }) => values).reduce((a, b) => Math.max(a, b), 0),
+    );
     this.#shown = { resource, times, lines, unit };
     /** @type {UPlot.AlignedData} */
     const data = [times, ...lines.map(({ values }) => values.map((value) => value / unit))];
@@ -108,8 +111,17 @@ export class Chart {
         y: { range: (_, __, max) => [0, max * 1.1 || 1] },
       },
       axes: [
-        { ...axis, size: 32, space: 100, values: (_, ticks, __, ___, step) => ticks.map((tick) => tickText(tick, step)) },
-        { ...axis, size: 64, values: (_, ticks) => ticks.map((tick) => formatAmount(this.#shown.resource, tick * this.#shown.unit)) },
+        {
+          ...axis,
+          size: 32,
+          space: 100,
+          values: (_, ticks, __, ___, step) => ticks.map((tick) => tickText(tick, step)),
+        },
+        {
+          ...axis,
+          size: 64,
+          values: (_, ticks) => ticks.map((tick) => formatAmount(this.#shown.resource, tick * this.#shown.unit)),
+        },
       ],
       series: [{}, ...series],
       hooks: { setCursor: [() => this.#showValues()] },

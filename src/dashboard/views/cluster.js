@@ -6,7 +6,7 @@ import { h, update } from "../dom.js";
 import { byName, plural, resourceNames, sentence } from "../format.js";
 import { loadBars } from "../load-bars.js";
 import { Question } from "../question.js";
-import { clusterVerdict, keepsReserve } from "../verdict.js";
+import { clusterVerdict, failsByLabel, keepsReserve } from "../verdict.js";
 import { addressMenu, clusterFacts, emptyState, field, note, verdictBox, whenAnswered } from "../widgets.js";
 import { failureReport } from "./failure.js";
 import { nodeLedger } from "./ledger.js";
@@ -80,7 +80,7 @@ class ClusterView {
   async load(signal) {
     const before = this.#loaded;
     const cluster = await getCluster(this.title, signal);
-    if (before?.cluster.revision === cluster.revision && before.cluster.reportedAt === cluster.reportedAt) {
+    if (before?.cluster.revision === cluster.revision && before.cluster.uncoveredCount === cluster.uncoveredCount) {
       this.#loaded = { ...before, cluster };
       return;
     }
@@ -103,11 +103,14 @@ class ClusterView {
     this.#uncovered.hidden = !redundancy.uncoveredCount;
     update(this.#uncovered, h("h2", {}, "Uncovered workloads"), uncoveredTable(redundancy));
 
-    const isByLabel = !["node", "none"].includes(cluster.failureDomain);
-    const label = labels.find((each) => each === chosen("by")) ?? (isByLabel ? cluster.failureDomain : undefined);
+    const label =
+      labels.find((each) => each === chosen("by")) ?? (failsByLabel(cluster) ? cluster.failureDomain : undefined);
     const resource = resources.find((each) => each === chosen("resource"));
     /** @type {(first: string, rest: string[]) => [string, string][]} */
-    const choices = (first, rest) => [["", first], ...rest.map((each) => /** @type {[string, string]} */ ([each, each]))];
+    const choices = (first, rest) => [
+      ["", first],
+      ...rest.map((each) => /** @type {[string, string]} */ ([each, each])),
+    ];
     update(
       this.#menus,
       addressMenu("Shade by", "resource", choices("Fullest resource", resources), resource),
@@ -202,7 +205,9 @@ class ClusterView {
     );
     return [
       h("h3", {}, `${plural(node.workloadCount, "workload")} here`),
-      ...whenAnswered(answer, ({ items }) => [workloadTable("Workloads", items, cluster, { total: node.workloadCount })]),
+      ...whenAnswered(answer, ({ items }) => [
+        workloadTable("Workloads", items, cluster, { total: node.workloadCount }),
+      ]),
     ];
   }
 
@@ -221,6 +226,8 @@ class ClusterView {
 
 /** @param {Loaded} loaded */
 function overview({ cluster, redundancy }) {
+  const verdict = clusterVerdict({ ...cluster, warnings: redundancy.warnings });
+  const otherWarnings = redundancy.warnings.map(sentence).filter((warning) => !verdict.detail?.includes(warning));
   const summary = h(
     "section",
     { class: cluster.stale ? "card summary stale" : "card summary", "aria-label": "Summary" },
@@ -228,16 +235,17 @@ function overview({ cluster, redundancy }) {
       "div",
       {},
       h("h1", {}, cluster.name, h("span", { class: "kind" }, ` in pool ${cluster.pool}`)),
-      verdictBox(clusterVerdict(cluster)),
+      verdictBox(verdict),
       clusterFacts(cluster),
-      cluster.nodeCount > 0 && note(h("a", { href: addressOf("plan", { cluster: cluster.name }) }, "How many more fit?")),
+      cluster.nodeCount > 0 &&
+        note(h("a", { href: addressOf("plan", { cluster: cluster.name }) }, "How many more fit?")),
     ),
     loadBars(cluster, keepsReserve(cluster)),
   );
   const noMap = "This cluster reports only totals. Add “nodes” to its usage reports to see a map and try failures.";
   return [
     summary,
-    ...redundancy.warnings.map((warning) => verdictBox({ tone: "warn", title: sentence(warning) })),
+    ...otherWarnings.map((title) => verdictBox({ tone: "warn", title })),
     !cluster.nodeCount && emptyState("No nodes to show", h("p", {}, noMap)),
   ];
 }
@@ -247,8 +255,20 @@ function invitation(label) {
   const key = (/** @type {string} */ name) => h("kbd", {}, name);
   return [
     h("h2", {}, "Try a failure"),
-    h("p", {}, `Select a node${label ? ` or a whole ${label}` : ""} to see what would move where, and what would be stranded.`),
+    h(
+      "p",
+      {},
+      `Select a node${label ? ` or a whole ${label}` : ""} to see what would move where, and what would be stranded.`,
+    ),
     note("It is only a question: nothing in the fleet changes."),
-    note("Arrow keys move on the map, ", key("Enter"), " selects, ", key("Esc"), " closes and ", key("/"), " searches."),
+    note(
+      "Arrow keys move on the map, ",
+      key("Enter"),
+      " selects, ",
+      key("Esc"),
+      " closes and ",
+      key("/"),
+      " searches.",
+    ),
   ];
 }

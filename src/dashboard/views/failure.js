@@ -66,7 +66,9 @@ function aftermath({ redundantAfter }, { failureDomain, workloadCount }) {
  * @param {string[]} workloads
  */
 function names(title, workloads) {
-  return workloads.length ? [foldedTable(title, [`${title} (${formatNumber(workloads.length)})`], workloads, (name) => [name])] : [];
+  return workloads.length
+    ? [foldedTable(title, [`${title} (${formatNumber(workloads.length)})`], workloads, (name) => [name])]
+    : [];
 }
 
 /**
@@ -77,10 +79,6 @@ function names(title, workloads) {
 function transfers(title, moves, showsSource) {
   if (!moves.length) return [];
   const headings = [`${title} (${formatNumber(moves.length)})`, ...(showsSource ? ["From"] : []), "To"];
-  const row = (/** @type {Move} */ { workload, from, to }) => [
-    workload,
-    ...(showsSource ? [from] : []),
-    nodeLink(to),
-  ];
+  const row = (/** @type {Move} */ { workload, from, to }) => [workload, ...(showsSource ? [from] : []), nodeLink(to)];
   return [foldedTable(title, headings, moves, row)];
 }

@@ -1,11 +1,11 @@
 // Every pool and cluster, the worst first.
 
 import { addressOf } from "../address.js";
-import { getFleet } from "../api.js";
+import { getFleet, getRedundancy } from "../api.js";
 import { h, update } from "../dom.js";
 import { byName, plural } from "../format.js";
 import { loadBars, loadLegend } from "../load-bars.js";
-import { clusterVerdict, jointVerdict, keepsReserve, severity } from "../verdict.js";
+import { clusterVerdict, failsByLabel, jointVerdict, keepsReserve, severity } from "../verdict.js";
 import { clusterFacts, noClustersYet, note, verdictBox } from "../widgets.js";
 
 /** @import { Cluster, Pool, View } from "../types.js" */
@@ -19,7 +19,9 @@ export function fleetView() {
     title: "Fleet",
     element,
     async load(signal) {
-      ({ pools } = await getFleet(signal));
+      const fleet = await getFleet(signal);
+      await addWarnings(fleet.pools, pools, signal);
+      pools = fleet.pools;
     },
     render() {
       const clusters = pools.flatMap((pool) => pool.clusters);
@@ -32,6 +34,26 @@ export function fleetView() {
       );
     },
   };
+}
+
+/**
+ * A cluster's summary does not say whether its nodes have the failure domain's label, so each one that would be
+ * called safe is asked, once for each revision.
+ * @param {Pool[]} pools
+ * @param {Pool[]} before
+ * @param {AbortSignal} signal
+ */
+async function addWarnings(pools, before, signal) {
+  const known = new Map(before.flatMap((pool) => pool.clusters).map((cluster) => [cluster.name, cluster]));
+  const doubtful = pools
+    .flatMap((pool) => pool.clusters)
+    .filter((each) => failsByLabel(each) && clusterVerdict(each).tone === "good");
+  const adding = doubtful.map(async (cluster) => {
+    const old = known.get(cluster.name);
+    const kept = old?.revision === cluster.revision ? old.warnings : undefined;
+    cluster.warnings = kept ?? (await getRedundancy(cluster.name, 0, signal)).warnings;
+  });
+  await Promise.all(adding);
 }
 
 /** @param {Pool} pool */
@@ -57,7 +79,8 @@ function poolSection(pool) {
           " · ",
           h("a", { href: addressOf("queues", { pool: pool.name }) }, plural(pool.queues.length, "queue")),
         ),
-        unreserved.length > 0 && note(`The totals keep nothing back for ${plural(unreserved.length, "unchecked cluster")}.`),
+        unreserved.length > 0 &&
+          note(`The totals keep nothing back for ${plural(unreserved.length, "unchecked cluster")}.`),
       ),
       loadBars(pool, unreserved.length < fresh.length),
     ),

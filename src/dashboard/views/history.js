@@ -32,7 +32,13 @@ export class QueueHistory {
   #queue;
   /** @type {Question<{ start: number, histories: Sample[][] }>} */
   #samples;
-  element = h("section", { class: "card", "aria-label": "Use over time" }, this.#heading, this.#chart.element, this.#footer);
+  element = h(
+    "section",
+    { class: "card", "aria-label": "Use over time" },
+    this.#heading,
+    this.#chart.element,
+    this.#footer,
+  );
 
   /** @param {() => void} onAnswer */
   constructor(onAnswer) {
@@ -52,7 +58,12 @@ export class QueueHistory {
       h(
         "div",
         { class: "controls" },
-        addressMenu("Period", "period", PERIODS.map(({ key, text }) => [key, text]), period.key),
+        addressMenu(
+          "Period",
+          "period",
+          PERIODS.map(({ key, text }) => [key, text]),
+          period.key,
+        ),
         queue && h("a", { class: "button", href: addressWith({ queue: undefined }) }, "All queues"),
       ),
     );
@@ -73,10 +84,16 @@ export class QueueHistory {
       const headings = ["Time", ...lines.map(({ label }) => `#${label}`)];
       return [
         note(
-          !queue && "The largest top-level queues are shown; select any queue above to see its measured use and quota. ",
+          !queue &&
+            "The largest top-level queues are shown; select any queue above to see its measured use and quota. ",
           "A sample is taken when a cluster reports, and each cluster counts from its first one.",
         ),
-        h("details", {}, h("summary", {}, "As a table"), foldedTable("Samples", headings, [...times.keys()].reverse(), row)),
+        h(
+          "details",
+          {},
+          h("summary", {}, "As a table"),
+          foldedTable("Samples", headings, [...times.keys()].reverse(), row),
+        ),
       ];
     });
     update(this.#footer, footer);
@@ -132,7 +149,9 @@ function sourcesOf(pool, selected, resource) {
  */
 function addUp(histories, sources, resource, start) {
   const events = histories
-    .flatMap((samples, cluster) => samples.map(({ time, queues }) => ({ cluster, queues, time: Date.parse(time) / 1000 })))
+    .flatMap((samples, cluster) =>
+      samples.map(({ time, queues }) => ({ cluster, queues, time: Date.parse(time) / 1000 })),
+    )
     .sort((a, b) => a.time - b.time);
   const latest = sources.map(() => histories.map(() => 0));
   /** @type {Map<number, number[]>} */
@@ -141,7 +160,10 @@ function addUp(histories, sources, resource, start) {
     sources.forEach(({ queue, measure }, line) => {
       latest[line][cluster] = amountOf(queues.find(({ name }) => name === queue)?.[measure] ?? {}, resource);
     });
-    totals.set(Math.floor(Math.max(time, start)), latest.map((amounts) => amounts.reduce((sum, each) => sum + each, 0)));
+    totals.set(
+      Math.floor(Math.max(time, start)),
+      latest.map((amounts) => amounts.reduce((sum, each) => sum + each, 0)),
+    );
   }
   const lines = sources.map(({ label }, line) => ({ label, values: [...totals.values()].map((point) => point[line]) }));
   return { times: [...totals.keys()], lines };

@@ -11,9 +11,17 @@ import { selectionAddress } from "./selection.js";
 export function nodeLedger(node) {
   const names = resourceNames([node.capacity, node.used]);
   const amounts = (/** @type {Resources} */ resources) => names.map((name) => amountOf(resources, name));
-  const [capacity, limit, baseline, workloads, used] = [node.capacity, node.limit, node.baseline, node.workloadTotal, node.used].map(amounts);
+  const [capacity, limit, baseline, workloads, used] = [
+    node.capacity,
+    node.limit,
+    node.baseline,
+    node.workloadTotal,
+    node.used,
+  ].map(amounts);
   // The service counts in thousandths, so anything finer is left over from floating point.
-  const replicas = used.map((total, index) => Math.max(Math.round((total - baseline[index] - workloads[index]) * 1000) / 1000, 0));
+  const replicas = used.map((total, index) =>
+    Math.max(Math.round((total - baseline[index] - workloads[index]) * 1000) / 1000, 0),
+  );
   /** @type {(label: string, values: number[]) => string[]} */
   const row = (label, values) => [label, ...values.map((value, index) => formatAmount(names[index], value))];
   const rows = [
@@ -32,12 +40,20 @@ export function nodeLedger(node) {
 /** @param {Ledger} node */
 function tags({ state, cordoned, group, labels, taints }) {
   const labelLink = (/** @type {[string, string]} */ [label, value]) =>
-    h("a", { href: selectionAddress({ label, value }), title: "What if all nodes with this label failed?" }, `${label}=${value}`);
+    h(
+      "a",
+      { href: selectionAddress({ label, value }), title: "What if all nodes with this label failed?" },
+      `${label}=${value}`,
+    );
   const items = [
     cordoned && state === "ready" ? "cordoned" : state,
     `group ${group}`,
     ...Object.entries(labels).map(labelLink),
     ...taints.map(({ key, value, effect }) => `taint ${key}${value ? `=${value}` : ""}${effect ? `:${effect}` : ""}`),
   ];
-  return h("ul", { class: "tags" }, items.map((item) => h("li", {}, item)));
+  return h(
+    "ul",
+    { class: "tags" },
+    items.map((item) => h("li", {}, item)),
+  );
 }

@@ -91,7 +91,9 @@ export class NodeMap {
     let longest = 0;
     this.#tiles.clear();
     const elements = sections.map(({ label, value, members, total }) => {
-      const blocks = Array.from({ length: Math.ceil(members.length / TILES_PER_BLOCK) }, () => h("div", { class: "tiles" }));
+      const blocks = Array.from({ length: Math.ceil(members.length / TILES_PER_BLOCK) }, () =>
+        h("div", { class: "tiles" }),
+      );
       members.forEach(({ name }, index) => {
         this.#tiles.set(name, blocks[Math.floor(index / TILES_PER_BLOCK)].appendChild(blankTile(name)));
         longest = Math.max(longest, name.length);
@@ -105,7 +107,8 @@ export class NodeMap {
     this.element.style.setProperty("--name-length", String(Math.min(longest, LONGEST_NAME)));
     this.element.replaceChildren(...elements);
 
-    const isStop = (/** @type {HTMLElement} */ { dataset }) => dataset.node === stop?.node && dataset.value === stop?.value;
+    const isStop = (/** @type {HTMLElement} */ { dataset }) =>
+      dataset.node === stop?.node && dataset.value === stop?.value;
     const kept = stop && [...this.element.querySelectorAll("button")].find(isStop);
     this.#setTabStop(kept ?? this.element.querySelector("button"));
     if (hadFocus) this.#tabStop?.focus({ preventScroll: true });

@@ -2,7 +2,7 @@
 
 import { addressOf } from "../address.js";
 import { h } from "../dom.js";
-import { formatNumber, formatResource, formatSize, own, plural, resourceNames, sentence } from "../format.js";
+import { formatNumber, formatResource, formatSize, own, plural, resourceNames } from "../format.js";
 import { foldedTable, note, table, verdictBox } from "../widgets.js";
 
 /** @import { Cluster, DryRun, Forecast, Problem, ReasonCount } from "../types.js" */
@@ -17,6 +17,9 @@ const REASONS = {
   failover: "Room is needed for failover",
   unexamined: "Not examined in time",
 };
+
+/** Nodes that these rule out may be the most, but it is the others that have run out of something. */
+const NEVER_CANDIDATES = ["state", "selector", "taint"];
 
 /**
  * The reasons why an answer would not mean "and all of it survives a failure".
@@ -46,12 +49,15 @@ export function caveats(params, clusters) {
 export function forecastAnswer({ count, complete, tiers, refusal, after }, params, warnings) {
   const number = `${complete ? "" : "At least "}${plural(count, "more fits", "more fit")}`;
   const title = count || !complete ? `${number}${params.has("tiered") ? ", counting smaller sizes" : ""}` : "None fit";
-  const detail = refusal ? `Limiting cause: ${limitingCause(refusal)}.` : "Counting stopped at its limit, before anything was refused.";
+  const detail = refusal
+    ? `Limiting cause: ${limitingCause(refusal)}.`
+    : "Counting stopped at its limit, before anything was refused.";
   const names = resourceNames([after.loadLine, after.allocated]);
   return [
     verdictBox({ tone: !count && complete ? "bad" : warnings.length ? "warn" : "good", title, detail }),
     warningList(warnings),
-    count > 0 && foldedTable("Tiers", ["Size", "#Count"], tiers, (tier) => [formatSize(tier.resources), formatNumber(tier.count)]),
+    count > 0 &&
+      foldedTable("Tiers", ["Size", "#Count"], tiers, (tier) => [formatSize(tier.resources), formatNumber(tier.count)]),
     ...(refusal ? [h("h3", {}, "What stops the next one"), ...reasonsOf(refusal)] : []),
     count > 0 && h("h3", {}, "With all of them placed"),
     count > 0 &&
@@ -68,18 +74,23 @@ export function forecastAnswer({ count, complete, tiers, refusal, after }, param
  * @param {string[]} known
  */
 export function dryRunAnswer({ placements, warnings }, known) {
-  const all = [...known, ...warnings.map(sentence)];
+  const all = [...known, ...warnings];
   /** @type {(cluster: string, node: string) => HTMLElement} */
   const link = (cluster, node) => h("a", { href: addressOf("cluster", { name: cluster, node }) }, node);
   const title = `${plural(placements.length, "workload")} would be placed in ${placements[0].cluster}`;
   return [
     verdictBox({ tone: all.length ? "warn" : "good", title }),
     warningList(all),
-    foldedTable("Placements", ["Workload", "Node", "Fails over to"], placements, ({ workload, cluster, node, failoverNode }) => [
-      workload,
-      link(cluster, node),
-      failoverNode ? link(cluster, failoverNode) : "Nowhere",
-    ]),
+    foldedTable(
+      "Placements",
+      ["Workload", "Node", "Fails over to"],
+      placements,
+      ({ workload, cluster, node, failoverNode }) => [
+        workload,
+        link(cluster, node),
+        failoverNode ? link(cluster, failoverNode) : "Nowhere",
+      ],
+    ),
   ];
 }
 
@@ -88,7 +99,9 @@ export function refusedAnswer(problem) {
   if (problem.status !== 409) {
     return [verdictBox({ tone: "warn", title: "The question was not accepted", detail: problem.detail })];
   }
-  const certainty = problem.proven ? "No arrangement of this request exists." : "None was found, though an arrangement may exist.";
+  const certainty = problem.proven
+    ? "No arrangement of this request exists."
+    : "None was found, though an arrangement may exist.";
   return [
     verdictBox({ tone: "bad", title: "It would be refused", detail: `Limiting cause: ${limitingCause(problem)}.` }),
     ...reasonsOf(problem),
@@ -98,7 +111,14 @@ export function refusedAnswer(problem) {
 
 /** @param {string[]} warnings */
 function warningList(warnings) {
-  return warnings.length > 0 && h("ul", { class: "warnings" }, warnings.map((warning) => h("li", {}, warning)));
+  return (
+    warnings.length > 0 &&
+    h(
+      "ul",
+      { class: "warnings" },
+      warnings.map((warning) => h("li", {}, warning)),
+    )
+  );
 }
 
 /** @param {Problem} problem */
@@ -114,8 +134,11 @@ function reasonText({ reason, resource }) {
 /** @param {Problem} problem */
 function limitingCause(problem) {
   if (problem.code === "quota_exceeded") return `the ${problem.resource} quota of queue ${problem.queue}`;
-  const commonest = commonestFirst(problem).at(0);
-  return commonest ? reasonText(commonest).replace(/^./, (first) => first.toLowerCase()) : problem.code.replaceAll("_", " ");
+  const reasons = commonestFirst(problem);
+  const commonest = reasons.find(({ reason }) => !NEVER_CANDIDATES.includes(reason)) ?? reasons.at(0);
+  return commonest
+    ? reasonText(commonest).replace(/^./, (first) => first.toLowerCase())
+    : problem.code.replaceAll("_", " ");
 }
 
 /** @param {Problem} problem */

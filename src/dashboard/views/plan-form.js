@@ -20,25 +20,42 @@ export function planFields(fleet, params) {
   const queues = new Set(fleet.pools.flatMap((pool) => pool.queues.map((queue) => queue.name)));
   /** @type {(label: string, name: string, extras?: Record<string, string | number>, fallback?: string) => HTMLElement} */
   const input = (label, name, extras = {}, fallback = "") =>
-    field(label, h("input", { name, value: params.get(name) ?? fallback, autocomplete: "off", spellcheck: "false", ...extras }));
+    field(
+      label,
+      h("input", { name, value: params.get(name) ?? fallback, autocomplete: "off", spellcheck: "false", ...extras }),
+    );
   /** @type {(label: string, name: string, choices: [string, string][]) => HTMLElement} */
   const menu = (label, name, choices) => field(label, h("select", { name }, options(choices, params.get(name) ?? "")));
   /** @type {(label: string, name: string) => HTMLElement} */
-  const checkbox = (label, name) => h("label", { class: "check" }, h("input", { type: "checkbox", name, checked: params.has(name) }), label);
+  const checkbox = (label, name) =>
+    h("label", { class: "check" }, h("input", { type: "checkbox", name, checked: params.has(name) }), label);
   const row = (/** @type {HTMLElement[]} */ ...fields) => h("div", { class: "fields" }, fields);
   const suggestion = (/** @type {string} */ name) => (params.has("ask") ? "" : own(SUGGESTED_SIZE, name));
 
   return [
     row(targetMenu(fleet, params), input("Queue", "queue", { list: "queue-names", placeholder: "default" })),
-    h("datalist", { id: "queue-names" }, [...queues].map((value) => h("option", { value }))),
+    h(
+      "datalist",
+      { id: "queue-names" },
+      [...queues].map((value) => h("option", { value })),
+    ),
     h(
       "fieldset",
       {},
       h("legend", {}, "Each workload"),
       row(...resources.map((name) => input(name, `size.${name}`, { placeholder: "0" }, suggestion(name)))),
       row(
-        menu("Recovery", "recovery", [["", "Restart"], ["mirrored", "Mirrored"], ["none", "None"]]),
-        menu("Strategy", "strategy", [["", "Cluster's own"], ["balanced", "Balanced"], ["packed", "Packed"], ["distributed", "Distributed"]]),
+        menu("Recovery", "recovery", [
+          ["", "Restart"],
+          ["mirrored", "Mirrored"],
+          ["none", "None"],
+        ]),
+        menu("Strategy", "strategy", [
+          ["", "Cluster's own"],
+          ["balanced", "Balanced"],
+          ["packed", "Packed"],
+          ["distributed", "Distributed"],
+        ]),
       ),
       input("Only on nodes labelled", "selector", { placeholder: "key=value, key=value" }),
       checkbox("Ignore failover, and count raw room", "ignoreFailover"),
@@ -51,7 +68,9 @@ export function planFields(fleet, params) {
       h(
         "div",
         { class: "tiers" },
-        resources.map((name) => row(input(`Smallest ${name}`, `min.${name}`), input(`Step of ${name}`, `step.${name}`))),
+        resources.map((name) =>
+          row(input(`Smallest ${name}`, `min.${name}`), input(`Step of ${name}`, `step.${name}`)),
+        ),
         note("A resource left empty keeps its size. The step defaults to the smallest size."),
       ),
       row(
@@ -81,7 +100,11 @@ function targetMenu(fleet, params) {
     /** @type {[string, string][]} */
     const clusters = pool.clusters.map(({ name }) => [`cluster:${name}`, name]);
     const selected = "cluster" in target ? `cluster:${target.cluster}` : `pool:${target.pool}`;
-    return h("optgroup", { label: `Pool ${pool.name}` }, options([[`pool:${pool.name}`, `All of ${pool.name}`], ...clusters], selected));
+    return h(
+      "optgroup",
+      { label: `Pool ${pool.name}` },
+      options([[`pool:${pool.name}`, `All of ${pool.name}`], ...clusters], selected),
+    );
   });
   return field("Where", h("select", { name: "where" }, groups));
 }

@@ -32,7 +32,10 @@ export function amountsIn(params, kind) {
 
 /** @param {URLSearchParams} params */
 function selectorTerms(params) {
-  return (params.get("selector") ?? "").split(",").map((term) => term.trim()).filter(Boolean);
+  return (params.get("selector") ?? "")
+    .split(",")
+    .map((term) => term.trim())
+    .filter(Boolean);
 }
 
 /** @param {URLSearchParams} params */
@@ -54,8 +57,17 @@ export function mistakeIn(params) {
 function sharedParts(params, target) {
   const labels = selectorTerms(params).map((term) => term.split(/\s*=\s*(.*)/s, 2));
   return {
-    request: { ...target, queue: params.get("queue"), strategy: params.get("strategy"), ignoreFailover: params.has("ignoreFailover") },
-    workload: { resources: amountsIn(params, "size"), recovery: params.get("recovery"), nodeSelector: Object.fromEntries(labels) },
+    request: {
+      ...target,
+      queue: params.get("queue"),
+      strategy: params.get("strategy"),
+      ignoreFailover: params.has("ignoreFailover"),
+    },
+    workload: {
+      resources: amountsIn(params, "size"),
+      recovery: params.get("recovery"),
+      nodeSelector: Object.fromEntries(labels),
+    },
   };
 }
 

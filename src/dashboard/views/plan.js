@@ -55,7 +55,10 @@ export function planView() {
     const warnings = caveats(params, scope.clusters);
     /** @param {number} revision */
     const footer = (revision) =>
-      note(scope.revision > revision ? "The fleet has changed since this answer: ask again. " : "", `Revision ${revision}. Nothing was placed.`);
+      note(
+        scope.revision > revision ? "The fleet has changed since this answer: ask again. " : "",
+        `Revision ${revision}. Nothing was placed.`,
+      );
     if (ask === "forecast") {
       const body = forecastRequest(params, scope.target);
       const reply = forecast.ask(body, 0, (signal) => askForecast(body, signal));
@@ -100,7 +103,12 @@ export function planView() {
 function invitation() {
   return [
     h("h2", {}, "Ask before you place"),
-    h("p", {}, h("b", {}, "How many fit?"), " counts how many more of one workload would be accepted, and says what stops the next."),
+    h(
+      "p",
+      {},
+      h("b", {}, "How many fit?"),
+      " counts how many more of one workload would be accepted, and says what stops the next.",
+    ),
     h("p", {}, h("b", {}, "Try placing"), " shows where a number of them would go, or why they would be refused."),
     note("Neither changes the fleet."),
   ];

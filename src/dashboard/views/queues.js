@@ -22,13 +22,27 @@ export function queuesView() {
   function render() {
     const wanted = chosen("pool");
     const pool = wanted === undefined ? pools.at(0) : pools.find(({ name }) => name === wanted);
-    const resources = pool ? resourceNames([pool.capacity, ...pool.queues.flatMap((queue) => [queue.allocated, queue.max])]) : [];
+    const resources = pool
+      ? resourceNames([pool.capacity, ...pool.queues.flatMap((queue) => [queue.allocated, queue.max])])
+      : [];
     const resource = resources.find((name) => name === chosen("resource")) ?? resources.at(0) ?? "cpu";
     const menus = h(
       "div",
       { class: "controls" },
-      pools.length > 0 && addressMenu("Pool", "pool", pools.map(({ name }) => [name, name]), pool?.name),
-      resources.length > 0 && addressMenu("Resource", "resource", resources.map((name) => [name, name]), resource),
+      pools.length > 0 &&
+        addressMenu(
+          "Pool",
+          "pool",
+          pools.map(({ name }) => [name, name]),
+          pool?.name,
+        ),
+      resources.length > 0 &&
+        addressMenu(
+          "Resource",
+          "resource",
+          resources.map((name) => [name, name]),
+          resource,
+        ),
     );
     const heading = h("header", { class: "heading" }, h("h1", {}, "Queues"), menus);
     update(tree, heading, pools.length ? queueCard(pool, resource) : noClustersYet());
@@ -52,17 +66,24 @@ export function queuesView() {
  * @param {string} resource
  */
 function queueCard(pool, resource) {
-  if (!pool) return emptyState("There is no such pool", h("p", {}, h("a", { href: "#/queues" }, "Show the first pool")));
+  if (!pool)
+    return emptyState("There is no such pool", h("p", {}, h("a", { href: "#/queues" }, "Show the first pool")));
   if (!pool.queues.length) {
     const route = h("code", {}, "PUT /v1/pools/{pool}/queues/{queue}");
-    return emptyState("No queues yet", h("p", {}, "A queue appears when it holds work, or is given a quota with ", route, "."));
+    return emptyState(
+      "No queues yet",
+      h("p", {}, "A queue appears when it holds work, or is given a quota with ", route, "."),
+    );
   }
   const rows = inTreeOrder(pool.queues).map(({ queue, depth }) => queueRow(queue, depth, resource));
   return h(
     "section",
     { class: "card queues" },
     table(`Queues in ${resource}`, HEADINGS, rows),
-    legend([["allocated", "Share of the pool, in the queue's dominant resource"], ["line", "Fair share, by weight"]]),
+    legend([
+      ["allocated", "Share of the pool, in the queue's dominant resource"],
+      ["line", "Fair share, by weight"],
+    ]),
     note(
       `Amounts are of ${resource}, and a parent's include its children's. Used is measured. `,
       "Headroom is what a queue may still take under its own quota, its ancestors' and the pool's load line.",
@@ -98,7 +119,10 @@ function queueRow(queue, depth, resource) {
       depth > 0 && h("span", { class: "unseen" }, ` in ${queue.parent}`),
       quotaFlags(queue),
     ),
-    [formatResource(queue.allocated, resource), isReserving && h("small", {}, `${formatResource(queue.reserved, resource)} reserved`)],
+    [
+      formatResource(queue.allocated, resource),
+      isReserving && h("small", {}, `${formatResource(queue.reserved, resource)} reserved`),
+    ],
     isMeasured ? formatResource(queue.used, resource) : "not measured",
     own(queue.max, resource) === undefined ? "no limit" : formatResource(queue.max, resource),
     formatResource(queue.headroom, resource),
@@ -128,6 +152,11 @@ function shareBar({ share, fairShare }) {
       { class: "bar", "--allocated": Math.min(share, 1), "--line": fairShare, "--capacity": 1 },
       ["capacity", "allocated", "line"].map((part) => h("i", { class: part })),
     ),
-    h("span", {}, h("b", {}, formatPercent(share)), ` · ${share > fairShare ? "above" : "within"} its fair ${formatPercent(fairShare)}`),
+    h(
+      "span",
+      {},
+      h("b", {}, formatPercent(share)),
+      ` · ${share > fairShare ? "above" : "within"} its fair ${formatPercent(fairShare)}`,
+    ),
   );
 }

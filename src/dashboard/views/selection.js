@@ -69,7 +69,9 @@ export function groupingLabels(nodes, failureDomain) {
 export function nodeMatches(search) {
   const part = search.toLowerCase();
   return (node) => {
-    const labels = Object.entries(node.labels).map(([label, value]) => (part.includes("=") ? `${label}=${value}` : value));
+    const labels = Object.entries(node.labels).map(([label, value]) =>
+      part.includes("=") ? `${label}=${value}` : value,
+    );
     return node.state === part || [node.name, ...labels].some((text) => text.toLowerCase().includes(part));
   };
 }

@@ -25,7 +25,9 @@ export function blankTile(name) {
 export function paintTile(tile, node, resource, isDense) {
   const use = useOf(node, resource);
   const state = node.cordoned && node.state === "ready" ? "cordoned" : node.state;
-  const flags = [state !== "ready" && state, node.uncoveredCount > 0 && `${node.uncoveredCount} uncovered`].filter(Boolean);
+  const flags = [state !== "ready" && state, node.uncoveredCount > 0 && `${node.uncoveredCount} uncovered`].filter(
+    Boolean,
+  );
   const figures = use
     ? `${formatPercent(use.used)} of ${use.name} used, ${formatPercent(use.reserve)} in reserve`
     : `no ${resource ?? "capacity"}`;
