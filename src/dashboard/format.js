@@ -106,6 +106,11 @@ export function plural(count, one, many = `${one}s`) {
   return `${formatNumber(count)} ${count === 1 ? one : many}`;
 }
 
+/** @param {string} label In a sentence, `topology.kubernetes.io/zone` is a zone. */
+export function nounOf(label) {
+  return label.slice(label.lastIndexOf("/") + 1) || label;
+}
+
 /** @param {string} text */
 export function sentence(text) {
   return `${text.charAt(0).toUpperCase()}${text.slice(1)}.`;

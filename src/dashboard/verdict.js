@@ -1,7 +1,7 @@
 // Puts a cluster's state into words. The API's `redundant` is also true when nothing is checked, or when the report
 // is old, so it is never read: only a cluster that passes every test below is called safe.
 
-import { amountOf, formatAge, plural, resourceNames, sentence } from "./format.js";
+import { amountOf, formatAge, nounOf, plural, resourceNames, sentence } from "./format.js";
 
 /** @import { Cluster, Load } from "./types.js" */
 
@@ -65,14 +65,14 @@ function assess(cluster) {
   }
   const over = resourcesOverTheLine(cluster);
   if (over.length) {
-    const detail = `Protected workloads are covered, but not all that is allocated fits without the largest ${failureDomain}.`;
+    const detail = `Protected workloads are covered, but not all that is allocated fits without the largest ${nounOf(failureDomain)}.`;
     return ["over the load line", `Over the load line in ${over.join(", ")}`, detail];
   }
   // Nodes without the label count as domains of their own, so the loss of a real rack may not have been checked.
   if (cluster.warnings?.length)
     return ["with a warning", "Covered, with a warning", cluster.warnings.map(sentence).join(" ")];
   const detail = "Room is kept for every workload, except any with recovery “none”.";
-  return ["covered", `Survives the loss of any one ${failureDomain}`, detail];
+  return ["covered", `Survives the loss of any one ${nounOf(failureDomain)}`, detail];
 }
 
 /**

@@ -122,17 +122,17 @@ test("queues form a tree with quotas and shares, and their history adds up the c
 
 test("a forecast shows its tiers and what limits it", () =>
   visit(browser, server, "#/plan?cluster=fra-1", async (page) => {
-    const workload = { resources: { cpu: 6, memory: "16Gi" } };
+    const workload = { resources: { cpu: 3, memory: "2Gi" } };
     const { count, tiers } = await server.call("POST", "forecasts", {
       cluster: "fra-1",
       workload,
-      tiered: { min: { cpu: 2 } },
+      tiered: { min: { cpu: 1 } },
     });
     assert.ok(tiers.length > 1);
-    await page.getByLabel("cpu", { exact: true }).fill("6");
-    await page.getByLabel("memory", { exact: true }).fill("16Gi");
+    await page.getByLabel("cpu", { exact: true }).fill("3");
+    await page.getByLabel("memory", { exact: true }).fill("2Gi");
     await page.getByLabel("Then fill up with smaller sizes").check();
-    await page.getByLabel("Smallest cpu").fill("2");
+    await page.getByLabel("Smallest cpu").fill("1");
     await page.keyboard.press("Enter");
     await see(page, `${count} more fit, counting smaller sizes`);
     const expected = tiers.map(({ resources, count }) => [
@@ -143,6 +143,7 @@ test("a forecast shows its tiers and what limits it", () =>
 
     await page.getByLabel("Then fill up with smaller sizes").uncheck();
     await page.getByLabel("Where").selectOption("lon-1");
+    await page.getByLabel("cpu", { exact: true }).fill("8");
     await page.getByLabel("Queue").fill("search");
     await page.keyboard.press("Enter");
     await see(page, "Limiting cause: the cpu quota of queue search.");

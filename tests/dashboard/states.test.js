@@ -179,7 +179,7 @@ test("hostile names stay text in every view", async (context) => {
     await seeAsText(resource);
     await page.getByRole("link", { name: cluster }).click();
     await page.getByRole("button", { name: `rack ${rack}` }).click();
-    assert.deepEqual(await rowsOf(page, "Moves"), [[work.name, node, "__proto__"]]);
+    assert.deepEqual(await rowsOf(page, "Moves"), [[`${work.name}from ${node}`, "__proto__"]]);
     await page.getByRole("button", { name: node }).click();
     await seeAsText(`If node ${node} failed`);
     await seeAsText(queue);

@@ -3,7 +3,7 @@
 import { addressOf, addressWith, chosen } from "../address.js";
 import { askWhatIf, getCluster, getNodes, getRedundancy, getWorkloads } from "../api.js";
 import { h, update } from "../dom.js";
-import { byName, plural, resourceNames, sentence } from "../format.js";
+import { byName, nounOf, plural, resourceNames, sentence } from "../format.js";
 import { loadBars } from "../load-bars.js";
 import { Question } from "../question.js";
 import { clusterVerdict, failsByLabel, keepsReserve } from "../verdict.js";
@@ -258,7 +258,7 @@ function invitation(label) {
     h(
       "p",
       {},
-      `Select a node${label ? ` or a whole ${label}` : ""} to see what would move where, and what would be stranded.`,
+      `Select a node${label ? ` or a whole ${nounOf(label)}` : ""} to see what would move where, and what would be stranded.`,
     ),
     note("It is only a question: nothing in the fleet changes."),
     note(

@@ -1,6 +1,7 @@
 // The answer to "what if these nodes failed?".
 
-import { formatAge, formatNumber, plural } from "../format.js";
+import { h } from "../dom.js";
+import { formatAge, formatNumber, nounOf, plural } from "../format.js";
 import { keepsReserve } from "../verdict.js";
 import { foldedTable, note, verdictBox } from "../widgets.js";
 import { nodeLink } from "./selection.js";
@@ -8,6 +9,9 @@ import { nodeLink } from "./selection.js";
 /** @import { Cluster, Move, Relocation } from "../types.js" */
 /** @import { Verdict } from "../verdict.js" */
 /** @import { Selection } from "./selection.js" */
+
+/** The panel is too narrow for three columns of long names. */
+const LONGEST_NAME_IN_COLUMN = 14;
 
 /**
  * @param {Relocation} relocation
@@ -57,8 +61,8 @@ function aftermath({ redundantAfter }, { failureDomain, workloadCount }) {
   if (failureDomain === "none") return "Failover is off here, so nothing keeps this room free.";
   if (!workloadCount) return undefined;
   return redundantAfter
-    ? `Afterwards, protected workloads would still be covered against the loss of another ${failureDomain}.`
-    : `Afterwards, some workloads would not be covered against the loss of another ${failureDomain}.`;
+    ? `Afterwards, protected workloads would still be covered against the loss of another ${nounOf(failureDomain)}.`
+    : `Afterwards, some workloads would not be covered against the loss of another ${nounOf(failureDomain)}.`;
 }
 
 /**
@@ -78,7 +82,11 @@ function names(title, workloads) {
  */
 function transfers(title, moves, showsSource) {
   if (!moves.length) return [];
-  const headings = [`${title} (${formatNumber(moves.length)})`, ...(showsSource ? ["From"] : []), "To"];
-  const row = (/** @type {Move} */ { workload, from, to }) => [workload, ...(showsSource ? [from] : []), nodeLink(to)];
+  const hasColumn = showsSource && moves.every(({ from }) => from.length <= LONGEST_NAME_IN_COLUMN);
+  const headings = [`${title} (${formatNumber(moves.length)})`, ...(hasColumn ? ["From"] : []), "To"];
+  const row = (/** @type {Move} */ { workload, from, to }) =>
+    hasColumn
+      ? [workload, from, nodeLink(to)]
+      : [[workload, showsSource && h("small", {}, `from ${from}`)], nodeLink(to)];
   return [foldedTable(title, headings, moves, row)];
 }

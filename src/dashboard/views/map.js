@@ -1,7 +1,7 @@
 // The map of a cluster's nodes. Tiles outlive refreshes and only changed ones are repainted, so 10,000 stay quick.
 
 import { h } from "../dom.js";
-import { byName, formatNumber, own, plural } from "../format.js";
+import { byName, formatNumber, nounOf, own, plural } from "../format.js";
 import { legend } from "../load-bars.js";
 import { neighbour } from "./map-keys.js";
 import { selectionAddress } from "./selection.js";
@@ -132,8 +132,10 @@ export class NodeMap {
     const isNew = selection?.title !== this.#selected;
     this.#selected = selection?.title ?? "";
     if (!isNew || !failing.length) return;
-    if (!this.element.contains(document.activeElement)) this.#setTabStop(failing[0]);
-    failing[0].scrollIntoView({ block: "nearest" });
+    const isFromElsewhere = !this.element.contains(document.activeElement);
+    if (isFromElsewhere) this.#setTabStop(failing[0]);
+    // A small square at the edge of the screen is easy to miss.
+    failing[0].scrollIntoView({ block: isFromElsewhere && this.element.matches(".dense") ? "center" : "nearest" });
   }
 
   focus() {
@@ -186,7 +188,11 @@ function sectionsOf({ nodes, shown, label }) {
  */
 function sectionTitle(label, value) {
   if (label === undefined) return h("strong", {}, `Group ${value}`);
-  if (value === undefined) return h("strong", {}, `No ${label} label`);
+  if (value === undefined) return h("strong", {}, `No ${nounOf(label)} label`);
   const attributes = { type: "button", tabindex: -1, "data-label": label, "data-value": value };
-  return h("button", { ...attributes, title: `What if all of this ${label} failed?` }, `${label} ${value}`);
+  return h(
+    "button",
+    { ...attributes, title: `What if all of this ${nounOf(label)} failed?` },
+    `${nounOf(label)} ${value}`,
+  );
 }

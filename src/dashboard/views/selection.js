@@ -2,7 +2,7 @@
 
 import { addressWith, chosen } from "../address.js";
 import { h } from "../dom.js";
-import { byName, own } from "../format.js";
+import { byName, nounOf, own } from "../format.js";
 
 /** @import { Ledger } from "../types.js" */
 
@@ -28,7 +28,7 @@ export function currentSelection(all) {
   }
   if (label === undefined || value === undefined) return undefined;
   const nodes = all.filter((node) => own(node.labels, label) === value);
-  return { title: `${label} ${value}`, nodes, remove: { labels: { [label]: value } } };
+  return { title: `${nounOf(label)} ${value}`, nodes, remove: { labels: { [label]: value } } };
 }
 
 /** @param {Target} target */
