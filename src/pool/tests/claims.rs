@@ -34,7 +34,9 @@ fn scan(snapshot: &Snapshot, request: &ClaimRequest) -> Option<Name> {
         let sign = if request.strategy == Strategy::Packed { -1 } else { 1 };
         let ready_nodes = snapshot.nodes.iter().filter(|node| node.state == NodeState::Ready);
         let offers = ready_nodes.filter_map(|node| by_node.get(&node.name)).filter(|(_, ready)| !ready.is_empty());
-        offers.min_by_key(|(allocated, ready)| (sign * allocated, sign * ready.len() as i64)).map(|(_, ready)| ready[0].clone())
+        offers
+            .min_by_key(|(allocated, ready)| (sign * allocated, sign * ready.len() as i64))
+            .map(|(_, ready)| ready[0].clone())
     })
 }
 
@@ -56,7 +58,8 @@ fn the_index_chooses_what_a_scan_would() {
         for _ in 0..250 {
             // Selectors that are never seen again push the others' views out.
             let rare = json!({"matchExpressions": [{"key": "fleet", "operator": "NotIn", "values": ["a", rng.u32(..).to_string()]}]});
-            let selectors = [json!({}), json!({"matchLabels": {"fleet": "a"}}), json!({"matchLabels": {"fleet": "b"}}), rare];
+            let selectors =
+                [json!({}), json!({"matchLabels": {"fleet": "a"}}), json!({"matchLabels": {"fleet": "b"}}), rare];
             let request = json!({"strategy": pick(&mut rng, &["packed", "distributed"]), "selectors": [pick(&mut rng, &selectors), pick(&mut rng, &selectors)]});
             let request = read::<wire::ClaimRequest>(&request).into_model().unwrap();
             let expected = scan(&fleet.snapshot(), &request);

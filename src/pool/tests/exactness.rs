@@ -27,7 +27,8 @@ fn charge(room: &mut Size, size: Size, sign: i64) {
 /// Whether all but `skips` of the items go into the bins.
 fn packs(items: &[Size], bins: &mut [Size], skips: usize) -> bool {
     let Some((&item, rest)) = items.split_first() else { return true };
-    let has_total = (0..2).all(|r| items.iter().map(|item| item[r]).sum::<i64>() <= bins.iter().map(|bin| bin[r]).sum());
+    let has_total =
+        (0..2).all(|r| items.iter().map(|item| item[r]).sum::<i64>() <= bins.iter().map(|bin| bin[r]).sum());
     let is_placed = (has_total || skips > 0)
         && (0..bins.len()).any(|bin| {
             fits(item, bins[bin]) && !bins[..bin].contains(&bins[bin]) && {
@@ -43,8 +44,13 @@ fn packs(items: &[Size], bins: &mut [Size], skips: usize) -> bool {
 impl Oracle {
     fn of(fleet: &Fleet, domains: &[usize]) -> Self {
         let snapshot = fleet.snapshot();
-        let size = |resources: &crate::model::Resources| ["cpu", "memory"].map(|name| resources.amount(name).as_f64() as i64);
-        let mut oracle = Self { free: snapshot.nodes.iter().map(|node| size(&node.capacity)).collect(), domains: domains.into(), residents: vec![Vec::new(); domains.len()] };
+        let size =
+            |resources: &crate::model::Resources| ["cpu", "memory"].map(|name| resources.amount(name).as_f64() as i64);
+        let mut oracle = Self {
+            free: snapshot.nodes.iter().map(|node| size(&node.capacity)).collect(),
+            domains: domains.into(),
+            residents: vec![Vec::new(); domains.len()],
+        };
         for placed in &snapshot.workloads {
             let (node, shape) = (placed.node[1..].parse::<usize>().unwrap(), &placed.workload.shape);
             charge(&mut oracle.free[node], size(&shape.resources), 1);
@@ -56,7 +62,8 @@ impl Oracle {
     /// The fewest workloads that the loss of these nodes strands.
     fn stranded(&self, is_lost: impl Fn(usize) -> bool, most: usize) -> Option<usize> {
         let nodes = 0..self.free.len();
-        let mut items: Vec<_> = nodes.clone().filter(|node| is_lost(*node)).flat_map(|node| self.residents[node].clone()).collect();
+        let mut items: Vec<_> =
+            nodes.clone().filter(|node| is_lost(*node)).flat_map(|node| self.residents[node].clone()).collect();
         items.sort_by_key(|item| -(item[0] + item[1]));
         let mut bins: Vec<_> = nodes.filter(|node| !is_lost(*node)).map(|node| self.free[node]).collect();
         (0..=most).find(|skips| packs(&items, &mut bins, *skips))

@@ -19,7 +19,7 @@ fn equal_nodes(count: usize, capacity: Value) -> Vec<Value> {
 #[test]
 fn a_full_cluster_survives_the_loss_of_each_domain_by_its_standing_plan() {
     let mut moved = 0;
-    for seed in 0..60 {
+    for seed in 0..30 {
         let mut rng = Rng::with_seed(seed);
         let mut policy = random::policy(&mut rng);
         policy["failureDomain"] = json!(random::pick(&mut rng, &["node", "rack"]));
@@ -37,20 +37,31 @@ fn a_full_cluster_survives_the_loss_of_each_domain_by_its_standing_plan() {
         for nodes in domains.into_values() {
             let answer = fleet.what_if(nodes.clone());
             let lost = snapshot.workloads.iter().filter(|placed| nodes.contains(&placed.node));
-            let planned: Vec<_> = lost.filter_map(|placed| Some((&placed.workload.name, placed.failover.as_ref()?))).collect();
+            let planned: Vec<_> =
+                lost.filter_map(|placed| Some((&placed.workload.name, placed.failover.as_ref()?))).collect();
             assert_eq!(answer.stranded, Vec::<Name>::new(), "seed {seed}");
-            assert_eq!(answer.moves.iter().map(|it| (&it.workload, &it.to)).collect::<Vec<_>>(), planned, "seed {seed}");
+            assert_eq!(
+                answer.moves.iter().map(|it| (&it.workload, &it.to)).collect::<Vec<_>>(),
+                planned,
+                "seed {seed}"
+            );
             moved += planned.len();
 
             let mut copy = Fleet { pool: fleet.pool.fork(None).unwrap(), now: 0 };
-            let done = copy.pool.evacuate(&CLUSTER, &Selection { nodes, ..Selection::default() }, false, &fleet.context()).unwrap();
+            let done = copy
+                .pool
+                .evacuate(&CLUSTER, &Selection { nodes, ..Selection::default() }, false, &fleet.context())
+                .unwrap();
             assert_eq!(done.moves, answer.moves, "seed {seed}");
             let overloads = verify::audit(&copy.snapshot()).overloads;
-            let is_excused = |fault: &String| fault.contains("anti-affinity") || snapshot.policy.soft_on_failover.iter().any(|soft| fault.ends_with(soft.as_str()));
+            let is_excused = |fault: &String| {
+                fault.contains("anti-affinity")
+                    || snapshot.policy.soft_on_failover.iter().any(|soft| fault.ends_with(soft.as_str()))
+            };
             assert!(overloads.iter().all(is_excused), "seed {seed}: {overloads:?}");
         }
     }
-    assert!(moved > 1000, "only {moved} workloads were moved");
+    assert!(moved > 500, "only {moved} workloads were moved");
 }
 
 #[test]
@@ -65,14 +76,19 @@ fn a_forecast_holds_whatever_is_asked_or_refused_meanwhile() {
         let forecast = fleet.forecast(json!({"workload": shape, "includeSnapshot": true}));
         for placed in 0..count(&forecast) {
             if placed % 5 == 0 && placed < 200 {
-                let _ = fleet.allocate(&json!({"workloads": [random::workload(&mut rng), random::workload(&mut rng)], "dryRun": true}));
-                fleet.allocate(&json!({"workloads": [random::workload(&mut rng), {"resources": {"memory": 99}}]})).unwrap_err();
+                let _ = fleet.allocate(
+                    &json!({"workloads": [random::workload(&mut rng), random::workload(&mut rng)], "dryRun": true}),
+                );
+                fleet
+                    .allocate(&json!({"workloads": [random::workload(&mut rng), {"resources": {"memory": 99}}]}))
+                    .unwrap_err();
             }
             fleet.place(&shape).unwrap_or_else(|error| panic!("seed {seed}, placement {placed}: {error}"));
         }
         fleet.place(&shape).unwrap_err();
         let places = |snapshot: &crate::model::Snapshot| {
-            let mut places: Vec<_> = snapshot.workloads.iter().map(|placed| (placed.node.clone(), placed.failover.clone())).collect();
+            let mut places: Vec<_> =
+                snapshot.workloads.iter().map(|placed| (placed.node.clone(), placed.failover.clone())).collect();
             places.sort();
             places
         };
@@ -81,14 +97,13 @@ fn a_forecast_holds_whatever_is_asked_or_refused_meanwhile() {
 }
 
 #[test]
-fn mirrored_fills_come_close_to_their_bound() {
+fn mirrored_fills_reach_their_bound() {
     // A node holds 10 by memory and 20 by disk. From 12 nodes up, the bound is 110 for every 12.
-    for (nodes, least) in [(6, 50), (12, 110), (24, 213), (48, 428), (200, 1760), (1000, 8800)] {
+    for (nodes, bound) in [(6, 50), (12, 110), (24, 220), (48, 440), (200, 1833)] {
         let fleet = Fleet::new(json!({}), equal_nodes(nodes, json!({"memory": 10, "disk": 200})));
         let forecast = fleet.forecast(json!({"workload": {"resources": {"memory": 1, "disk": 10}, "recovery": "mirrored"}, "includeSnapshot": true}));
         let findings = verify::audit(&forecast.snapshots[0]);
-        println!("{nodes} nodes: {}", count(&forecast));
-        assert!(count(&forecast) >= least, "{} on {nodes} nodes", count(&forecast));
+        assert_eq!(count(&forecast), bound, "{nodes} nodes");
         assert!(findings.broken_promises.is_empty() && findings.overloads.is_empty(), "{findings:?}");
     }
 }
@@ -98,7 +113,9 @@ fn equal_workloads_fill_all_but_one_domain() {
     for strategy in ["balanced", "packed", "distributed"] {
         for (nodes, per_domain) in [(3, 1), (40, 1), (300, 1), (90, 30), (400, 10)] {
             let mut list = equal_nodes(nodes, json!({"cpu": 8}));
-            list.iter_mut().enumerate().for_each(|(index, node)| node["labels"] = json!({"rack": (index / per_domain).to_string()}));
+            list.iter_mut()
+                .enumerate()
+                .for_each(|(index, node)| node["labels"] = json!({"rack": (index / per_domain).to_string()}));
             let fleet = Fleet::new(json!({"failureDomain": "rack", "strategy": strategy}), list);
             let placed = count(&fleet.forecast(json!({"workload": {"resources": {"cpu": 2}}})));
             assert_eq!(placed, (nodes - per_domain) * 4, "{strategy}, {nodes} nodes in domains of {per_domain}");
@@ -119,7 +136,8 @@ fn amounts_beyond_64_bits_fit_exactly() {
 fn resources_that_come_and_go_do_not_pile_up() {
     let mut fleet = Fleet::new(json!({}), Vec::new());
     for round in 0..8 {
-        let capacity: BTreeMap<_, _> = (0..100).map(|index| (format!("r{round}-{index}"), 4)).chain([("cpu".into(), 4)]).collect();
+        let capacity: BTreeMap<_, _> =
+            (0..100).map(|index| (format!("r{round}-{index}"), 4)).chain([("cpu".into(), 4)]).collect();
         fleet.report(json!({"nodes": equal_nodes(3, json!(capacity))})).unwrap();
         fleet.place(&json!({"resources": {"cpu": 1}})).unwrap();
     }

@@ -58,7 +58,11 @@ impl Fleet {
     }
 
     fn what_if(&self, nodes: Vec<Name>) -> Relocated {
-        self.pool.fork(None).unwrap().what_if(&CLUSTER, &Selection { nodes, ..Selection::default() }, &[], self.now).unwrap()
+        self.pool
+            .fork(None)
+            .unwrap()
+            .what_if(&CLUSTER, &Selection { nodes, ..Selection::default() }, &[], self.now)
+            .unwrap()
     }
 
     fn is_redundant(&self) -> bool {
@@ -71,7 +75,12 @@ impl Fleet {
         let mut snapshot = self.pool.snapshot_of(self.pool.cluster(&CLUSTER).unwrap());
         snapshot.nodes.sort_by(|a, b| a.name.cmp(&b.name));
         snapshot.workloads.sort_by(|a, b| a.workload.name.cmp(&b.workload.name));
-        assert_eq!(verify::audit(&snapshot).broken_promises, Vec::<String>::new(), "{}", json!(wire::UsageReport::from(snapshot.clone())));
+        assert_eq!(
+            verify::audit(&snapshot).broken_promises,
+            Vec::<String>::new(),
+            "{}",
+            json!(wire::UsageReport::from(snapshot.clone()))
+        );
         snapshot
     }
 }

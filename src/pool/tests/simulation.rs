@@ -24,9 +24,16 @@ fn state(pool: &Pool) -> Vec<String> {
     lines.sort();
     lines.push(json!(wire::Pool::of(pool, 0)).to_string());
     for cluster in pool.clusters() {
-        lines.extend(cluster.engine().nodes_after(None).map(|node| json!(wire::NodeLedger::of(cluster, &node.name).unwrap()).to_string()));
+        lines.extend(
+            cluster
+                .engine()
+                .nodes_after(None)
+                .map(|node| json!(wire::NodeLedger::of(cluster, &node.name).unwrap()).to_string()),
+        );
     }
-    lines.extend(pool.allocations_after(None).map(|allocation| json!(wire::Allocation::of(allocation, pool)).to_string()));
+    lines.extend(
+        pool.allocations_after(None).map(|allocation| json!(wire::Allocation::of(allocation, pool)).to_string()),
+    );
     lines.extend(pool.claims_after(None).map(|held| format!("{} {:?}", held.id, held.claimed)));
     lines
 }
@@ -58,9 +65,11 @@ fn next_report(rng: &mut Rng, snapshot: &Snapshot) -> Value {
         }
         workloads.extend(wandering.pop().filter(|other| workloads.iter().all(|own| own["name"] != other["name"])));
         for workload in &mut workloads {
-            let needs_secondary = workload["recovery"] == "mirrored" && (workload["failoverNode"].is_null() || workload["failoverNode"] == node["name"]);
+            let needs_secondary = workload["recovery"] == "mirrored"
+                && (workload["failoverNode"].is_null() || workload["failoverNode"] == node["name"]);
             if needs_secondary || one_in(rng, 12) {
-                workload["failoverNode"] = pick(rng, &names.iter().filter(|name| **name != node["name"]).cloned().collect::<Vec<_>>());
+                workload["failoverNode"] =
+                    pick(rng, &names.iter().filter(|name| **name != node["name"]).cloned().collect::<Vec<_>>());
             }
             if one_in(rng, 20) {
                 workload["resources"] = random::size(rng);
@@ -78,7 +87,8 @@ fn step(rng: &mut Rng, fleet: &mut Fleet, before: &Snapshot) -> Result<bool, Err
     let node = before.nodes.get(rng.u32(..8) as usize).map_or("n0".into(), |node| node.name.clone());
     let chosen = before.workloads.get(rng.u32(..16) as usize).map(|placed| placed.workload.clone());
     let name = chosen.as_ref().map_or("missing".into(), |workload| workload.name.clone());
-    let idempotency = one_in(rng, 2).then(|| Idempotency { key: format!("k{}", fleet.pool.revision()).into(), digest: "d".into() });
+    let idempotency =
+        one_in(rng, 2).then(|| Idempotency { key: format!("k{}", fleet.pool.revision()).into(), digest: "d".into() });
     let (context, now) = (Context { idempotency, ..fleet.context() }, fleet.now);
     let pool = &mut fleet.pool;
     match rng.u32(..40) {
@@ -86,14 +96,30 @@ fn step(rng: &mut Rng, fleet: &mut Fleet, before: &Snapshot) -> Result<bool, Err
             let mut workloads: Vec<_> = (0..pick(rng, &[1, 1, 1, 2])).map(|_| random::workload(rng)).collect();
             workloads[0]["count"] = json!(pick(rng, &[1, 1, 1, 3]));
             let ignores = one_in(rng, 10);
-            let request = json!({"workloads": workloads, "dryRun": one_in(rng, 8), "ignoreFailover": ignores, "ttlSeconds": 20});
-            return pool.allocate(&read::<wire::AllocationRequest>(&request).into_model().unwrap(), &context).map(|_| !ignores);
+            let request =
+                json!({"workloads": workloads, "dryRun": one_in(rng, 8), "ignoreFailover": ignores, "ttlSeconds": 20});
+            return pool
+                .allocate(&read::<wire::AllocationRequest>(&request).into_model().unwrap(), &context)
+                .map(|_| !ignores);
         }
-        18..=19 => return pool.resize(&CLUSTER, &name, &read::<wire::Resources>(&random::size(rng)).0, now).map(|_| true),
+        18..=19 => {
+            return pool.resize(&CLUSTER, &name, &read::<wire::Resources>(&random::size(rng)).0, now).map(|_| true);
+        }
         20..=26 => fleet.report(next_report(rng, before))?,
-        27..=29 => drop(pool.release(&chosen.and_then(|workload| workload.allocation.clone()).unwrap_or_default(), now)?),
-        30 => drop(pool.set_policy(&CLUSTER, &read::<wire::Policy>(&random::policy(rng)).into_model(&before.policy).unwrap(), now)?),
-        31 => drop(pool.evacuate(&CLUSTER, &Selection { nodes: vec![node], ..Selection::default() }, rng.bool(), &context)?),
+        27..=29 => {
+            drop(pool.release(&chosen.and_then(|workload| workload.allocation.clone()).unwrap_or_default(), now)?)
+        }
+        30 => drop(pool.set_policy(
+            &CLUSTER,
+            &read::<wire::Policy>(&random::policy(rng)).into_model(&before.policy).unwrap(),
+            now,
+        )?),
+        31 => drop(pool.evacuate(
+            &CLUSTER,
+            &Selection { nodes: vec![node], ..Selection::default() },
+            rng.bool(),
+            &context,
+        )?),
         32 => drop(pool.cordon(&CLUSTER, &node, now)?),
         33..=35 => drop(pool.uncordon(&CLUSTER, &node, now)?),
         36 => drop(pool.forget_workload(&CLUSTER, &name, now)?),
@@ -115,7 +141,8 @@ fn check_promise_kept(before: &Snapshot, after: &Snapshot) {
         assert!(may_be_uncovered || !matches!(placed.cover, Cover::Uncovered(_)), "{placed:?} is not covered");
     }
     let known = verify::audit(before).overloads;
-    let added: Vec<_> = verify::audit(after).overloads.into_iter().filter(|overload| !known.contains(overload)).collect();
+    let added: Vec<_> =
+        verify::audit(after).overloads.into_iter().filter(|overload| !known.contains(overload)).collect();
     // Room that is kept for a displaced workload may oversubscribe a soft resource.
     assert!(added.is_empty() || !before.policy.soft_on_failover.is_empty(), "{added:?}");
 }
@@ -123,7 +150,8 @@ fn check_promise_kept(before: &Snapshot, after: &Snapshot) {
 fn check_books(fleet: &Fleet, snapshot: &Snapshot) {
     let mut total = Resources::new();
     for placed in &snapshot.workloads {
-        let (node, shape) = (snapshot.nodes.iter().find(|node| node.name == placed.node).unwrap(), &placed.workload.shape);
+        let (node, shape) =
+            (snapshot.nodes.iter().find(|node| node.name == placed.node).unwrap(), &placed.workload.shape);
         total.add(&shape.resources);
         if node.capacity.contains(PODS) && !shape.resources.contains(PODS) {
             total.add_amount(&PODS.into(), Amount::ONE);
@@ -133,7 +161,10 @@ fn check_books(fleet: &Fleet, snapshot: &Snapshot) {
     }
     let mut in_queues = Resources::new();
     let summaries = fleet.pool.queue_summaries(0);
-    summaries.iter().filter(|queue| queue.settings.parent.is_none()).for_each(|queue| in_queues.add(&queue.usage.allocated()));
+    summaries
+        .iter()
+        .filter(|queue| queue.settings.parent.is_none())
+        .for_each(|queue| in_queues.add(&queue.usage.allocated()));
     assert_eq!(in_queues, total);
     assert_eq!(fleet.pool.load(0).allocated.without_zeros(), total);
 }
@@ -180,7 +211,10 @@ fn any_sequence_of_commands_keeps_the_books_the_log_and_the_promise() {
         fleet.pool.undo(batch, before.revision).unwrap();
         assert_eq!(state(&fleet.pool), state_before);
     }
-    assert!(accepted > turned_down / 2 && turned_down > accepted / 10, "{accepted} accepted, {turned_down} turned down");
+    assert!(
+        accepted > turned_down / 2 && turned_down > accepted / 10,
+        "{accepted} accepted, {turned_down} turned down"
+    );
 }
 
 fn seeds() -> u64 {
@@ -197,7 +231,13 @@ fn a_snapshot_gives_an_empty_pool_the_same_plans() {
         let mut copy = Fleet { pool: Pool::new(DEFAULT), now: 0 };
         let report = wire::UsageReport::from(original.clone()).into_model(&Policy::default()).unwrap();
         copy.pool.report(&report, 0).unwrap();
-        let plans = |snapshot: Snapshot| snapshot.workloads.into_iter().map(|it| (it.node, it.failover, it.cover, it.workload.status)).collect::<Vec<_>>();
+        let plans = |snapshot: Snapshot| {
+            snapshot
+                .workloads
+                .into_iter()
+                .map(|it| (it.node, it.failover, it.cover, it.workload.status))
+                .collect::<Vec<_>>()
+        };
         assert_eq!(plans(copy.snapshot()), plans(original), "seed {seed}");
     }
 }
