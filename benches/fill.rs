@@ -6,6 +6,8 @@ pub mod fleet;
 use std::time::Duration;
 
 use fleet::{Fill, Setup, Times, is_selected};
+use plimsoll::{Allocator, PlaceRequest};
+use serde_json::json;
 
 const CHURN_OFFERS: usize = 20_000;
 
@@ -13,8 +15,27 @@ fn micros(time: Duration) -> String {
     format!("{:.0}", time.as_secs_f64() * 1e6)
 }
 
+/// Each node holds 10 by memory and 20 by disk, so the bound is 110 for every 12 nodes.
+fn mirrored_fill(nodes: usize) {
+    let list: Vec<_> =
+        (0..nodes).map(|index| json!({"name": format!("n{index}"), "capacity": {"memory": 10, "disk": 200}})).collect();
+    let mut allocator = Allocator::new();
+    allocator.report(&json!({"clusterId": "c", "nodes": list}).to_string()).unwrap();
+    let request =
+        PlaceRequest::from_json(r#"{"workloads": [{"resources": {"memory": 1, "disk": 10}, "recovery": "mirrored"}]}"#)
+            .unwrap();
+    let count = std::iter::from_fn(|| allocator.place(&request).ok()).count();
+    assert_eq!(plimsoll::audit(&allocator.snapshot("c").unwrap()).unwrap(), Vec::<String>::new());
+    println!("Mirrors on {nodes} equal nodes: {count}, of a bound of {}", nodes * 110 / 12);
+}
+
 fn main() {
-    println!("| Nodes, domain, strategy | To 90%: mean / p99 | To full: p99 / max | End fill | Workloads | Churn when full: placed / refused |");
+    if is_selected("mirrors") {
+        [200, 1_000].into_iter().for_each(mirrored_fill);
+    }
+    println!(
+        "| Nodes, domain, strategy | To 90%: mean / p99 | To full: p99 / max | End fill | Workloads | Churn when full: placed / refused |"
+    );
     println!("|---|---|---|---|---|---|");
     for setup in Setup::all().into_iter().filter(|setup| is_selected(&setup.name())) {
         let mut fill = Fill::new(setup);
@@ -37,9 +58,19 @@ fn main() {
             if is_placed { placed.0.push(time) } else { refused.0.push(time) }
         }
         assert_eq!(plimsoll::audit(&fill.allocator.snapshot("c").unwrap()).unwrap(), Vec::<String>::new());
-        let [mean, p99, full_p99, max, placed, refused] =
-            [early.mean(), early.percentile(99), all.percentile(99), all.percentile(100), placed.mean(), refused.mean()].map(micros);
+        let [mean, p99, full_p99, max, placed, refused] = [
+            early.mean(),
+            early.percentile(99),
+            all.percentile(99),
+            all.percentile(100),
+            placed.mean(),
+            refused.mean(),
+        ]
+        .map(micros);
         let name = setup.name().replace('/', ", ");
-        println!("| {name} | {mean} / {p99} | {full_p99} / {max} | {:.1}% | {workloads} | {placed} / {refused} |", level * 100.0);
+        println!(
+            "| {name} | {mean} / {p99} | {full_p99} / {max} | {:.1}% | {workloads} | {placed} / {refused} |",
+            level * 100.0
+        );
     }
 }

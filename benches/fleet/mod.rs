@@ -8,6 +8,10 @@ use fastrand::Rng;
 use plimsoll::{Allocation, Allocator, PlaceRequest};
 use serde_json::{Value, json};
 
+/// As in the binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Cores, gibibytes of memory and gibibytes of disk.
 type Size = [u64; 3];
 
@@ -102,7 +106,8 @@ impl Setup {
                 domains[self.domain_of(node)][resource] += size[resource];
             }
         }
-        let lost = |resource: usize| domains.iter().map(|domain| domain[resource]).max().filter(|_| self.domain != "none");
+        let lost =
+            |resource: usize| domains.iter().map(|domain| domain[resource]).max().filter(|_| self.domain != "none");
         std::array::from_fn(|resource| total[resource] - lost(resource).unwrap_or(0))
     }
 }
@@ -127,9 +132,20 @@ impl Fill {
     pub fn new(setup: Setup) -> Self {
         let mut allocator = Allocator::new();
         allocator.report(&setup.report(|_, _| Vec::new())).unwrap();
-        let sizes = [1, 2, 3, 4, 8, 16].into_iter().flat_map(|cpu| [2, 4, 6, 8].into_iter().flat_map(move |ratio| [20, 80, 200].map(|disk| [cpu, cpu * ratio, disk])));
+        let sizes = [1, 2, 3, 4, 8, 16].into_iter().flat_map(|cpu| {
+            [2, 4, 6, 8].into_iter().flat_map(move |ratio| [20, 80, 200].map(|disk| [cpu, cpu * ratio, disk]))
+        });
         let plain = sizes.map(|size| (size, request(size, json!({})))).collect();
-        Self { allocator, setup, rng: Rng::with_seed(3), plain, bound: setup.bound(), used: [0; 3], offered: [0; 3], live: Vec::new() }
+        Self {
+            allocator,
+            setup,
+            rng: Rng::with_seed(3),
+            plain,
+            bound: setup.bound(),
+            used: [0; 3],
+            offered: [0; 3],
+            live: Vec::new(),
+        }
     }
 
     pub fn to(setup: Setup, level: f64) -> Self {
@@ -160,7 +176,9 @@ impl Fill {
         let special = match if self.setup.mixed { self.rng.u32(..10) } else { 9 } {
             0 => Some(json!({"recovery": "mirrored"})),
             1 => Some(json!({"nodeSelector": {"ssd": "true"}})),
-            2 => Some(json!({"antiAffinity": [{"key": format!("s{}", self.rng.usize(..SERVICES * self.setup.nodes / 10_000)), "topologyKey": "rack"}]})),
+            2 => Some(
+                json!({"antiAffinity": [{"key": format!("s{}", self.rng.usize(..SERVICES * self.setup.nodes / 10_000)), "topologyKey": "rack"}]}),
+            ),
             _ => None,
         };
         let special = special.map(|fields| request(*size, fields));
