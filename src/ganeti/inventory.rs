@@ -94,6 +94,10 @@ pub struct Group {
 }
 
 impl Group {
+    pub fn is_allocable(&self) -> bool {
+        self.alloc_policy != AllocPolicy::Unallocable
+    }
+
     pub fn is_called(&self, name: &str) -> bool {
         self.name == name || self.uuid == name
     }

@@ -12,7 +12,7 @@ use crate::{
         formats::allocator::Order,
         guard::Guard,
         host::Rigour,
-        inventory::{AllocPolicy, Home, Instance, Template},
+        inventory::{Home, Instance, Template},
         ranking::{ClusterScore, LostAllocations, Ranking},
         site::Site,
     },
@@ -76,7 +76,7 @@ fn describe(site: &Site, choice: &Choice<impl Display>) -> String {
 }
 
 pub fn allocable_groups(site: &Site) -> impl Iterator<Item = usize> {
-    (0..site.groups.len()).filter(|group| site.groups[*group].alloc_policy != AllocPolicy::Unallocable)
+    (0..site.groups.len()).filter(|group| site.groups[*group].is_allocable())
 }
 
 /// Adds the instance to the site. Either way the text is the account of the search.

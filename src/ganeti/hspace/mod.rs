@@ -20,7 +20,7 @@ use super::{
     console,
     formats::number::{parse_ratio, parse_size, parse_with_unit},
     guard::Guard,
-    inventory::{AllocPolicy, Service, Template},
+    inventory::{Service, Template},
     policy::Spec,
     site::Site,
     translate::{Promise, Size},
@@ -177,35 +177,49 @@ impl Flags {
         })?;
 
         let promise = self.common.promise()?;
-        let new_guard = |promise| Guard::new(site, promise).covering_offline_nodes(!self.accept_existing_errors);
-        let mut guard = promise.map(new_guard);
-        let is_flagged = |group: usize| site.online_members(group).any(|node| site.hosts[node].figures.is_flagged);
-        let mut watched: Vec<_> = (0..site.groups.len()).collect();
-        if self.independent_groups {
-            let mut is_short = |group| guard.as_mut().is_some_and(|guard| guard.is_short(site, group));
-            watched.retain(|group| !is_flagged(*group) && !is_short(*group));
-        }
-        let is_allocable = |group: &usize| site.groups[*group].alloc_policy != AllocPolicy::Unallocable;
-        let has_candidate = |group: usize| site.online_members(group).count() >= template.node_count();
-        if !(0..site.groups.len()).filter(is_allocable).any(has_candidate) {
-            return Err(Error::Unusable(format!(
-                "no allocable group has enough online nodes for a {template} instance"
-            )));
-        }
-        let open = watched.iter().copied().filter(is_allocable).filter(|group| has_candidate(*group));
-        let mut nodes: Vec<_> = open.flat_map(|group| site.online_members(group)).collect();
+        let (watched, is_barred) = self.gate(site, promise);
+        let is_open = |group: &usize| {
+            site.groups[*group].is_allocable() && site.online_members(*group).count() >= template.node_count()
+        };
+        let mut nodes: Vec<_> =
+            watched.iter().copied().filter(is_open).flat_map(|group| site.online_members(group)).collect();
         nodes.sort_unstable();
+        if nodes.is_empty() && !is_barred {
+            let sound = if self.independent_groups { " and failover room" } else { "" };
+            let cause = format!("no allocable group has enough online nodes{sound} for a {template} instance");
+            return Err(Error::Unusable(cause));
+        }
         let terms = Terms {
             template,
             spindle_use: spindle_use.unwrap_or(site.policy.standard.spindle_use),
             limit: limit.unwrap_or(MOST_INSTANCES),
             is_strict: promise == Some(Promise::Full),
-            is_barred: nodes.is_empty()
-                || (!self.accept_existing_errors && watched.iter().any(|group| is_flagged(*group))),
+            is_barred,
             nodes,
             watched,
         };
-        Ok((terms, guard))
+        Ok((terms, promise.map(|promise| self.guard(site, promise))))
+    }
+
+    fn guard(&self, site: &Site, promise: Promise) -> Guard {
+        Guard::new(site, promise).covering_offline_nodes(!self.accept_existing_errors)
+    }
+
+    /// The groups that are taken into account, and whether a node that lacks its reserve bars both runs.
+    fn gate(&self, site: &Site, promise: Option<Promise>) -> (Vec<usize>, bool) {
+        let is_flagged = |group: &usize| {
+            !self.accept_existing_errors && site.online_members(*group).any(|node| site.hosts[node].figures.is_flagged)
+        };
+        let mut groups = Vec::from_iter(0..site.groups.len());
+        let is_any_flagged = groups.iter().any(is_flagged);
+        if !self.independent_groups {
+            return (groups, is_any_flagged);
+        }
+        // Ganeti sorts the groups by this check even under `--no-capacity-checks`.
+        let mut guard = self.guard(site, promise.unwrap_or(Promise::Lenient));
+        groups.retain(|group| !is_flagged(group) && !guard.is_short(site, *group));
+        let is_barred = is_any_flagged && !groups.iter().any(|group| site.groups[*group].is_allocable());
+        (groups, is_barred)
     }
 }
 
