@@ -125,6 +125,16 @@ impl<'a> Filling<'a> {
         }
     }
 
+    /// Until the score first picks a pair that shares a mirror already, spreading mirrors would pick the same.
+    fn fill_while_both_ways_agree(&mut self, size: Size) {
+        while !self.is_at_limit()
+            && let (Some(home), _) = self.probe(size, self.terms.checks_fill())
+            && home.secondary.is_some_and(|node| self.site.hosts[node].standby_for(home.primary) == 0)
+        {
+            self.add(size, home);
+        }
+    }
+
     fn add(&mut self, size: Size, home: Home) {
         let instance = Instance { name: self.next_name(), ..self.instance(size) };
         match &mut self.guard {
@@ -157,7 +167,10 @@ impl<'a> Filling<'a> {
 
 /// The score alone sends several mirrors of one node to the same secondary, whose reserve then costs room. So DRBD
 /// is also filled in a way that avoids this, and the larger count stands.
-pub fn standard_run(start: Filling, size: Size) -> Run {
+pub fn standard_run(mut start: Filling, size: Size) -> Run {
+    if start.terms.template == Template::Drbd && !start.terms.is_barred {
+        start.fill_while_both_ways_agree(size);
+    }
     let run = |mut filling: Filling| {
         let failures = (!filling.terms.is_barred).then(|| filling.fill(size));
         filling.finish(size, failures)
