@@ -13,6 +13,9 @@ use crate::{
 /// A place that an anti-affinity key allows one workload in.
 type Seat<'a> = (&'a AntiAffinity, &'a Name);
 
+/// What a node that fails it is said to be, and whether a node passes.
+type Test<'a> = (&'static str, &'a dyn Fn(&Host) -> bool);
+
 struct Host<'a> {
     node: &'a Node,
     domain: Name,
@@ -90,7 +93,7 @@ impl<'a> Explainer<'a> {
 
     /// `subject` names the candidates in a sentence.
     fn closest(&self, shape: &Shape, home: &Host, candidates: impl Iterator<Item = usize>, subject: &str) -> String {
-        let tests: [(&str, &dyn Fn(&Host) -> bool); 6] = [
+        let tests: [Test; 6] = [
             ("in another group", &|host| host.node.group == home.node.group),
             ("in the same failure domain", &|host| host.domain != home.domain),
             ("cordoned or offline", &|host| host.node.state == NodeState::Ready),
