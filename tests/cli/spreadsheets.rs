@@ -59,6 +59,7 @@ fn a_guess_comes_with_a_warning() {
     let run = desk.pipe("name,cpu,memory\nn1,,64\nTotal,4,64\n", "convert -").exits(0);
     let run = run.says("memory 64 has no unit").says("line 2: column cpu: an empty cell").says("taken for a total");
     assert_eq!(run.json()["nodes"], json!([{"name": "n1", "labels": {}, "capacity": {"memory": "64"}}]));
+    desk.pipe("name,cpu,Provisioned RAM\nn1,1,4Gi\n", "convert -").says("--rename-column 'provisioned ram=memory'");
     desk.run("forecast nodes.csv --memory 64 --limit 1").exits(0).says("memory 64 has no unit");
     desk.pipe("name,cpu,a.io/gpu\nn1,1,2\nn2,1,none\n", "convert -").says("column a.io/gpu is read as a label");
 }

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     formats::{kubernetes, name_a_few},
     model::{Cover, FailureDomain, Load, Snapshot},
-    wire::Redundancy,
+    wire::{Gap, Redundancy},
 };
 
 /// Say whether a cluster survives the loss of any one node, rack or zone
@@ -87,7 +87,8 @@ fn draw_verdict(page: &mut Page, verdict: &Redundancy, snapshot: &Snapshot) {
     if snapshot.policy.failure_domain == FailureDomain::None {
         page.verdict(Tone::Doubtful, "NOT CHECKED", "the failure domain is none");
     } else if !verdict.redundant {
-        let detail = format!("{} of {protected} would not survive the loss of their {loss}", verdict.uncovered_count);
+        let verb = if verdict.uncovered.iter().any(|each| each.reason == Gap::Unknown) { "may" } else { "would" };
+        let detail = format!("{} of {protected} {verb} not survive the loss of their {loss}", verdict.uncovered_count);
         page.verdict(Tone::Bad, "NOT REDUNDANT", detail);
     } else if verdict.warnings.is_empty() {
         page.verdict(Tone::Good, "REDUNDANT", format!("there is room to survive the loss of any one {loss}"));

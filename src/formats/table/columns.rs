@@ -114,12 +114,16 @@ impl Heading {
     /// The standard resource that it names. A synonym counts only if no other header has the proper name.
     fn resource(&self, all: &[Heading]) -> Option<&str> {
         let stem = self.stem_and_unit().0;
-        let proper = SYNONYMS.iter().find(|(_, synonyms)| synonyms.contains(&stem)).map(|(proper, _)| *proper);
+        let proper = proper_name(stem);
         let is_taken =
             |proper| all.iter().any(|other| other.stem_and_unit().0 == proper && !other.is_field("gpumilli"));
         let proper = proper.filter(|proper| !is_taken(*proper));
         proper.or(is_standard_resource(stem).then_some(stem))
     }
+}
+
+fn proper_name<'a>(synonym: &str) -> Option<&'a str> {
+    SYNONYMS.iter().find(|(_, synonyms)| synonyms.contains(&synonym)).map(|(proper, _)| *proper)
 }
 
 fn headings(cells: &[String], options: &TableOptions) -> Vec<Heading> {
@@ -229,12 +233,16 @@ fn role_by_values(table: &Table, index: usize, heading: &Heading, warnings: &mut
         }
         return Role::Ignored;
     }
-    let first_word = heading.text.split([' ', '_', '(', '[']).next().unwrap_or_default();
+    let mentioned = heading
+        .text
+        .split([' ', '_', '(', '['])
+        .find_map(|word| proper_name(word).or(is_standard_resource(word).then_some(word)));
     let is_extended = may_be_extended_resource(&heading.text);
     match cells.clone().find(|(_, cell)| !is_amount(cell)) {
         None if is_extended => return Role::Resource(heading.stem_and_unit().0.into()),
-        None if is_standard_resource(first_word) && cells.next().is_some() => {
-            let advice = format!("if it is the resource, give --rename-column '{}={first_word}'", heading.typed);
+        None if mentioned.is_some() && cells.next().is_some() => {
+            let resource = mentioned.unwrap_or_default();
+            let advice = format!("if it is the resource, give --rename-column '{}={resource}'", heading.typed);
             warn(table.header.line, format!("column {} is read as a label; {advice}", quoted(&heading.typed)));
         }
         Some((line, cell)) if is_extended && cells.any(|(_, cell)| is_amount(cell)) => {
