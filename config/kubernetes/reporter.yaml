@@ -53,7 +53,7 @@ spec:
       serviceAccountName: plimsoll-reporter
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
+        runAsUser: 10001
         seccompProfile:
           type: RuntimeDefault
       containers:
