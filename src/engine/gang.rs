@@ -51,10 +51,9 @@ impl Cluster {
         strategy: Strategy,
     ) -> Result<(Vec<Spot>, Vec<Name>), Refusal> {
         // Where cover is already short, a checked attempt would mostly spend its whole budget and fail.
-        if self.degraded.is_empty() || self.node_ids.len() <= 64 {
-            if let Ok(spots) = self.place(members, strategy) {
-                return Ok((spots, Vec::new()));
-            }
+        let tries_checked = self.degraded.is_empty() || self.node_ids.len() <= 64;
+        if tries_checked && let Ok(spots) = self.place(members, strategy) {
+            return Ok((spots, Vec::new()));
         }
         let (mark, order) = (self.mark(), self.largest_first(members));
         let mut ids = vec![0; members.len()];

@@ -135,8 +135,4 @@ impl Resources {
         self.retain(|_, amount| !amount.is_zero());
         self
     }
-
-    pub fn fits_in(&self, room: &Self) -> bool {
-        self.iter().all(|(name, amount)| *amount <= room.amount(name))
-    }
 }

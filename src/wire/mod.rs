@@ -15,14 +15,14 @@ mod scalar;
 mod summary;
 mod workload;
 
-pub use allocation::{Allocation, AllocationReply, AllocationRequest, Placement};
+pub use allocation::{Allocation, AllocationReply, AllocationRequest};
 pub use claim::{Claim, ClaimRequest};
 pub use json::{ReadError, read_lenient, read_strict};
 pub use node::{Node, NodeLedger, NodeState};
 pub use policy::{Policy, Strategy, WhenDegraded};
 pub use problem::{Problem, ReasonCount, reason_name, status_and_code};
 pub use question::{
-    AddedNodes, EvacuationRequest, Forecast, ForecastRequest, Move, Relocation, Removal, Tier, Tiered, Usage,
+    AddedNodes, EvacuationRequest, Forecast, ForecastRequest, Relocation, Removal, Tiered,
     WhatIfRequest,
 };
 pub use report::{ReportReply, UsageReport};
@@ -34,7 +34,7 @@ pub use summary::{
     Capacity, Cluster, Gap, HistoryPoint, Page, Pool, Queue, QueueRequest, Redundancy, Revision, Uncovered,
     WithRevision,
 };
-pub use workload::{Recovery, ResizeRequest, Server, Status, Workload, WorkloadRequest};
+pub use workload::{Recovery, ResizeRequest, Status, Workload, WorkloadRequest};
 
 /// A value that is well formed but cannot stand.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
