@@ -33,12 +33,16 @@ for (const failureDomain of ["rack", "node"]) {
   for (let run = 0; run < RUNS; run++) {
     const page = await browser.newPage({ viewport: { width: 1366, height: 800 } });
     await page.addInitScript(watchForMap);
+    const session = await page.context().newCDPSession(page);
+    await session.send("Performance.enable", { timeDomain: "threadTicks" });
     await page.goto(`${server.url}/#/cluster?name=large`);
-    times.push(await page.evaluate(() => globalThis.mapPainted));
+    const painted = await page.evaluate(() => globalThis.mapPainted);
+    const { metrics } = await session.send("Performance.getMetrics");
+    times.push([...painted, metrics.find(({ name }) => name === "TaskDuration").value * 1000]);
     await page.close();
   }
-  const [first, whole] = [0, 1].map((index) => spread(times.map((pair) => pair[index])));
-  console.log(`failure domain ${failureDomain}: first paint ${first}, every tile ${whole}`);
+  const [first, whole, cpu] = [0, 1, 2].map((index) => spread(times.map((run) => run[index])));
+  console.log(`failure domain ${failureDomain}: first paint ${first}, every tile ${whole}, main thread CPU ${cpu}`);
   await server.stop();
 }
 console.log(`Chromium ${browser.version()}, ${availableParallelism()} cores, load average ${loadavg()[0].toFixed(1)}`);
