@@ -10,7 +10,7 @@ use prometheus_client::{
     },
     registry::{Registry, Unit},
 };
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 use crate::config::{ConfigError, Log, LogFormat};
 
@@ -94,6 +94,12 @@ impl Metrics {
 }
 
 pub fn start_logging(settings: &Log) -> Result<(), ConfigError> {
+    // A filter takes any other bare word for a module's name, and would then log nothing at all.
+    if let Some(word) =
+        settings.level.split(',').find(|part| !part.contains('=') && part.parse::<LevelFilter>().is_err())
+    {
+        return Err(ConfigError(format!("log.level: {word:?} is not one of: off, error, warn, info, debug, trace")));
+    }
     // At its verbose levels sqlx would echo what it reads from a URL.
     let filter = EnvFilter::try_new(format!("{},sqlx=error", settings.level))
         .map_err(|error| ConfigError(format!("log.level: {error}")))?;

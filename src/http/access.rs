@@ -56,6 +56,10 @@ impl Access {
         Ok(Self { tokens: tokens.collect(), anyone, allowed_hosts: config.allowed_hosts.clone(), is_on_loopback })
     }
 
+    pub(super) fn has_tokens(&self) -> bool {
+        !self.tokens.is_empty()
+    }
+
     pub(super) fn identify(&self, headers: &HeaderMap) -> Result<Arc<Caller>, Problem> {
         if self.tokens.is_empty() {
             return Ok(self.anyone.clone());

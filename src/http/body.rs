@@ -2,7 +2,10 @@
 
 use std::{
     io::{self, Read},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -41,6 +44,16 @@ pub(super) struct Body {
 pub(super) struct Memory {
     pool: Arc<Semaphore>,
     held: Option<OwnedSemaphorePermit>,
+}
+
+/// Goes with a request that has a body, until all of that has arrived.
+#[derive(Clone, Default)]
+pub(super) struct Unread(Arc<AtomicBool>);
+
+impl Unread {
+    pub fn remains(&self) -> bool {
+        !self.0.load(Ordering::Relaxed)
+    }
 }
 
 pub(super) struct Parsed<T> {
@@ -93,6 +106,9 @@ impl Body {
             let late = |_| Problem::new(408, "timeout", format!("the body did not arrive within {seconds} s"));
             let Some(frame) = timeout_at(started + Duration::from_secs(seconds), stream.frame()).await.map_err(late)?
             else {
+                if let Some(Unread(has_arrived)) = head.extensions.get() {
+                    has_arrived.store(true, Ordering::Relaxed);
+                }
                 return Ok(body);
             };
             let frame =

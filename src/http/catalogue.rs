@@ -16,7 +16,10 @@ pub(super) struct Operation {
     pub query: Vec<&'static str>,
 }
 
-pub(super) static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
+/// Like the requests themselves, they refuse unknown keys. Reports share the other parts, and only warn.
+const PARTS_OF_REQUESTS: [&str; 4] = ["AddedNodes", "Removal", "Selector", "Tiered"];
+
+static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
     let mut document = json!(routes::api().into_openapi());
     document["info"] = json!({
         "title": "Plimsoll",
@@ -31,13 +34,34 @@ pub(super) static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
         "description": "A problem. A 4xx has changed nothing; a 503 may have committed.",
         "content": {"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}},
     });
-    let items = document["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());
-    for operation in items.filter_map(Value::as_object_mut).flat_map(|item| item.values_mut()) {
+    for operation in operations(&mut document) {
         operation["responses"]["4XX"] = problem.clone();
         operation["responses"]["503"] = problem.clone();
+        let parameters = operation.get_mut("parameters").and_then(Value::as_array_mut).into_iter().flatten();
+        for parameter in parameters.filter(|parameter| parameter["in"] != "query") {
+            parameter["schema"] = json!({"$ref": "#/components/schemas/Name"});
+        }
+    }
+    for (name, schema) in document["components"]["schemas"].as_object_mut().into_iter().flatten() {
+        if name.ends_with("Request") || PARTS_OF_REQUESTS.contains(&name.as_str()) {
+            schema["additionalProperties"] = false.into();
+        }
     }
     document
 });
+
+/// The document as one server enforces it: without tokens, every route also takes a caller who has none.
+pub(super) fn document(has_tokens: bool) -> Value {
+    let mut document = DOCUMENT.clone();
+    let requirements = operations(&mut document).filter_map(|operation| operation.get_mut("security")?.as_array_mut());
+    requirements.filter(|_| !has_tokens).for_each(|alternatives| alternatives.push(json!({})));
+    document
+}
+
+fn operations(document: &mut Value) -> impl Iterator<Item = &mut Value> {
+    let items = document["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());
+    items.filter_map(Value::as_object_mut).flat_map(|item| item.values_mut())
+}
 
 static OPERATIONS: LazyLock<HashMap<&str, Vec<(Method, Operation)>>> = LazyLock::new(|| {
     let entries = |value: &'static Value| value.as_object().into_iter().flatten();

@@ -86,6 +86,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Paging {
         // Hexadecimal, so that a cursor can go into a URL as it is.
         let decode = |cursor: String| String::from_utf8(hex::decode(cursor).ok()?).ok();
         let after = cursor
+            .filter(|cursor| !cursor.is_empty())
             .map(|cursor| decode(cursor).ok_or_else(|| Invalid::new("cursor", "give the `next` of the page before")));
         Ok(Self { limit: limit.unwrap_or(DEFAULT_LIMIT).min(LARGEST_LIMIT), after: after.transpose()? })
     }

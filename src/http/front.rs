@@ -3,13 +3,14 @@
 use std::{sync::Arc, time::Instant};
 
 use axum::{
+    body::HttpBody,
     extract::{MatchedPath, Request},
     http::{HeaderName, HeaderValue, Method, StatusCode, Uri, header},
     middleware::Next,
     response::{IntoResponse, Response},
 };
 
-use super::{App, State, access::Caller, catalogue};
+use super::{App, State, access::Caller, body::Unread, catalogue};
 use crate::wire::{Invalid, Problem};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -44,6 +45,8 @@ pub(super) async fn handle(axum::extract::State(app): State, mut request: Reques
         caller: None,
         status: None,
     };
+    let unread = (!request.body().is_end_stream()).then(Unread::default);
+    unread.clone().map(|unread| request.extensions_mut().insert(unread));
     let admitted = if PROBES.contains(&route) { Ok(()) } else { admit(&mut visit, &request, operation) };
     let mut response = match admitted {
         Ok(()) => {
@@ -53,7 +56,12 @@ pub(super) async fn handle(axum::extract::State(app): State, mut request: Reques
         Err(problem) => problem.into_response(),
     };
     visit.status = Some(response.status());
+    let is_cut_short = !response.status().is_success() && unread.is_some_and(|unread| unread.remains());
     let headers = response.headers_mut();
+    if is_cut_short {
+        // The connection ends with an unread body, and a client that was not told would send its next request there.
+        headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
     headers.insert(REQUEST_ID, visit.id.clone());
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response

@@ -23,11 +23,11 @@ const MOST_INLINE_PLACEMENTS: usize = 100;
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Filter {
-    #[param(value_type = Option<String>)]
+    #[param(value_type = Option<wire::Name>)]
     cluster: Option<wire::Name>,
-    #[param(value_type = Option<String>)]
+    #[param(value_type = Option<wire::Name>)]
     pool: Option<wire::Name>,
-    #[param(value_type = Option<String>)]
+    #[param(value_type = Option<wire::Name>)]
     queue: Option<wire::Name>,
 }
 

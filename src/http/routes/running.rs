@@ -15,8 +15,7 @@ use utoipa::ToSchema;
 
 use crate::{
     http::{
-        App, State,
-        catalogue::DOCUMENT,
+        App, State, catalogue,
         error::{Reply, no_such_route, ok},
         gauges,
     },
@@ -64,7 +63,7 @@ pub async fn metrics(app: State) -> Reply {
 
 pub fn docs() -> Router<Arc<App>> {
     Router::new()
-        .route("/openapi.json", get(async || ok(&*DOCUMENT)))
+        .route("/openapi.json", get(async |app: State| ok(&catalogue::document(app.access.has_tokens()))))
         .route("/docs", get(async |uri| docs_file("index.html", uri).await))
         .route("/docs/", get(async |uri| docs_file("index.html", uri).await))
         .route("/docs/{file}", get(async |Path(file): Path<String>, uri| docs_file(&file, uri).await))
