@@ -1,1 +1,133 @@
+//! What cannot be brought about through HTTP: bugs, batches of a chosen make-up, and stored plans that are wrong.
 
+use std::sync::{Arc, Mutex, mpsc};
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::{Error, Intent, Scope, Service, load_pool, new_id};
+use crate::{
+    config::History,
+    model::{Cover, DEFAULT, Effect, Name, Policy, Time},
+    pool::{self, Context, Pool},
+    store::{self, Append, Appended, Entry, Head, Store, encode_effects},
+    telemetry::Metrics,
+    verify, wire,
+};
+
+static POOL: Scope = Scope::Pool(DEFAULT);
+
+fn start(store: &Store) -> Service {
+    Service::new(store.clone(), Arc::new(Metrics::new()), History::default(), 8)
+}
+
+/// Cluster `c` has three nodes of 4 cpu, and a workload of 3 on each of `a` and `b`.
+async fn reported() -> (Service, Store, TempDir) {
+    let (store, dir) = store::tests::sqlite().await;
+    let service = start(&store);
+    let node = |name: &str, cpu: u8| json!({"name": name, "capacity": {"cpu": 4}, "workloads": [{"name": name, "resources": {"cpu": cpu}}]});
+    let text = json!({"clusterId": "c", "nodes": [node("a", 3), node("b", 3), node("spare", 0)]}).to_string();
+    let report =
+        wire::read_lenient::<wire::UsageReport>(text.as_bytes()).unwrap().0.into_model(&Policy::default()).unwrap();
+    service.create(&DEFAULT, Some("c".into()), move |pool, now| pool.report(&report, now).map(drop)).await.unwrap();
+    (service, store, dir)
+}
+
+fn place(pool: &mut Pool, now: Time, name: &str) -> Result<(), pool::Error> {
+    let text = json!({"workloads": [{"name": name, "resources": {"cpu": "1m"}}]}).to_string();
+    let request = wire::read_strict::<wire::AllocationRequest>(text.as_bytes()).unwrap().into_model().unwrap();
+    pool.allocate(&request, &Context { now, id: new_id(pool), idempotency: None }).map(drop)
+}
+
+fn names(pool: &Pool) -> Vec<Name> {
+    pool.cluster("c").unwrap().engine().workloads_after(None).map(|placed| placed.workload.name.clone()).collect()
+}
+
+/// Keeps the keeper busy until the sender is dropped, so that what is sent meanwhile forms one batch.
+async fn hold_keeper(service: &Service) -> mpsc::Sender<()> {
+    let ((release, released), (enter, mut entered)) = (mpsc::channel(), tokio::sync::mpsc::unbounded_channel());
+    let released = Mutex::new(released);
+    let hold = move |_: &mut Pool, _| Ok((enter.send(()), released.lock().unwrap().recv()));
+    tokio::spawn(service.door(&DEFAULT).knock(Intent::Read, Arc::new(hold)).unwrap());
+    entered.recv().await;
+    release
+}
+
+fn send(service: &Service, name: &'static str) -> Result<impl Future<Output = Result<(), Error>> + use<>, Error> {
+    let action = move |pool: &mut Pool, now| {
+        place(pool, now, name)?;
+        assert_ne!(name, "bug", "this panic is the test's own, after the pool has changed");
+        Ok(())
+    };
+    service.door(&DEFAULT).knock(Intent::Write, Arc::new(action))
+}
+
+#[tokio::test]
+async fn a_panic_while_deciding_costs_that_request_alone() {
+    let (service, store, _dir) = reported().await;
+    let hold = hold_keeper(&service).await;
+    let [before, bug, after] = ["before", "bug", "later"].map(|name| send(&service, name).unwrap());
+    drop(hold);
+    assert!(matches!((before.await, bug.await, after.await), (Ok(()), Err(Error::Internal), Ok(()))));
+
+    let expected = ["a", "b", "before", "later", "spare"];
+    assert_eq!(service.read(&POOL, |pool, _| Ok(names(pool))).await.unwrap(), expected);
+    assert_eq!(names(&load_pool(&store, &DEFAULT).await.unwrap()), expected);
+    assert_eq!((service.shared.metrics.panics.get(), service.shared.metrics.reloads.get()), (1, 2));
+}
+
+#[tokio::test]
+async fn a_panic_in_a_question_frees_its_thread() {
+    let (service, _, _dir) = reported().await;
+    for _ in 0..=std::thread::available_parallelism().unwrap().get().max(2) {
+        let asking = service.ask::<()>(&POOL, |pool| pool.fork(None), |_, _, _| panic!("the test's own"));
+        assert!(matches!(asking.await, Err(Error::Internal)));
+    }
+    assert_eq!(service.ask(&POOL, |pool| pool.fork(None), |copy, _, _| Ok(copy.revision())).await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn requests_that_wait_are_bounded_share_a_commit_and_are_skipped_once_abandoned() {
+    let (service, store, _dir) = reported().await;
+    let hold = hold_keeper(&service).await;
+    let [abandoned, waiting @ ..] = ["0", "1", "2", "3", "4", "5", "6", "7"].map(|name| send(&service, name).unwrap());
+    assert!(matches!(send(&service, "8"), Err(Error::Overloaded)));
+    drop((abandoned, hold));
+    for answer in waiting {
+        answer.await.unwrap();
+    }
+    assert_eq!(names(&load_pool(&store, &DEFAULT).await.unwrap())[..8], ["1", "2", "3", "4", "5", "6", "7", "a"]);
+    assert!(store.entries(&DEFAULT, 1, None).await.unwrap().len() < 7);
+}
+
+#[tokio::test]
+async fn stored_cover_that_does_not_hold_is_planned_afresh_before_it_is_shown() {
+    let (_, store, _dir) = reported().await;
+    let pool = load_pool(&store, &DEFAULT).await.unwrap();
+    // One is sent to a node that is too full for it, and the other to its own.
+    let misplanned = ["a", "b"].map(|name| {
+        let mut placed = pool.cluster("c").unwrap().workload(name).unwrap();
+        (placed.failover, placed.cover) = (Some("b".into()), Cover::Covered);
+        Effect::Workload { cluster: "c".into(), name: name.into(), placed: Some(placed) }
+    });
+    let (base, head) = (store.head(&DEFAULT).await.unwrap(), Head { revision: 2, stamp: 2 });
+    let entry = Entry { base, head, at: 0, payload: encode_effects(&misplanned) };
+    let append = Append { entry, clusters: Vec::new(), in_use: None };
+    assert_eq!(store.append(&DEFAULT, &append, None).await.unwrap(), Appended::Done);
+
+    let judge = |pool: &Pool| {
+        let cluster = pool.cluster("c").unwrap();
+        (
+            pool.revision(),
+            verify::audit(&pool.snapshot_of(cluster)).broken_promises.len(),
+            cluster.engine().uncovered_count(),
+        )
+    };
+    assert_eq!(judge(&load_pool(&store, &DEFAULT).await.unwrap()), (2, 3, 0));
+    let service = start(&store);
+    for _ in 0..2 {
+        assert_eq!(service.read(&POOL, move |pool, _| Ok(judge(pool))).await.unwrap(), (3, 0, 0));
+    }
+    assert_eq!(judge(&load_pool(&store, &DEFAULT).await.unwrap()), (3, 0, 0));
+    assert_eq!(service.shared.metrics.broken_promises.get(), 3);
+}

@@ -1,0 +1,79 @@
+//! Stopping, logging, and callers who do not wait.
+
+use serde_json::{Value, json};
+
+use crate::{
+    database::Database,
+    socket::Socket,
+    support::{Reply, Server, eventually, node, sized},
+};
+
+fn log_line(server: &Server, key: &str, value: &str) -> Value {
+    let find = |log: String| log.lines().filter_map(|line| line.parse::<Value>().ok()).find(|line| line[key] == value);
+    eventually("a line in the log", || find(server.log()))
+}
+
+#[test]
+fn sigterm_lets_a_request_in_flight_finish() {
+    let mut server = Server::configured("limits.header_seconds = 120", &[]);
+    server.report([node("a", 8, &[]), node("b", 8, &[])]);
+    let body = json!({"workloads": [sized(1)]}).to_string();
+    let mut socket = Socket::posting(&server, "/v1/allocations", body.len(), "Expect: 100-continue\r\n");
+    assert_eq!(socket.status(), 100);
+    server.signal("TERM");
+    log_line(&server, "message", "stopping once the requests in flight are answered");
+    socket.send(&body);
+    assert_eq!(socket.status(), 201);
+    assert!(server.terminate().success());
+    server.restart();
+    assert_eq!(server.verified().len(), 1);
+}
+
+#[test]
+fn a_request_id_links_the_reply_to_its_line_in_the_log() {
+    let server = Server::start();
+    let id_for = |given: &str| {
+        let reply = Reply::of(server.request("GET", "/v1/clusters/none").header("X-Request-Id", given)).unwrap();
+        reply.headers["x-request-id"].to_str().unwrap().to_owned()
+    };
+    assert_eq!(id_for("trace-1"), "trace-1");
+    let made = id_for("not \"tame\"");
+    assert!(made.chars().all(|digit| digit.is_ascii_hexdigit()) && made != id_for(""));
+    for id in ["trace-1", &made] {
+        let line = log_line(&server, "request_id", id);
+        assert_eq!(
+            [&line["method"], &line["path"], &line["status"]],
+            [&json!("GET"), &json!("/v1/clusters/none"), &json!(404)]
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs Postgres: run scripts/test"]
+fn a_caller_who_hangs_up_during_the_commit_finds_its_placement_by_its_key() {
+    let database = Database::postgres();
+    let server = database.serve("");
+    server.report([node("a", 8, &[]), node("b", 8, &[])]);
+    let (request, blocker) = (json!({"workloads": [sized(1)]}), database.block_writes());
+    let mut socket = Socket::posting(
+        &server,
+        "/v1/allocations",
+        request.to_string().len(),
+        "Idempotency-Key: k\r\nX-Request-Id: gone\r\n",
+    );
+    socket.send(&request.to_string());
+    let waiting =
+        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'";
+    eventually("the commit", || (database.number(waiting) > 0).then_some(()));
+    drop(socket);
+    assert_eq!(log_line(&server, "request_id", "gone")["status"], 499);
+    blocker.close();
+    let placed = eventually("the retry", || {
+        Some(server.post_once("/v1/allocations", "k", request.clone())).filter(|reply| reply.status != 503)
+    });
+    assert_eq!(
+        json!(Vec::from_iter(server.verified().into_keys())),
+        json!([placed.expect(201)["placements"][0]["workload"]])
+    );
+    database.assert_sound();
+}
