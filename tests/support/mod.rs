@@ -111,7 +111,13 @@ impl Server {
     }
 
     pub fn signal(&self, name: &str) {
-        assert!(Command::new("kill").args([&format!("-{name}"), &self.process.id().to_string()]).status().unwrap().success());
+        assert!(
+            Command::new("kill")
+                .args([&format!("-{name}"), &self.process.id().to_string()])
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     pub fn terminate(&mut self) -> ExitStatus {
@@ -136,7 +142,11 @@ impl Drop for Server {
 fn spawn(dir: &Path, args: &[String], listen: &str) -> (Child, String) {
     let log = File::create(dir.join("log")).unwrap();
     let mut command = plimsoll();
-    command.args(["serve", "--config", "plimsoll.toml", "--listen", listen]).args(args).current_dir(dir).env("TMPDIR", dir);
+    command
+        .args(["serve", "--config", "plimsoll.toml", "--listen", listen])
+        .args(args)
+        .current_dir(dir)
+        .env("TMPDIR", dir);
     let mut process = command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
     let url = eventually("the server's address", || {
         let text = fs::read_to_string(dir.join("log")).unwrap();
@@ -186,7 +196,8 @@ impl Api {
     }
 
     pub fn request(&self, method: &str, path: &str) -> RequestBuilder {
-        let request = self.client.request(Method::from_bytes(method.as_bytes()).unwrap(), format!("{}{path}", self.url));
+        let request =
+            self.client.request(Method::from_bytes(method.as_bytes()).unwrap(), format!("{}{path}", self.url));
         self.token.iter().fold(request, RequestBuilder::bearer_auth)
     }
 
@@ -239,7 +250,10 @@ pub fn verified(snapshot: &Value) -> BTreeMap<String, Value> {
     let mut workloads = BTreeMap::new();
     for node in snapshot["nodes"].as_array().unwrap() {
         for workload in node["workloads"].as_array().unwrap() {
-            workloads.insert(workload["name"].as_str().unwrap().to_owned(), with(workload.clone(), json!({"node": node["name"]})));
+            workloads.insert(
+                workload["name"].as_str().unwrap().to_owned(),
+                with(workload.clone(), json!({"node": node["name"]})),
+            );
         }
     }
     workloads

@@ -1,12 +1,7 @@
 //! Real Postgres for tests: a fresh database on the instance that `scripts/test` starts, or an instance of a test's
 //! own, which it may crash.
 
-use std::{
-    net::TcpListener,
-    os::unix::fs::MetadataExt,
-    path::PathBuf,
-    process::Command,
-};
+use std::{net::TcpListener, os::unix::fs::MetadataExt, path::PathBuf, process::Command};
 
 use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;
@@ -59,9 +54,21 @@ impl Instance {
             succeed(Command::new("chown").arg("postgres").arg(dir.path()));
         }
         // Below the range from which the kernel picks, so that nothing takes the port while Postgres is down.
-        let port = std::iter::repeat_with(|| fastrand::u16(20_000..32_000)).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap();
+        let port = std::iter::repeat_with(|| fastrand::u16(20_000..32_000))
+            .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+            .unwrap();
         let instance = Self { url: format!("postgres://postgres@127.0.0.1:{port}/postgres"), dir, port, is_root };
-        succeed(instance.as_owner("initdb").args(["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"]));
+        succeed(instance.as_owner("initdb").args([
+            "-D",
+            "data",
+            "-U",
+            "postgres",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--no-sync",
+        ]));
         instance.start("");
         instance
     }
