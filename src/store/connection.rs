@@ -38,9 +38,11 @@ impl Lease {
     pub async fn begin(&mut self) -> Result<(), StoreError> {
         match self.raw() {
             Raw::Postgres(connection) => {
-                drop(sqlx::raw_sql("BEGIN ISOLATION LEVEL READ COMMITTED").execute(&mut **connection).await?)
+                sqlx::raw_sql("BEGIN ISOLATION LEVEL READ COMMITTED").execute(&mut **connection).await?;
             }
-            Raw::Sqlite(connection) => drop(sqlx::raw_sql("BEGIN IMMEDIATE").execute(&mut **connection).await?),
+            Raw::Sqlite(connection) => {
+                sqlx::raw_sql("BEGIN IMMEDIATE").execute(&mut **connection).await?;
+            }
         }
         Ok(())
     }

@@ -55,8 +55,8 @@ impl Store {
                 Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some(LOCK_NOT_AVAILABLE) => {
                     return lease.end(false).await.map(|()| None);
                 }
-                locked => drop(locked?),
-            }
+                locked => locked?,
+            };
         } else {
             lease.begin().await?;
         }

@@ -96,7 +96,8 @@ fn deep_nesting_is_refused_wherever_any_json_may_stand() {
 #[test]
 fn a_report_at_each_limit_is_taken_and_one_past_it_is_not() {
     let server = Server::start();
-    let cases: [(usize, fn(usize) -> Value); 12] = [
+    type ReportOfSize = fn(usize) -> Value;
+    let cases: [(usize, ReportOfSize); 12] = [
         (253, |n| report_with_node(json!({"name": "é".repeat(n)}))),
         (1024, |n| report_with_node(json!({"labels": {"k": "é".repeat(n)}}))),
         (512, |n| report_with_node(json!({"labels": map(n, json!("v"))}))),
