@@ -5,7 +5,7 @@
 pub struct Budget(i64);
 
 /// What it costs to give one workload another failover node.
-pub(super) const MOVE_COST: usize = 16;
+pub(super) const MOVE_COST: usize = 32;
 
 impl Budget {
     pub const fn new(units: u32) -> Self {
@@ -24,6 +24,10 @@ impl Budget {
 
     pub fn is_spent(self) -> bool {
         self.0 <= 0
+    }
+
+    pub(super) fn left(self) -> usize {
+        self.0.max(0) as usize
     }
 
     pub(super) fn spend(&mut self, units: usize) {

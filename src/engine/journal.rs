@@ -107,6 +107,7 @@ impl Cluster {
         self.vacant_hosts.append(&mut self.journal.removed_nodes);
         self.doubts = Default::default();
         self.compact_if_cluttered();
+        self.update_survey(workloads.len());
         workloads
     }
 

@@ -49,6 +49,8 @@ pub(super) enum Book {
 pub(super) struct Column {
     pub name: Name,
     pub accounts: Vec<Account>,
+    /// Each account's `free` again, close together for passes over many nodes.
+    pub free: Vec<i128>,
     /// Utilisation, and the inverse of the limit. Both are zero unless the node is ready and has the resource.
     pub share: Vec<f32>,
     pub share_per_milli: Vec<f32>,
@@ -57,6 +59,8 @@ pub(super) struct Column {
     pub ready_limit: i128,
     pub share_sum: i64,
     pub share_squares: i128,
+    /// What workloads hold on all nodes, and on cordoned ones.
+    pub workloads: i128,
     pub cordoned_workloads: i128,
 }
 
@@ -92,6 +96,7 @@ impl Ledger {
         self.podless.resize(nodes, true);
         for column in &mut self.columns {
             column.accounts.resize(nodes, Account::default());
+            column.free.resize(nodes, 0);
             column.share.resize(nodes, 0.0);
             column.share_per_milli.resize(nodes, 0.0);
         }
@@ -104,7 +109,7 @@ impl Ledger {
     }
 
     pub fn fits(&self, node: NodeId, parts: &[Part]) -> bool {
-        parts.iter().all(|part| part.amount <= self.account(node, part.column).free)
+        parts.iter().all(|part| part.amount <= self.columns[part.column].free[node as usize])
     }
 
     pub fn fits_beside_reserve(&self, node: NodeId, parts: &[Part]) -> bool {
@@ -174,6 +179,7 @@ impl Ledger {
     fn refresh(&mut self, node: NodeId, index: usize) {
         let column = &mut self.columns[index];
         let Account { limit, free, reserve, .. } = column.accounts[node as usize];
+        column.free[node as usize] = free;
         let share = approximate(limit - free) * column.share_per_milli[node as usize];
         let steps = (share.min(4.0) * SHARE_STEPS) as i64;
         let former = (column.share[node as usize] * SHARE_STEPS) as i64;

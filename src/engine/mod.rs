@@ -9,6 +9,7 @@
 
 mod bounds;
 mod budget;
+mod chunked;
 mod domains;
 mod edit;
 mod eligibility;
@@ -28,6 +29,7 @@ mod refusal;
 mod repair;
 mod room;
 mod settle;
+mod stranding;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -55,7 +57,7 @@ pub struct Cluster {
     node_ids: BTreeMap<Name, NodeId>,
     vacant_hosts: Vec<NodeId>,
     nodes_listing_pods: usize,
-    entries: Vec<Option<Entry>>,
+    entries: chunked::Chunked<Option<Entry>>,
     workload_ids: BTreeMap<Name, WorkloadId>,
     vacant_entries: Vec<WorkloadId>,
     ledger: ledger::Ledger,
@@ -70,6 +72,7 @@ pub struct Cluster {
     journal: journal::Journal,
     doubts: settle::Doubts,
     retry: settle::Retry,
+    survey: stranding::Survey,
     node_totals: OnceLock<read::Totals>,
 }
 
@@ -108,7 +111,7 @@ impl Cluster {
             node_ids: BTreeMap::new(),
             vacant_hosts: Vec::new(),
             nodes_listing_pods: 0,
-            entries: Vec::new(),
+            entries: chunked::Chunked::new(),
             workload_ids: BTreeMap::new(),
             vacant_entries: Vec::new(),
             ledger: ledger::Ledger::new(),
@@ -122,6 +125,7 @@ impl Cluster {
             journal: journal::Journal::default(),
             doubts: settle::Doubts::default(),
             retry: settle::Retry::default(),
+            survey: stranding::Survey::default(),
             node_totals: OnceLock::new(),
         }
     }

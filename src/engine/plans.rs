@@ -113,13 +113,18 @@ impl Cluster {
         cell.loads().map(over).find(|(_, excess)| *excess > 0)
     }
 
-    /// The domains that send the node more than it has free, in order.
-    pub(super) fn overfull_plans(&self, node: NodeId) -> Vec<DomainId> {
+    /// The domains that send the node more than it has free, in order. `None` if there are more than `most`.
+    pub(super) fn overfull_plans(&self, node: NodeId, most: usize) -> Option<Vec<DomainId>> {
         let cells = self.host(node).cells.iter();
-        let mut domains: Vec<_> =
-            cells.filter(|(_, cell)| self.excess(node, cell).is_some()).map(|(id, _)| *id).collect();
-        domains.sort_unstable();
-        domains
+        let mut domains: Vec<_> = cells
+            .filter(|(_, cell)| self.excess(node, cell).is_some())
+            .map(|(id, _)| *id)
+            .take(most.saturating_add(1))
+            .collect();
+        (domains.len() <= most).then(|| {
+            domains.sort_unstable();
+            domains
+        })
     }
 
     fn count_gap(&mut self, id: WorkloadId, present: bool) {
@@ -140,9 +145,11 @@ impl Cluster {
         let (need, node) = (self.entry(id).need.clone(), self.entry(id).node);
         self.charge(node, &need.primary, Book::Workloads, sign);
         let host = &self.hosts[node as usize];
-        if host.node.state == NodeState::Cordoned {
-            for part in need.primary.on(host.lists_pods) {
-                self.ledger.columns[part.column].cordoned_workloads += sign * part.amount;
+        for part in need.primary.on(host.lists_pods) {
+            let column = &mut self.ledger.columns[part.column];
+            column.workloads += sign * part.amount;
+            if host.node.state == NodeState::Cordoned {
+                column.cordoned_workloads += sign * part.amount;
             }
         }
         for seat in seats(&need.shape, &host.node) {

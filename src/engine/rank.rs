@@ -88,7 +88,7 @@ impl Cluster {
     }
 
     /// Mean utilisation over the resources that the node has.
-    fn score_use(&self, nodes: &[NodeId], scores: &mut [f32]) {
+    pub(super) fn score_use(&self, nodes: &[NodeId], scores: &mut [f32]) {
         let mut counts = vec![0.0_f32; nodes.len()];
         for column in self.ledger.columns.iter().filter(|column| column.ready_nodes > 0) {
             for ((score, count), node) in scores.iter_mut().zip(&mut counts).zip(nodes) {
@@ -109,12 +109,6 @@ impl Cluster {
                 *score = score.max(approximate(committed) * column.share_per_milli[*node as usize]);
             }
         }
-    }
-
-    fn score_packed(&self, parts: &[Part], nodes: &[NodeId], scores: &mut [f32]) {
-        self.score_use(nodes, scores);
-        let _ = parts;
-        scores.iter_mut().for_each(|score| *score = -*score);
     }
 }
 

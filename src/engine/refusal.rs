@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use super::{Blocked, Cluster, Member, NodeId, budget::Stuck, eligibility::RulesKey, place::Attempts};
 use crate::{
-    model::{Name, NodeState, PODS},
+    model::{Name, NodeState, PODS, Toleration},
     quantity::Amount,
 };
 
@@ -138,75 +138,71 @@ impl Cluster {
         count(Reason::Selector, ready - selected);
         count(Reason::Taint, selected - allowed.len());
 
+        let mut nodes = Vec::with_capacity(allowed.len());
+        allowed.iter().filter(|node| !self.is_excluded(shape, *node)).for_each(|node| nodes.push(node));
+        count(Reason::AntiAffinity, allowed.len() - nodes.len());
+
         let pod = Name::new_static(PODS);
-        let implied = (!shape.resources.contains(PODS)).then_some((&pod, Amount::ONE, true));
-        let mut wants: Vec<_> = (shape.resources.positive().map(|(name, amount)| (name, amount, false)).chain(implied))
-            .map(|(name, amount, implied)| Want {
-                name,
-                amount,
-                implied,
-                column: self.ledger.column(name),
-                short: 0,
-                best: None,
-            })
-            .collect();
-        let (mut excluded, mut failover, mut proven, mut victim) = (0, 0, true, None);
-        for node in allowed.iter() {
-            if self.is_excluded(shape, node) {
-                excluded += 1;
-            } else if !wants.iter_mut().any(|want| want.note_if_short(self, node)) {
-                match judge(self, node) {
-                    Ok(blocked) => {
-                        failover += 1;
-                        proven &= blocked.stuck == Stuck::Proved;
-                        victim = victim.or(blocked.victim);
-                    }
-                    Err(reason) => {
-                        proven &= reason != Reason::Unexamined;
-                        count(reason, 1);
-                    }
+        let implied = (self.counts_pods() && !shape.resources.contains(PODS)).then_some((&pod, Amount::ONE, true));
+        let mut shortages = BTreeMap::new();
+        for (name, needed, is_implied) in
+            shape.resources.positive().map(|(name, amount)| (name, amount, false)).chain(implied)
+        {
+            let before = nodes.len();
+            shortages
+                .extend(self.drop_short(&mut nodes, name, needed, is_implied).map(|shortage| (name.clone(), shortage)));
+            count(Reason::Insufficient(name.clone()), before - nodes.len());
+        }
+
+        let (mut failover, mut degraded, mut unexamined, mut proven, mut victim) = (0, 0, 0, true, None);
+        for node in nodes {
+            match judge(self, node) {
+                Ok(blocked) => {
+                    failover += 1;
+                    proven &= blocked.stuck == Stuck::Proved;
+                    victim = victim.or(blocked.victim);
                 }
+                Err(Reason::Degraded) => degraded += 1,
+                Err(_) => unexamined += 1,
             }
         }
-        count(Reason::AntiAffinity, excluded);
         count(Reason::Failover, failover);
-        for want in wants {
-            let Some((free, node)) = want.best else { continue };
-            count(Reason::Insufficient(want.name.clone()), want.short);
-            let (most_free, node) = (Amount::from_milli(free), self.host(node).node.name.clone());
-            refusal.shortages.insert(want.name.clone(), Shortage { needed: want.amount, most_free, node });
-        }
-        Refusal { proven, victim, ..refusal }
+        count(Reason::Degraded, degraded);
+        count(Reason::Unexamined, unexamined);
+        Refusal { proven: proven && unexamined == 0, victim, shortages, ..refusal }
+    }
+
+    /// Takes out the nodes that lack a resource. An implied pod slot is asked only of nodes that list `pods`.
+    fn drop_short(
+        &self,
+        nodes: &mut Vec<NodeId>,
+        resource: &str,
+        needed: Amount,
+        is_implied: bool,
+    ) -> Option<Shortage> {
+        let free = self.ledger.column(resource).map_or(&[][..], |column| &self.ledger.columns[column].free);
+        let (mut most, mut best) = (-1, 0);
+        nodes.retain(|&node| {
+            let free = free.get(node as usize).map_or(0, |free| (*free).max(0));
+            let is_enough = free >= needed.milli() || (is_implied && !self.host(node).lists_pods);
+            if free > most && !is_enough {
+                (most, best) = (free, node);
+            }
+            is_enough
+        });
+        (most >= 0).then(|| Shortage {
+            needed,
+            most_free: Amount::from_milli(most),
+            node: self.host(best).node.name.clone(),
+        })
     }
 
     /// How many nodes are ready, and how many of those the member's selectors and list of nodes allow.
     fn count_selected(&mut self, member: &Member) -> (usize, usize) {
         let ready = self.hosts.iter().filter(|host| host.node.state == NodeState::Ready).count();
         let mut rules = member.workload.shape.rules.clone();
-        rules.tolerations = vec![crate::model::Toleration { key: Name::default(), value: None, effect: None }];
+        rules.tolerations = vec![Toleration { key: Name::default(), value: None, effect: None }];
         let selected = self.eligible(&RulesKey::new(&rules), None);
         (ready, self.restrict(selected, member.nodes.as_deref()).len())
-    }
-}
-
-struct Want<'a> {
-    name: &'a Name,
-    amount: Amount,
-    /// The pod slot, which only nodes that list `pods` ask for.
-    implied: bool,
-    column: Option<usize>,
-    short: usize,
-    best: Option<(i128, NodeId)>,
-}
-
-impl Want<'_> {
-    fn note_if_short(&mut self, cluster: &Cluster, node: NodeId) -> bool {
-        let free = self.column.map_or(0, |column| cluster.ledger.account(node, column).free.max(0));
-        let is_short = free < self.amount.milli() && (!self.implied || cluster.host(node).lists_pods);
-        if is_short {
-            self.short += 1;
-            self.best = self.best.filter(|(most, _)| *most >= free).or(Some((free, node)));
-        }
-        is_short
     }
 }

@@ -11,7 +11,7 @@ use super::{
     ledger::approximate,
     room::Route,
 };
-use crate::model::{Cover, Recovery};
+use crate::model::{Cover, Name, Recovery};
 
 /// This many small domains start their search at the same node, and so share their spare nodes. More would hold
 /// less room back; fewer would make the loss of a spare cheaper to repair.
@@ -83,8 +83,13 @@ impl Cluster {
         }
         unseated.iter().for_each(|id| self.retarget(*id, None, Cover::Exempt));
         if self.ledger.is_overpromised(node) {
-            budget.spend(self.host(node).cells.len());
-            for domain in self.overfull_plans(node) {
+            // Repairs that cannot be finished would only be undone, so a spare is given up on early.
+            let affordable = budget.left() / MOVE_COST;
+            budget.spend(2 * self.host(node).cells.len());
+            let Some(domains) = self.overfull_plans(node, affordable.max(1)) else {
+                return Err(Blocked { stuck: Stuck::GaveUp, victim: Some(Name::new_static("other workloads")) });
+            };
+            for domain in domains {
                 self.relieve(node, domain, budget)?;
             }
         }

@@ -253,7 +253,7 @@ impl Cluster {
         nodes.dedup();
         nodes.retain(|node| self.ledger.is_overpromised(*node));
         for node in nodes {
-            for domain in self.overfull_plans(node) {
+            for domain in self.overfull_plans(node, usize::MAX).into_iter().flatten() {
                 while let Some(id) = self.in_the_way(node, domain).first().copied() {
                     self.withdraw_cover(id);
                     waiting.push(Waiting { id, hint: None, was_covered: true });

@@ -22,8 +22,7 @@ pub use node::{Node, NodeLedger, NodeState};
 pub use policy::{Policy, Strategy, WhenDegraded};
 pub use problem::{Problem, ReasonCount, reason_name, status_and_code};
 pub use question::{
-    AddedNodes, EvacuationRequest, Forecast, ForecastRequest, Relocation, Removal, Tiered,
-    WhatIfRequest,
+    AddedNodes, EvacuationRequest, Forecast, ForecastRequest, Relocation, Removal, Tiered, WhatIfRequest,
 };
 pub use report::{ReportReply, UsageReport};
 pub use rules::{
