@@ -111,6 +111,12 @@ impl FromStr for Amount {
             _ => return Err(QuantityError::TooLong),
         }
         let (binary_steps, exponent) = read_suffix(suffix)?;
+        // Nearly every amount is a small whole number of some unit, and a report holds hundreds of thousands.
+        if let (Ok(units), "", 0, false) = (whole.parse::<u32>(), fraction, exponent, negative)
+            && binary_steps <= 4
+        {
+            return Ok(Self((i128::from(units) * 1000) << (10 * binary_steps)));
+        }
         let digits = whole.bytes().chain(fraction.bytes()).map(|digit| digit - b'0');
         let milli = evaluate(digits, binary_steps, exponent + 3 - fraction.len() as i32)?;
         if negative && milli > 0 { Err(QuantityError::Negative) } else { Ok(Self(milli)) }

@@ -79,11 +79,12 @@ pub fn run(args: ServeArgs) -> Result<(), Box<dyn Error>> {
     config.allow_unauthenticated |= args.allow_unauthenticated;
     let scratch = args.demo.then(|| tempfile::Builder::new().prefix("plimsoll-demo-").tempdir()).transpose()?;
     let url = scratch.as_ref().map(|dir| sqlite_url(dir.path().join("demo.db"))).or(url).ok_or(NO_STORE)?;
-    telemetry::start_logging(&config.log)?;
+    let logs = telemetry::start_logging(&config.log)?;
     let runtime = tokio::runtime::Runtime::new()?;
     let served = runtime.block_on(serve(config, url, args.demo));
     // What is still running is a question whose caller has gone, or a chore that the next start makes up for.
     runtime.shutdown_background();
+    logs.drain();
     served
 }
 

@@ -115,9 +115,8 @@ impl Cluster {
                 id
             }
             None => {
-                let id = self.create(placed.workload, need, node);
+                let id = self.create(Entry { target, cover: placed.cover, ..Entry::new(placed.workload, need, node) });
                 self.enter_name(id);
-                self.retarget(id, target, placed.cover);
                 id
             }
         };

@@ -24,7 +24,7 @@ impl Dice {
 #[derive(Clone)]
 enum Step {
     Created { grew: bool },
-    Replaced(Entry),
+    Replaced(Box<Entry>),
     Retargeted(Option<NodeId>, Cover),
 }
 
@@ -74,7 +74,7 @@ impl Cluster {
                 }
                 Step::Replaced(former) => {
                     self.take_out(id);
-                    self.entries[id as usize] = Some(former);
+                    self.entries[id as usize] = Some(*former);
                     self.attach(id);
                     self.enter_name(id);
                 }
@@ -89,7 +89,7 @@ impl Cluster {
         let mut steps = std::mem::take(&mut self.journal.steps);
         // Stable, so that each workload's steps stay in the order in which they were taken.
         steps.sort_by_key(|(id, _)| *id);
-        let mut workloads = Vec::new();
+        let mut workloads = Vec::with_capacity(steps.chunk_by(|a, b| a.0 == b.0).count());
         for steps in steps.chunk_by(|a, b| a.0 == b.0) {
             let id = steps[0].0;
             let now = self.entries[id as usize].as_ref();
@@ -122,13 +122,13 @@ impl Cluster {
     }
 
     /// Adds a workload without entering its name, which most attempts would only have to take out again.
-    pub(super) fn create(&mut self, workload: Arc<Workload>, need: Arc<Need>, node: NodeId) -> WorkloadId {
+    pub(super) fn create(&mut self, entry: Entry) -> WorkloadId {
         let vacant = self.vacant_entries.pop();
         let id = vacant.unwrap_or_else(|| {
             self.entries.push(None);
             self.entries.len() as WorkloadId - 1
         });
-        self.entries[id as usize] = Some(Entry::new(workload, need, node));
+        self.entries[id as usize] = Some(entry);
         self.attach(id);
         self.journal.steps.push((id, Step::Created { grew: vacant.is_none() }));
         id
@@ -146,12 +146,12 @@ impl Cluster {
             Some(_) => self.attach(id),
             None => drop(self.workload_ids.remove(&former.workload.name)),
         }
-        self.journal.steps.push((id, Step::Replaced(former)));
+        self.journal.steps.push((id, Step::Replaced(Box::new(former))));
     }
 
     /// Notes a workload's state before its node changes under it.
     pub(super) fn note(&mut self, id: WorkloadId) {
-        self.journal.steps.push((id, Step::Replaced(self.entry(id).clone())));
+        self.journal.steps.push((id, Step::Replaced(Box::new(self.entry(id).clone()))));
     }
 
     pub(super) fn retarget(&mut self, id: WorkloadId, target: Option<NodeId>, cover: Cover) {
@@ -185,7 +185,7 @@ impl Cluster {
         }
         steps.iter().rev().fold(now.cloned(), |state, (_, step)| match step {
             Step::Created { .. } => None,
-            Step::Replaced(former) => Some(former.clone()),
+            Step::Replaced(former) => Some(Entry::clone(former)),
             Step::Retargeted(target, cover) => state.map(|entry| Entry { target: *target, cover: *cover, ..entry }),
         })
     }

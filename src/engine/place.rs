@@ -225,7 +225,7 @@ impl Cluster {
     ) -> Result<WorkloadId, Blocked> {
         let mark = self.mark();
         budget.spend(2 * MOVE_COST);
-        let id = self.create(ask.member.workload.clone(), ask.need.clone(), node);
+        let id = self.create(Entry::new(ask.member.workload.clone(), ask.need.clone(), node));
         self.secure(id, secondary, ask.member.nodes.as_deref(), budget).inspect_err(|_| self.roll_back(mark))?;
         self.enter_name(id);
         self.dice.last_chosen = Some(node);
@@ -267,7 +267,7 @@ impl Cluster {
                     continue;
                 }
                 let mark = self.mark();
-                let id = self.create(ask.member.workload.clone(), ask.need.clone(), node);
+                let id = self.create(Entry::new(ask.member.workload.clone(), ask.need.clone(), node));
                 if ask.need.recovery() == Recovery::Mirrored {
                     let Some(secondary) = self.any_secondary(id, ask.member.nodes.as_deref()) else {
                         self.roll_back(mark);

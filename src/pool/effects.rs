@@ -208,6 +208,10 @@ impl Pool {
             self.set_pulse(name, pulse)?;
         }
         self.charge_queues(name, differences)?;
+        if self.recording {
+            self.batch.effects.reserve(changes.len());
+            self.batch.inverses.reserve(changes.len());
+        }
         for Change { before, after } in changes {
             let (before, after) = (before.map(|charged| charged.placed), after.map(|charged| charged.placed));
             let Some(workload) = after.as_ref().or(before.as_ref()).map(|placed| placed.workload.name.clone()) else {

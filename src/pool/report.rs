@@ -202,6 +202,8 @@ fn compare<'a>(
         let orphans = difference.omitted.iter().flat_map(|node| cluster.engine.workloads_on(node));
         comparison.missing.extend(orphans.map(|placed| (placed.workload.name.clone(), placed)));
     }
+    comparison.settled.reserve(elsewhere.len());
+    difference.puts.reserve(elsewhere.len());
     for line in elsewhere {
         comparison.read_unexpected(line, &mut difference)?;
     }

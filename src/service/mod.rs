@@ -242,6 +242,8 @@ impl Service {
         Ok(slot.run(move || ask(copy, now, &|| presence.strong_count() > 0)).await??)
     }
 
+    /// Here and in `submit`, the rare calls to the store are boxed. Their futures are kilobytes long, and would be
+    /// part of every request's.
     async fn run<T: Send + 'static>(
         &self,
         scope: &Scope,
@@ -261,7 +263,8 @@ impl Service {
                 answer => return answer,
             }
         }
-        let pool = self.pool_of(cluster).await?.ok_or_else(|| pool::Error::UnknownCluster(cluster.clone()))?;
+        let pool =
+            Box::pin(self.pool_of(cluster)).await?.ok_or_else(|| pool::Error::UnknownCluster(cluster.clone()))?;
         self.directory.write().unwrap_or_else(PoisonError::into_inner).insert(cluster.clone(), pool.clone());
         self.submit(&pool, intent, action).await
     }
@@ -275,7 +278,7 @@ impl Service {
         let open = self.doors.read().unwrap_or_else(PoisonError::into_inner).get(pool).cloned();
         if open.is_none() && !matches!(intent, Intent::Create(_)) {
             // A misspelt name must not leave a keeper behind.
-            if self.shared.store.head(pool).await.map_err(|error| self.shared.failed(error))?.revision == 0 {
+            if Box::pin(self.shared.store.head(pool)).await.map_err(|error| self.shared.failed(error))?.revision == 0 {
                 return Err(pool::Error::UnknownPool(pool.clone()).into());
             }
         }

@@ -84,7 +84,7 @@ fn a_loss_strands_only_what_it_must_and_added_nodes_help() {
         [&json!(false), &json!(true), &json!(["big"]), &json!(["agent"])]
     );
     let helped =
-        api.post(WHAT_IF, with(remove.clone(), json!({"add": [{"count": 2, "capacity": {"memory": 8}}]}))).expect(200);
+        api.post(WHAT_IF, with(remove.clone(), json!({"add": [{"count": 3, "capacity": {"memory": 8}}]}))).expect(200);
     assert_eq!([&helped["fits"], &helped["redundantAfter"]], [true, true]);
 
     api.post(EVACUATIONS, remove.clone()).problem(409, "refused");

@@ -5,9 +5,8 @@ mod questions;
 mod reports;
 mod served;
 mod spreadsheets;
-#[allow(dead_code, reason = "each test binary uses a part of it")]
 #[path = "../support/mod.rs"]
-mod support;
+pub mod support;
 mod terminal;
 
 use std::{

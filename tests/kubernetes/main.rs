@@ -2,9 +2,8 @@
 #![cfg(feature = "kubernetes")]
 
 mod relay;
-#[allow(dead_code, reason = "each test binary uses a part of it")]
 #[path = "../support/mod.rs"]
-mod support;
+pub mod support;
 
 use std::{
     fs,

@@ -1,6 +1,8 @@
 //! Logs, and the metrics that count events. Gauges of the fleet are worked out when they are scraped.
 
-use std::io::IsTerminal;
+mod sink;
+
+use std::{io::IsTerminal, sync::Arc};
 
 use prometheus_client::{
     metrics::{
@@ -12,6 +14,7 @@ use prometheus_client::{
 };
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
+use self::sink::LogSink;
 use crate::config::{ConfigError, Log, LogFormat};
 
 /// Every label value is one of the program's own constants, so the number of series is bounded.
@@ -93,7 +96,8 @@ impl Metrics {
     }
 }
 
-pub fn start_logging(settings: &Log) -> Result<(), ConfigError> {
+/// The sink should be flushed before the process ends.
+pub fn start_logging(settings: &Log) -> Result<Arc<LogSink>, ConfigError> {
     // A filter takes any other bare word for a module's name, and would then log nothing at all.
     if let Some(word) =
         settings.level.split(',').find(|part| !part.contains('=') && part.parse::<LevelFilter>().is_err())
@@ -104,9 +108,10 @@ pub fn start_logging(settings: &Log) -> Result<(), ConfigError> {
     let filter = EnvFilter::try_new(format!("{},sqlx=error", settings.level))
         .map_err(|error| ConfigError(format!("log.level: {error}")))?;
     let is_terminal = std::io::stderr().is_terminal();
+    let sink = LogSink::start();
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
-        .with_writer(std::io::stderr)
+        .with_writer(sink.clone())
         .with_target(false)
         .log_internal_errors(false);
     match (settings.format, is_terminal) {
@@ -119,5 +124,5 @@ pub fn start_logging(settings: &Log) -> Result<(), ConfigError> {
         let (place, backtrace) = (panic.location().map(ToString::to_string), std::backtrace::Backtrace::capture());
         tracing::error!(cause = panic.payload_as_str(), place, %backtrace, "panicked");
     }));
-    Ok(())
+    Ok(sink)
 }
