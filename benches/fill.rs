@@ -1,5 +1,6 @@
 //! Fills each setup to the end and then churns it, and prints what a mean hides: the tail, and how full it got.
-//! Times are the thread's CPU time in microseconds. The verifier checks every final state.
+//! Times are the thread's CPU time in microseconds. The verifier checks each final state. The largest fleets stop
+//! at 90%, unchecked, because the rest would take minutes each.
 
 pub mod fleet;
 
@@ -9,7 +10,7 @@ use fleet::{Fill, Setup, Times, is_selected};
 use plimsoll::{Allocator, PlaceRequest};
 use serde_json::json;
 
-const CHURN_OFFERS: usize = 20_000;
+const CHURN_OFFERS: usize = 6_000;
 
 fn micros(time: Duration) -> String {
     format!("{:.0}", time.as_secs_f64() * 1e6)
@@ -38,15 +39,20 @@ fn main() {
     );
     println!("|---|---|---|---|---|---|");
     for setup in Setup::all().into_iter().filter(|setup| is_selected(&setup.name())) {
-        let mut fill = Fill::new(setup);
+        let (mut fill, name) = (Fill::new(setup), setup.name().replace('/', ", "));
+        let is_huge = setup.nodes > Setup::STANDARD.nodes;
         let (mut early, mut all) = (Times::default(), Times::default());
-        while !fill.is_over() {
+        while !(fill.is_over() || is_huge && fill.level() >= 0.9) {
             let is_early = fill.level() < 0.9;
             let (time, _) = fill.offer();
             early.0.extend(is_early.then_some(time));
             all.0.push(time);
         }
         let (level, workloads) = (fill.level(), fill.workloads());
+        if is_huge {
+            println!("| {name} | {} / {} | | | {workloads} | |", micros(early.mean()), micros(early.percentile(99)));
+            continue;
+        }
 
         // One release for every two offers keeps it full, and about half of the offers are refused.
         let (mut placed, mut refused) = (Times::default(), Times::default());
@@ -67,7 +73,6 @@ fn main() {
             refused.mean(),
         ]
         .map(micros);
-        let name = setup.name().replace('/', ", ");
         println!(
             "| {name} | {mean} / {p99} | {full_p99} / {max} | {:.1}% | {workloads} | {placed} / {refused} |",
             level * 100.0

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Cluster, Entry, NodeId, WorkloadId, need::Need};
+use super::{Cluster, Entry, NodeId, WorkloadId, need::Need, settle::Retry};
 use crate::model::{Cover, Name, Placed, Workload};
 
 /// What steers a decision besides the ledger. An undo restores it.
@@ -40,6 +40,7 @@ pub(super) struct Journal {
 pub struct Mark {
     steps: usize,
     dice: Dice,
+    retry: Retry,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,7 +58,7 @@ pub struct Change {
 
 impl Cluster {
     pub fn mark(&self) -> Mark {
-        Mark { steps: self.journal.steps.len(), dice: self.dice }
+        Mark { steps: self.journal.steps.len(), dice: self.dice, retry: self.retry }
     }
 
     pub fn roll_back(&mut self, mark: Mark) {
@@ -81,7 +82,7 @@ impl Cluster {
                 Step::Retargeted(target, cover) => drop(self.swap_target(id, target, cover)),
             }
         }
-        self.dice = mark.dice;
+        (self.dice, self.retry) = (mark.dice, mark.retry);
     }
 
     /// How workloads differ since the last call. It makes the changes final.

@@ -19,6 +19,8 @@ const SPARE_PLANS: usize = 64;
 /// to nodes that need no repair.
 const RANKED_FAILURES: usize = 32;
 const RANKED_FAILURES_WHEN_SAMPLING: usize = 4;
+/// More than the budget of a large cluster could try.
+const LAST_RESORT_NODES: usize = 256;
 
 /// One workload of a request.
 #[derive(Clone)]
@@ -66,9 +68,11 @@ pub(super) struct Attempts {
 
 impl Attempts {
     pub fn verdict(&self, cluster: &Cluster, node: NodeId) -> Option<Blocked> {
-        let host = cluster.host(node);
-        let full =
-            || self.full_plans.iter().find(|(domain, group, _)| *domain == host.domain && *group == host.node.group);
+        let is_in = |domain: DomainId, group: &Name| {
+            let host = cluster.host(node);
+            domain == host.domain && *group == host.node.group
+        };
+        let full = || self.full_plans.iter().find(|(domain, group, _)| is_in(*domain, group));
         self.by_node.get(&node).cloned().or_else(|| full().map(|(.., stuck)| Blocked::own(*stuck)))
     }
 }
@@ -170,11 +174,11 @@ impl Cluster {
             return Ok(id);
         }
         let route = Route::scattered(self.dice.roll());
-        let mut rest: Vec<_> = (self.ledger.free.scan(&ask.allowed, self.sought(&ask.need.primary), route))
-            .map(|node| {
-                (if self.needs_no_repair(ask, node) { 0 } else { self.host(node).cells.len() / SPARE_PLANS + 1 }, node)
-            })
-            .collect();
+        let most = if self.samples(ask) { LAST_RESORT_NODES } else { usize::MAX };
+        let (ledger, parts) = (&self.ledger, self.sought(&ask.need.primary));
+        let mut rest: Vec<_> = ledger.slack.scan(&ask.allowed, parts, route).take(most).map(|node| (0, node)).collect();
+        let cost = |node: NodeId| self.host(node).cells.len() / SPARE_PLANS + 1;
+        rest.extend(ledger.free.scan(&ask.allowed, parts, route).take(most).map(|node| (cost(node), node)));
         rest.sort_by_key(|(cost, _)| *cost);
         let rest = rest.into_iter().map(|(_, node)| node);
         self.try_each(ask, rest, |_, _| true, usize::MAX, &mut attempts, fresh).ok_or(attempts)

@@ -21,7 +21,7 @@ const MIRROR_UNITS: u32 = 2_000;
 /// How much search a write can afford before it is answered.
 #[derive(Clone, Copy)]
 pub enum Effort {
-    /// A placement that ignored the promise. It made no room, so only those that it disturbed are looked at.
+    /// A placement that ignored the promise. There may be thousands in a row.
     Emergency,
     /// A release, or another write that shares its batch with placements.
     Brief,
@@ -39,7 +39,7 @@ pub(super) struct Doubts {
 }
 
 /// A round over the uncovered workloads, which later writes carry on if a budget cuts it short.
-#[derive(Clone, Default)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Retry {
     next: WorkloadId,
     left: usize,
@@ -65,7 +65,8 @@ impl Cluster {
         let mut waiting = self.review_workloads();
         self.review_nodes(&mut waiting);
         let doubts = std::mem::take(&mut self.doubts);
-        if doubts.room_appeared {
+        // Cover that is withdrawn frees room in a plan, too.
+        if doubts.room_appeared || waiting.iter().any(|each| each.was_covered) {
             self.retry.left = self.uncovered.len();
         }
         for (id, node) in doubts.hints {
@@ -80,15 +81,15 @@ impl Cluster {
             Effort::Brief => 50_000,
             Effort::Emergency => 1_000,
         });
-        let (mut failures, is_emergency) = (Failures::default(), matches!(effort, Effort::Emergency));
+        let mut failures = Failures::default();
         for id in failed {
             if budget.is_spent() {
-                self.retry.left = if is_emergency { self.retry.left } else { self.uncovered.len() };
+                self.retry.left = self.uncovered.len();
                 break;
             }
             self.search_for(id, &mut failures, &mut budget);
         }
-        while self.retry.left > 0 && !budget.is_spent() && !is_emergency {
+        while self.retry.left > 0 && !budget.is_spent() {
             let Some(&id) = self.uncovered.range(self.retry.next..).next().or(self.uncovered.first()) else { break };
             self.retry = Retry { next: id + 1, left: self.retry.left - 1 };
             self.search_for(id, &mut failures, &mut budget);

@@ -83,6 +83,8 @@ pub struct NodeRecord {
 pub struct Stray {
     pub name: Name,
     pub resources: Resources,
+    /// What its line of the report would make of the workload, for when the expected copy goes.
+    pub takeover: Option<Placed>,
 }
 
 impl NodeRecord {

@@ -266,7 +266,14 @@ fn count(by_queue: &mut BTreeMap<Name, QueueUsage>, charged: &Charged, sign: i64
     let workload = &charged.placed.workload;
     let usage = by_queue.entry(workload.queue.clone()).or_default();
     usage.used.add_times(&workload.details().resources_used, sign.into());
-    let resources = match workload.status {
+    // A queue's workload that is being moved is still one that reports count, so it is no reservation.
+    let status = workload
+        .details()
+        .moving
+        .as_ref()
+        .filter(|_| workload.status == Status::Reserved)
+        .map_or(workload.status, |it| it.former_status);
+    let resources = match status {
         Status::Reserved => &mut usage.reserved,
         Status::Running => {
             *usage.pods_by_phase.entry(&RUNNING) += sign;

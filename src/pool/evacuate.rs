@@ -124,15 +124,14 @@ impl Pool {
             if let Some(stray) = stray {
                 workload.shape = workload.shape.with_resources(workload.shape.resources.union_max(&stray.resources));
             }
-            let failover = match workload.shape.recovery {
-                Recovery::Mirrored => moving.former_secondary.filter(|secondary| state.records.contains_key(secondary)),
-                _ => Some(placed.node.clone()),
+            let home = moving.from.unwrap_or_else(|| placed.node.clone());
+            let candidates = match workload.shape.recovery {
+                Recovery::Mirrored => [moving.former_secondary, placed.failover],
+                _ => [Some(placed.node), None],
             };
-            state.engine.put_workload(Placed::unplanned(
-                Arc::new(workload),
-                moving.from.unwrap_or(placed.node),
-                failover,
-            ))?;
+            let failover =
+                candidates.into_iter().flatten().find(|other| *other != home && state.records.contains_key(other));
+            state.engine.put_workload(Placed::unplanned(Arc::new(workload), home, failover))?;
         }
         self.edit_node(cluster, node, |record| {
             record.cordoned = false;
@@ -186,7 +185,7 @@ impl Pool {
             let placed = state.workload(&name)?;
             let mut workload = Workload::clone(&placed.workload);
             if workload.status == Status::Running {
-                let stray = Stray { name: name.clone(), resources: workload.shape.resources.clone() };
+                let stray = Stray { name: name.clone(), resources: workload.shape.resources.clone(), takeover: None };
                 strays.entry(placed.node.clone()).or_default().push(stray);
             }
             let is_mirror = workload.shape.recovery == Recovery::Mirrored;

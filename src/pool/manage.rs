@@ -51,8 +51,11 @@ impl Pool {
         changes.iter().for_each(|(resource, amount)| size.insert(resource.clone(), *amount));
 
         let mut workload = Workload::clone(&placed.workload);
-        let is_moving =
-            workload.details().moving.as_ref().is_some_and(|moving| moving.former_status == Status::Running);
+        let is_listed_on =
+            |node: &Name| state.record(node).is_ok_and(|it| it.strays.iter().any(|stray| stray.name == name));
+        let is_moving = workload.details().moving.as_ref().is_some_and(|moving| {
+            moving.former_status == Status::Running || moving.from.as_ref().is_some_and(is_listed_on)
+        });
         if (workload.status == Status::Running || is_moving)
             && (size != *charged || workload.details().resizing_to.is_some())
         {

@@ -8,7 +8,7 @@ use crate::{
     engine::Cluster,
     model::{
         Claim, Cover, DEFAULT_TTL_SECONDS, Details, Gap, Move, Name, Placed, Recovery, ReportedWorkload, Resources,
-        Shape, Status, Time, Workload, deadline,
+        Shape, Status, Stray, Time, Workload, deadline,
     },
 };
 
@@ -68,7 +68,11 @@ impl<'a> Merger<'a> {
             Arc::new(workload)
         });
         let same_plan = former.filter(|placed| placed.failover == failover);
-        let cover = same_plan.map_or(Cover::Uncovered(Gap::Unknown), |placed| placed.cover);
+        // A snapshot's plans are taken as they are, and checked like any other, so that the same workloads keep
+        // their cover where not all can have it.
+        let is_planned = self.reads_status && line.covered == Some(true) && failover.is_some();
+        let fresh = if is_planned { Cover::Covered } else { Cover::Uncovered(Gap::Unknown) };
+        let cover = same_plan.map_or(fresh, |placed| placed.cover);
         Ok(Placed { workload, node: node.clone(), failover, cover })
     }
 
@@ -91,6 +95,21 @@ impl<'a> Merger<'a> {
             released: old.released,
         }
     }
+}
+
+/// The workload once its copy on `node` is the only one: as that copy's line said, with what the service itself
+/// knows of it.
+pub(super) fn take_over(former: &Placed, stray: &Stray, node: &Name, is_node: impl Fn(&Name) -> bool) -> Placed {
+    let (said, old) = (stray.takeover.as_ref().unwrap_or(former), former.workload.details());
+    let mut workload = Workload::clone(&said.workload);
+    let size = old.resizing_to.as_ref().map_or_else(|| stray.resources.clone(), |size| stray.resources.union_max(size));
+    (workload.shape, workload.allocation) = (workload.shape.with_resources(size), former.workload.allocation.clone());
+    workload.edit_details(|details| {
+        (details.claim, details.resizing_to, details.released) =
+            (old.claim.clone(), old.resizing_to.clone(), old.released);
+    });
+    let failover = said.failover.clone().filter(|failover| failover != node && is_node(failover));
+    Placed::unplanned(Arc::new(workload), node.clone(), failover)
 }
 
 /// `None` if the line changes nothing in it.

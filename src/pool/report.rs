@@ -7,13 +7,13 @@ use foldhash::{HashMap, HashSet};
 
 use super::{
     ClusterState, Error, Pool,
-    merge::{BadSecondary, Merger},
+    merge::{BadSecondary, Merger, take_over},
 };
 use crate::{
     engine::Effort,
     model::{
         Name, Node, NodeRecord, NodeState, Placed, Pulse, Recovery, Report, ReportedNode, ReportedWorkload, Status,
-        Stray, Time, Workload, limits,
+        Stray, Time, limits,
     },
 };
 
@@ -235,9 +235,11 @@ impl<'a> Comparison<'a> {
         let mut dismissed = HashSet::default();
         if is_offline {
             let released = engine.workloads_on(node).filter(|placed| placed.workload.details().released);
-            let released: Vec<_> = released.map(|placed| placed.workload.name.clone()).collect();
-            dismissed.extend(former.iter().flat_map(|former| &former.dismissed).chain(&released).cloned());
-            difference.removals.extend(released);
+            dismissed.extend(former.iter().flat_map(|former| &former.dismissed).cloned());
+            for placed in released {
+                dismissed.insert(placed.workload.name.clone());
+                self.missing.insert(placed.workload.name.clone(), placed);
+            }
         }
         let mut found = 0;
         for (index, workload) in listed.workloads.iter().flatten().enumerate() {
@@ -281,7 +283,12 @@ impl<'a> Comparison<'a> {
         }
         let known = former.as_ref().map(|placed| &placed.workload.shape.resources);
         let resources = line.workload.resources.as_ref().or(known).cloned().unwrap_or_default();
-        difference.records[line.node_index].strays.push(Stray { name: name.clone(), resources });
+        let merged = self.merger.merge(former.as_ref(), line.workload, line.node, |_| false).ok();
+        let takeover = merged.filter(|_| !is_source).map(|Placed { workload, node, failover, .. }| {
+            let secondary = failover.filter(|_| workload.shape.recovery == Recovery::Mirrored);
+            Placed::unplanned(workload, node, secondary)
+        });
+        difference.records[line.node_index].strays.push(Stray { name: name.clone(), resources, takeover });
         if !is_source {
             difference
                 .warnings
@@ -303,7 +310,7 @@ impl<'a> Comparison<'a> {
             (Recovery::Restart, Some(hint)) if placed.failover.as_ref() != Some(hint) => {
                 difference.hints.push((&line.workload.name, hint));
             }
-            (Recovery::Mirrored, Some(node)) if !is_node(node) => {
+            (Recovery::Mirrored, Some(node)) if !is_node(node) && placed.failover.as_ref() == Some(node) => {
                 if !self.report.partial {
                     return Err(invalid(format!("the secondary {node:?} is not a node of this cluster")));
                 }
@@ -326,25 +333,20 @@ impl<'a> Comparison<'a> {
         let mut survivors = if missing.is_empty() { HashMap::default() } else { self.repeated_strays() };
         let mut promoted = HashMap::<&Name, HashSet<Name>>::default();
         for (name, placed) in missing {
-            let workload = &placed.workload;
-            if workload.status == Status::Reserved {
-                let is_due =
-                    workload.expires_at.is_some_and(|end| self.now >= end) && workload.details().moving.is_none();
-                if is_due && self.listed.contains_key(placed.node.as_str()) {
-                    difference.removals.push(name);
-                }
+            if placed.workload.status == Status::Reserved {
+                difference.removals.extend(self.is_over(&placed).then_some(name));
             } else if let Some((node, stray)) = survivors.remove(&name) {
-                let mut workload = Workload::clone(workload);
-                workload.shape = workload.shape.with_resources(stray.resources.clone());
-                let failover = placed.failover.clone().filter(|failover| failover != node);
-                difference.puts.push(Placed::unplanned(Arc::new(workload), node.clone(), failover));
+                let is_node = |other: &Name| self.cluster.records.contains_key(other);
+                difference.puts.push(take_over(&placed, stray, node, is_node));
                 promoted.entry(node).or_default().insert(name);
             } else {
                 difference.removals.push(name);
             }
         }
         for (node, names) in promoted {
-            let mut record = NodeRecord::clone(&self.cluster.records[node]);
+            let listed = difference.records.iter().position(|record| record.reported.name == *node);
+            let mut record = listed
+                .map_or_else(|| NodeRecord::clone(&self.cluster.records[node]), |at| difference.records.remove(at));
             record.strays.retain(|stray| !names.contains(&stray.name));
             difference.records.push(record);
         }
@@ -354,13 +356,30 @@ impl<'a> Comparison<'a> {
         difference.records.extend(placeholders.into_iter().map(|name| NodeRecord::new(Arc::new(offline(name)))));
     }
 
-    /// The copies on nodes that a partial report leaves out, which count as listed again.
+    /// Whether a reservation that its node does not list has ended. A move never expires, but there is nothing
+    /// left to move once a released workload has gone from its source.
+    fn is_over(&self, placed: &Placed) -> bool {
+        let (workload, details) = (&placed.workload, placed.workload.details());
+        let Some(moving) = &details.moving else {
+            let is_due = workload.expires_at.is_some_and(|end| self.now >= end);
+            return is_due && self.listed.contains_key(placed.node.as_str());
+        };
+        let lacks_it = |lines: &Vec<ReportedWorkload>| lines.iter().all(|line| line.name != workload.name);
+        details.released
+            && match moving.from.as_ref().and_then(|from| self.listed.get(from.as_str())) {
+                Some(source) => {
+                    source.node.state == NodeState::Offline || source.workloads.as_ref().is_some_and(lacks_it)
+                }
+                None => !self.report.partial,
+            }
+    }
+
+    /// The copies on nodes whose workloads this report does not give, which count as listed again.
     fn repeated_strays(&self) -> HashMap<&'a Name, (&'a Name, &'a Stray)> {
         let cluster = self.cluster;
-        let left_out = cluster
-            .nodes_with_strays
-            .iter()
-            .filter(|node| self.report.partial && !self.listed.contains_key(node.as_str()));
+        let left_out = cluster.nodes_with_strays.iter().filter(|node| {
+            self.listed.get(node.as_str()).map_or(self.report.partial, |listed| listed.workloads.is_none())
+        });
         let strays = left_out
             .rev()
             .flat_map(|node| cluster.records[node].strays.iter().map(move |stray| (&stray.name, (node, stray))));

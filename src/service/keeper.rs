@@ -32,6 +32,7 @@ use crate::{
 };
 
 const LARGEST_BATCH: usize = 1024;
+const SMALLEST_SPLIT_BATCH: usize = 16;
 /// After this long, a batch is committed and the rest of its requests go into the next.
 const LONGEST_DECIDING: Duration = Duration::from_millis(100);
 const TAKES_TURNS_FOR: Duration = Duration::from_secs(3);
@@ -73,6 +74,7 @@ struct Keeper {
     /// Clusters that were loaded with cover that does not hold. The next batch starts by planning them afresh.
     unsound: Vec<Name>,
     takes_turns_until: Instant,
+    last_batch: usize,
     chores: Chores,
 }
 
@@ -88,7 +90,8 @@ pub(super) fn start(name: Name, shared: Arc<Shared>, waiting_requests: usize) ->
     let door = Door { tag: super::pool_tag(&name), queue, in_use: Arc::default() };
     let in_use = door.in_use.clone();
     let (head, takes_turns_until, chores) = (Head::default(), Instant::now(), Chores::default());
-    let mut keeper = Keeper { name, shared, pool: None, head, unsound: Vec::new(), takes_turns_until, chores };
+    let mut keeper =
+        Keeper { name, shared, pool: None, head, unsound: Vec::new(), takes_turns_until, last_batch: 0, chores };
     tokio::spawn(async move {
         let mut jobs = Jobs::new();
         while !jobs.is_empty() || waiting.recv_many(&mut jobs, LARGEST_BATCH).await > 0 {
@@ -205,8 +208,13 @@ impl Keeper {
     /// `None` if a job met a bug. That costs the one job, and the others are decided again on reloaded state.
     async fn decide(&mut self, jobs: &mut Jobs) -> Result<Option<Decided>, Error> {
         let (mut taken, base, unsound) = (std::mem::take(jobs), self.head, self.unsound.clone());
+        // Callers who wait for each answer tend to fall into step, and then parsing, deciding and committing take
+        // turns. Keeping two batches in a row about equal lets one be answered while the next is decided.
+        let most = (self.last_batch + taken.len()).div_ceil(2).max(SMALLEST_SPLIT_BATCH);
+        self.last_batch = most.min(taken.len());
         let decided;
-        (decided, *jobs) = self.with_pool(move |pool| (run_jobs(pool, &unsound, &mut taken, base), taken)).await?;
+        (decided, *jobs) =
+            self.with_pool(move |pool| (run_jobs(pool, &unsound, &mut taken, most, base), taken)).await?;
         if let Err(culprit) = decided {
             tracing::error!(pool = ?self.name, "a request met a bug; the pool will be reloaded");
             self.shared.metrics.panics.inc();
@@ -303,14 +311,14 @@ fn find_unsound(pool: &Pool, metrics: &Metrics) -> Vec<Name> {
 }
 
 /// On failure, the position of the job that met a bug.
-fn run_jobs(pool: &mut Pool, unsound: &[Name], jobs: &mut Jobs, base: Head) -> Result<Decided, usize> {
+fn run_jobs(pool: &mut Pool, unsound: &[Name], jobs: &mut Jobs, most: usize, base: Head) -> Result<Decided, usize> {
     let (started, at, existed) = (Instant::now(), now(), pool.exists());
     for cluster in unsound {
         // Another replica may have deleted it since.
         let _ = pool.review_cover(cluster, at);
     }
     let mut count = 0;
-    while count < jobs.len() && (count == 0 || started.elapsed() < LONGEST_DECIDING) {
+    while count < jobs.len().min(most) && (count == 0 || started.elapsed() < LONGEST_DECIDING) {
         if !catch_unwind(AssertUnwindSafe(|| jobs[count].run(pool, at))).unwrap_or(false) {
             return Err(count);
         }

@@ -151,3 +151,41 @@ fn a_running_workload_is_charged_its_larger_size_until_a_report_shows_the_new_on
     report(2);
     assert_eq!((charged(), each(&api, "resizingTo")), (json!("2"), json!({"a0": null})));
 }
+
+#[test]
+fn a_move_is_charged_once_and_ends_with_a_released_workload() {
+    let api = Server::start();
+    let report = |workloads: &[Value], held: u32| {
+        let nodes = [node_with("a", 8, workloads.to_vec()), node("b", 8, &[])];
+        let queues = json!([{"name": "default", "resources": {"memory": held}}]);
+        api.post("/v1/usage-reports", json!({"clusterId": "c", "queues": queues, "nodes": nodes})).expect(200);
+    };
+    report(&[], 0);
+    let id = api.place(with(work("w", 4), json!({"nodes": ["a"]}))).expect(201)["id"].clone();
+    report(&[work("w", 4)], 4);
+    api.delete(&format!("/v1/allocations/{}", id.as_str().unwrap())).expect(200);
+    api.post(EVACUATIONS, json!({"remove": {"nodes": ["a"]}})).expect(201);
+    report(&[work("w", 4)], 4);
+    assert_eq!(
+        (each(&api, "node"), &api.get("/v1/clusters/c").expect(200)["allocated"]),
+        (json!({"w": "b"}), &json!({"memory": "4"}))
+    );
+    report(&[], 0);
+    assert!(api.verified().is_empty());
+}
+
+#[test]
+fn a_mirrors_late_reports_stay_acceptable_and_never_make_it_its_own_secondary() {
+    let api = Server::start();
+    let mirror = |secondary: Value| [with(work("m", 4), json!({"recovery": "mirrored", "failoverNode": secondary}))];
+    api.report([node_with("a", 8, mirror(json!("b"))), node("b", 8, &[]), node("d", 8, &[]), node("e", 1, &[])]);
+    api.post(EVACUATIONS, json!({"remove": {"nodes": ["a"]}})).expect(201);
+    for _ in 0..2 {
+        api.report([node_with("b", 8, mirror(json!("a"))), node("d", 8, &[])]);
+    }
+    api.report([node_with("b", 8, mirror(json!("d"))), node("d", 8, &[]), node("e", 8, &[])]);
+    api.post(EVACUATIONS, json!({"remove": {"nodes": ["d"]}})).expect(201);
+    api.report([node("b", 8, &[]), node_with("d", 8, mirror(Value::Null)), node("e", 8, &[])]);
+    api.delete("/v1/clusters/c/nodes/d/cordon").expect(200);
+    assert_eq!([&api.verified()["m"]["node"], &api.verified()["m"]["failoverNode"]], ["d", "e"]);
+}

@@ -238,3 +238,45 @@ fn lists_page_in_name_order() {
     }
     assert_eq!(names, ["a", "a/x", "b c", "d", "ü"]);
 }
+
+#[test]
+fn a_copy_that_takes_over_is_what_its_own_line_said() {
+    let mut api = Server::start();
+    let game = |state: &str, address: &str| {
+        with(work("g", 1), json!({"recovery": "none", "server": {"state": state, "address": address}}))
+    };
+    let pinned = with(work("w", 1), json!({"recovery": "restart", "nodeSelector": {"only": "here"}}));
+    api.report([
+        node_with("a", 8, [game("Ready", "old"), with(work("w", 1), json!({"recovery": "none"}))]),
+        node("b", 8, &[]),
+    ]);
+    api.post(REPORTS, partial(&[node_with("b", 8, [game("Allocated", "new"), pinned])])).expect(200);
+    api.restart();
+    api.report([node("a", 8, &[]), json!({"name": "b", "capacity": {"memory": 9}})]);
+    api.post("/v1/claims", json!({})).problem(409, "none_ready");
+    assert_eq!(
+        (uncovered(&api), &api.verified()["g"]["server"]["address"]),
+        (json!({"w": "no_eligible_node"}), &json!("new"))
+    );
+    assert_eq!(ledger(&api, "b")["free"], json!({"memory": "7"}));
+}
+
+#[test]
+fn cover_that_is_withdrawn_makes_room_for_the_uncovered() {
+    let api = Server::start();
+    let on_a = || node_with("a", 10, [work("big", 4), work("small", 1)]);
+    api.report([on_a(), node("b", 4, &[])]);
+    assert_eq!(uncovered(&api), json!({"small": "no_room"}));
+    api.report([on_a(), node_with("b", 4, [with(work("agent", 2), json!({"recovery": "none"}))])]);
+    assert_eq!(uncovered(&api), json!({"big": "no_room"}));
+}
+
+#[test]
+fn a_snapshot_keeps_the_same_workloads_covered_when_not_all_can_be() {
+    let (api, other) = (Server::start(), Server::start());
+    let mirror = with(work("m", 4), json!({"recovery": "mirrored", "failoverNode": "b"}));
+    api.report([node_with("a", 10, [work("r", 4)]), node("b", 4, &[])]);
+    api.report([node_with("a", 10, [work("r", 4), mirror]), node("b", 4, &[])]);
+    other.post(REPORTS, api.get("/v1/clusters/c/snapshot").expect(200)).expect(200);
+    assert_eq!([uncovered(&api), uncovered(&other)], [json!({"m": "no_room"}), json!({"m": "no_room"})]);
+}

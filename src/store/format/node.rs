@@ -1,8 +1,11 @@
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amounts, Pairs, is_default, load_amounts, store_amounts, store_labels, stored_enum};
+use super::{
+    Amounts, Pairs, is_default, load_amounts, store_amounts, store_labels, stored_enum,
+    workload::{StoredShape, StoredWorkload},
+};
 use crate::model::{Name, Node, NodeRecord, NodeState, Stray, Taint, TaintEffect};
 
 stored_enum!(StoredState for NodeState { Ready, Cordoned, Offline });
@@ -26,6 +29,8 @@ pub struct StoredNode {
     report_time: Option<i64>,
     #[serde(default, skip_serializing_if = "is_default")]
     strays: Vec<(Name, Amounts)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    takeovers: Vec<(StoredShape, StoredWorkload)>,
     #[serde(default, skip_serializing_if = "is_default")]
     dismissed: Vec<Name>,
 }
@@ -33,6 +38,7 @@ pub struct StoredNode {
 impl From<&NodeRecord> for StoredNode {
     fn from(record: &NodeRecord) -> Self {
         let node = &record.reported;
+        let takeovers = record.strays.iter().filter_map(|stray| stray.takeover.as_ref());
         Self {
             name: node.name.clone(),
             group: node.group.clone(),
@@ -48,6 +54,9 @@ impl From<&NodeRecord> for StoredNode {
             cordoned: record.cordoned,
             report_time: record.report_time,
             strays: record.strays.iter().map(|stray| (stray.name.clone(), store_amounts(&stray.resources))).collect(),
+            takeovers: takeovers
+                .map(|placed| (placed.workload.shape.as_ref().into(), StoredWorkload::new(placed, 0)))
+                .collect(),
             dismissed: record.dismissed.clone(),
         }
     }
@@ -55,6 +64,9 @@ impl From<&NodeRecord> for StoredNode {
 
 impl From<StoredNode> for NodeRecord {
     fn from(stored: StoredNode) -> Self {
+        let loaded =
+            stored.takeovers.into_iter().filter_map(|(shape, workload)| workload.load(&[Arc::new(shape.into())]));
+        let mut takeovers: BTreeMap<_, _> = loaded.map(|placed| (placed.workload.name.clone(), placed)).collect();
         let node = Node {
             name: stored.name,
             group: stored.group,
@@ -75,7 +87,11 @@ impl From<StoredNode> for NodeRecord {
             strays: stored
                 .strays
                 .into_iter()
-                .map(|(name, amounts)| Stray { name, resources: load_amounts(amounts) })
+                .map(|(name, amounts)| Stray {
+                    takeover: takeovers.remove(&name),
+                    name,
+                    resources: load_amounts(amounts),
+                })
                 .collect(),
             dismissed: stored.dismissed,
         }
