@@ -178,28 +178,38 @@ fn evaluate(
     if milli > Amount::MAX.0 { Err(QuantityError::TooLarge) } else { Ok(milli) }
 }
 
-impl fmt::Display for Amount {
+impl Amount {
     /// The shortest exact form. Counts below a million stay plain, so that 1024 cores do not read as `1Ki`.
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let units = self.0 / 1000;
-        if units * 1000 != self.0 {
-            return write!(out, "{}m", self.0);
-        }
+    fn number_and_suffix(self) -> (i128, &'static str) {
+        let Some(units) = thousandth(self.0) else { return (self.0, "m") };
         if units < 1_000_000 {
-            return write!(out, "{units}");
+            return (units, "");
         }
         let binary_steps = (units.trailing_zeros() as usize / 10).min(BINARY_SUFFIXES.len());
         let binary = units >> (10 * binary_steps);
-        let (mut decimal, mut decimal_steps) = (units, 0);
-        while decimal_steps < DECIMAL_SUFFIXES.len() && decimal % 1000 == 0 {
-            decimal /= 1000;
-            decimal_steps += 1;
+        let decimals = std::iter::successors(thousandth(units), |decimal| thousandth(*decimal));
+        match decimals.zip(DECIMAL_SUFFIXES).last().unwrap_or((units, "")) {
+            (decimal, _) if binary < decimal => (binary, BINARY_SUFFIXES[binary_steps - 1]),
+            decimal => decimal,
         }
-        match (binary_steps, decimal_steps) {
-            (0, 0) => write!(out, "{units}"),
-            _ if binary < decimal => write!(out, "{binary}{}", BINARY_SUFFIXES[binary_steps - 1]),
-            _ => write!(out, "{decimal}{}", DECIMAL_SUFFIXES[decimal_steps - 1]),
-        }
+    }
+}
+
+/// If it is whole. Dividing 128 bits is a library call, and nearly every amount fits in 64.
+fn thousandth(number: i128) -> Option<i128> {
+    let quotient = i64::try_from(number).map_or_else(|_| number / 1000, |small| (small / 1000).into());
+    (quotient * 1000 == number).then_some(quotient)
+}
+
+impl fmt::Display for Amount {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (number, suffix) = self.number_and_suffix();
+        let mut digits = itoa::Buffer::new();
+        out.write_str(match i64::try_from(number) {
+            Ok(small) => digits.format(small),
+            Err(_) => digits.format(number),
+        })?;
+        out.write_str(suffix)
     }
 }
 

@@ -1,10 +1,11 @@
 //! The OpenAPI document, generated from the handlers. It is also the source of each route's roles and query
 //! parameters, so what is documented is what is enforced.
 
-use std::{collections::HashMap, sync::LazyLock};
+use std::sync::LazyLock;
 
 use axum::http::Method;
 use clap::ValueEnum;
+use foldhash::HashMap;
 use serde_json::{Value, json};
 
 use super::routes;

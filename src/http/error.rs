@@ -1,7 +1,5 @@
 //! Replies, and the problems that only a server has.
 
-use std::any::Any;
-
 use axum::{
     http::{HeaderValue, Method, StatusCode, Uri, header},
     response::{IntoResponse, Response},
@@ -43,7 +41,10 @@ fn render(status: StatusCode, content_type: &'static str, value: &impl Serialize
     let mut body = Vec::with_capacity(1024);
     serde_json::to_writer(&mut body, value).expect("replies have only string keys");
     body.push(b'\n');
-    (status, [(header::CONTENT_TYPE, HeaderValue::from_static(content_type))], body).into_response()
+    let mut response = Response::new(body.into());
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
 }
 
 pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Reply {
@@ -73,6 +74,6 @@ pub(super) async fn no_such_method(method: Method, uri: Uri) -> Problem {
     Problem::new(405, "method_not_allowed", format!("{} does not take {method}", uri.path()))
 }
 
-pub(super) fn panicked(_: Box<dyn Any + Send>) -> Response {
-    Problem::new(500, "internal", "the service met an internal fault").into_response()
+pub(super) fn panicked() -> Problem {
+    Problem::new(500, "internal", "the service met an internal fault")
 }

@@ -1,6 +1,6 @@
 //! What every request passes: a request id, the access checks, and on its way out a log line and metrics.
 
-use std::{sync::Arc, time::Instant};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Instant};
 
 use axum::{
     body::HttpBody,
@@ -9,8 +9,15 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use futures_util::FutureExt;
 
-use super::{App, State, access::Caller, body::Unread, catalogue};
+use super::{
+    App, State,
+    access::Caller,
+    body::Unread,
+    catalogue::{self, Operation},
+    error,
+};
 use crate::wire::{Invalid, Problem};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -20,51 +27,79 @@ const PROBES: [&str; 2] = ["/healthz", "/readyz"];
 const HUNG_UP: u16 = 499;
 
 /// Logs and counts a request when it is dropped, so that one whose caller hangs up is not missed.
-struct Visit<'a> {
+pub(super) struct Visit<'a> {
     app: &'a App,
     started: Instant,
     id: HeaderValue,
     method: &'static str,
-    uri: Uri,
+    /// Kept only if its path is not the route itself, because it holds on to the connection's read buffer.
+    uri: Option<Uri>,
     route: &'static str,
+    operation: Option<&'static Operation>,
     caller: Option<Arc<Caller>>,
     status: Option<StatusCode>,
 }
 
 pub(super) async fn handle(axum::extract::State(app): State, mut request: Request, next: Next) -> Response {
-    let pattern = request.extensions().get::<MatchedPath>();
-    let found = pattern.and_then(|pattern| catalogue::find(pattern.as_str(), request.method()));
-    let (route, operation) = found.unwrap_or(("other", None));
-    let mut visit = Visit {
-        app: &app,
-        started: Instant::now(),
-        id: request.headers().get(REQUEST_ID).filter(|id| is_tame(id)).cloned().unwrap_or_else(new_id),
-        method: method_label(request.method()),
-        uri: request.uri().clone(),
-        route,
-        caller: None,
-        status: None,
-    };
+    let mut visit = Visit::begin(&app, request.extensions().get().map(MatchedPath::as_str), &request);
     let unread = (!request.body().is_end_stream()).then(Unread::default);
     unread.clone().map(|unread| request.extensions_mut().insert(unread));
-    let admitted = if PROBES.contains(&route) { Ok(()) } else { admit(&mut visit, &request, operation) };
-    let mut response = match admitted {
-        Ok(()) => {
-            visit.caller.clone().map(|caller| request.extensions_mut().insert(caller));
-            next.run(request).await
+    let response = match visit.admit(&request) {
+        Ok(caller) => {
+            caller.map(|caller| request.extensions_mut().insert(caller));
+            surviving_panics(next.run(request)).await
         }
         Err(problem) => problem.into_response(),
     };
-    visit.status = Some(response.status());
-    let is_cut_short = !response.status().is_success() && unread.is_some_and(|unread| unread.remains());
-    let headers = response.headers_mut();
-    if is_cut_short {
-        // The connection ends with an unread body, and a client that was not told would send its next request there.
-        headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+    visit.end(response, unread.is_some_and(|unread| unread.remains()))
+}
+
+pub(super) fn surviving_panics(handler: impl Future<Output = impl IntoResponse>) -> impl Future<Output = Response> {
+    AssertUnwindSafe(handler).catch_unwind().map(|outcome| outcome.map_err(|_| error::panicked()).into_response())
+}
+
+impl<'a> Visit<'a> {
+    pub fn begin(app: &'a App, pattern: Option<&str>, request: &Request) -> Self {
+        let found = pattern.and_then(|pattern| catalogue::find(pattern, request.method()));
+        let (route, operation) = found.unwrap_or(("other", None));
+        Self {
+            app,
+            started: Instant::now(),
+            id: request.headers().get(REQUEST_ID).filter(|id| is_tame(id)).cloned().unwrap_or_else(new_id),
+            method: method_label(request.method()),
+            uri: (request.uri().path() != route).then(|| request.uri().clone()),
+            route,
+            operation,
+            caller: None,
+            status: None,
+        }
     }
-    headers.insert(REQUEST_ID, visit.id.clone());
-    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    response
+
+    /// Returns the caller, unless the route is public.
+    pub fn admit(&mut self, request: &Request) -> Result<Option<Arc<Caller>>, Problem> {
+        if PROBES.contains(&self.route) {
+            return Ok(None);
+        }
+        let access = &self.app.access;
+        access.check_origin(request.uri(), request.headers())?;
+        let Some(operation) = self.operation.filter(|operation| !operation.roles.is_empty()) else { return Ok(None) };
+        self.caller.insert(access.identify(request.headers())?).require_any(&operation.roles)?;
+        check_query(request.uri(), operation)?;
+        Ok(self.caller.clone())
+    }
+
+    pub fn end(mut self, mut response: Response, is_body_unread: bool) -> Response {
+        self.status = Some(response.status());
+        let is_cut_short = is_body_unread && !response.status().is_success();
+        let headers = response.headers_mut();
+        if is_cut_short {
+            // The connection ends with an unread body, and a client that was not told would send its next request there.
+            headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        headers.insert(REQUEST_ID, self.id.clone());
+        headers.insert(header::X_CONTENT_TYPE_OPTIONS, const { HeaderValue::from_static("nosniff") });
+        response
+    }
 }
 
 impl Drop for Visit<'_> {
@@ -75,25 +110,19 @@ impl Drop for Visit<'_> {
         metrics.latency.get_or_create(&[("route", route), ("method", method)]).observe(elapsed.as_secs_f64());
         if !PROBES.contains(&route) || status != 200 {
             let token = self.caller.as_ref().map(|caller| caller.name.as_str()).filter(|name| !name.is_empty());
-            let (request_id, path) = (self.id.to_str().unwrap_or_default(), self.uri.path());
+            let (request_id, path) = (self.id.to_str().unwrap_or_default(), self.uri.as_ref().map_or(route, Uri::path));
             tracing::info!(request_id, method, path, status, micros = elapsed.as_micros() as u64, token, "request");
         }
     }
 }
 
-fn admit(visit: &mut Visit, request: &Request, operation: Option<&catalogue::Operation>) -> Result<(), Problem> {
-    let access = &visit.app.access;
-    access.check_origin(request.uri(), request.headers())?;
-    let Some(operation) = operation.filter(|operation| !operation.roles.is_empty()) else { return Ok(()) };
-    visit.caller.insert(access.identify(request.headers())?).require_any(&operation.roles)?;
-    // A `?dryRun=true` that was ignored would commit.
-    let mut keys = request.uri().query().unwrap_or_default().split('&').filter_map(|pair| pair.split('=').next());
+/// A `?dryRun=true` that was ignored would commit.
+fn check_query(uri: &Uri, operation: &Operation) -> Result<(), Invalid> {
+    let mut keys = uri.query().into_iter().flat_map(|query| query.split('&')).filter_map(|pair| pair.split('=').next());
     match keys.find(|key| !key.is_empty() && !operation.query.contains(key)) {
-        Some(key) if operation.query.is_empty() => {
-            Err(Invalid::new(key, "this route takes no query parameters").into())
-        }
+        Some(key) if operation.query.is_empty() => Err(Invalid::new(key, "this route takes no query parameters")),
         Some(key) => {
-            Err(Invalid::new(key, format!("this query parameter is not one of: {}", operation.query.join(", "))).into())
+            Err(Invalid::new(key, format!("this query parameter is not one of: {}", operation.query.join(", "))))
         }
         None => Ok(()),
     }
@@ -105,7 +134,9 @@ fn is_tame(id: &HeaderValue) -> bool {
 }
 
 fn new_id() -> HeaderValue {
-    HeaderValue::try_from(format!("{:016x}", fastrand::u64(..))).expect("hexadecimal digits make a valid header")
+    let mut digits = [0; 16];
+    hex::encode_to_slice(fastrand::u64(..).to_le_bytes(), &mut digits).expect("a byte takes two digits");
+    HeaderValue::from_bytes(&digits).expect("hexadecimal digits make a valid header")
 }
 
 /// A client can make methods up, and must not be able to make series up.

@@ -2,17 +2,25 @@
 
 use std::{io, net::TcpListener, sync::Arc, time::Duration};
 
+use axum::{body::Body, http::Request};
 use axum_server::{
     Handle,
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
+use hyper::body::Incoming;
 use hyper_util::rt::TokioTimer;
+use tower::{make::Shared, service_fn};
+use tower_http::{
+    CompressionLevel,
+    compression::{Compression, predicate::SizeAbove},
+};
 
-use super::{App, connection::Doorman};
+use super::{App, connection::Doorman, dispatch};
 
 /// How long requests in flight get to finish.
 const GRACE: Duration = Duration::from_secs(20);
 const LARGEST_HEAD: usize = 64 * 1024;
+const SMALLEST_COMPRESSED: u64 = 16 * 1024;
 
 pub async fn serve(
     app: Arc<App>,
@@ -33,7 +41,13 @@ pub async fn serve(
     });
     let connections = affordable_connections(app.limits.connections);
     let doorman = Doorman::new(connections, idle, tls.is_some(), app.metrics.refused_connections.clone());
-    let routes = super::router(app).into_make_service();
+    let router = dispatch::router(app.clone());
+    // Each request clones the service.
+    let shared = Arc::new((app, router));
+    let routes =
+        service_fn(move |request: Request<Incoming>| dispatch::dispatch(&shared.0, &shared.1, request.map(Body::new)));
+    let compressing = Compression::new(routes).quality(CompressionLevel::Fastest);
+    let routes = Shared::new(compressing.compress_when(SizeAbove::new(SMALLEST_COMPRESSED)));
     let Some(tls) = tls else { return server.acceptor(doorman).serve(routes).await };
     let mut settings = rustls::ServerConfig::clone(&tls.get_inner());
     settings.alpn_protocols = vec![b"http/1.1".into()];

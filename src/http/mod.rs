@@ -5,6 +5,7 @@ mod body;
 mod catalogue;
 mod connection;
 mod dashboard;
+mod dispatch;
 mod error;
 mod extract;
 mod front;
@@ -15,14 +16,8 @@ mod routes;
 use std::sync::{Arc, atomic::AtomicBool};
 
 pub use access::Access;
-use axum::{Router, middleware};
 pub use listen::serve;
 use tokio::sync::Semaphore;
-use tower_http::{
-    CompressionLevel,
-    catch_panic::CatchPanicLayer,
-    compression::{CompressionLayer, predicate::SizeAbove},
-};
 
 use crate::{config::Limits, model::Policy, service::Service, telemetry::Metrics};
 
@@ -51,19 +46,4 @@ impl App {
         let body_memory = Arc::new(Semaphore::new(limits.buffered_bytes.div_ceil(1024)));
         Self { service, is_loaded: AtomicBool::new(false), metrics, access, limits, default_policy, body_memory }
     }
-}
-
-fn router(app: Arc<App>) -> Router {
-    let compression = CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(SizeAbove::new(16_384));
-    Router::from(routes::api())
-        .merge(routes::docs())
-        .merge(dashboard::routes())
-        .fallback(error::no_such_route)
-        .method_not_allowed_fallback(error::no_such_method)
-        .layer((
-            middleware::from_fn_with_state(app.clone(), front::handle),
-            compression,
-            CatchPanicLayer::custom(error::panicked),
-        ))
-        .with_state(app)
 }

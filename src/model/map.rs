@@ -63,7 +63,8 @@ impl<V> SortedMap<V> {
     }
 
     fn position(&self, name: &str) -> Result<usize, usize> {
-        self.0.binary_search_by(|(known, _)| known.as_str().cmp(name))
+        // Names are short and mostly differ in their first byte, where a call to compare memory would be the cost.
+        self.0.binary_search_by(|(known, _)| known.bytes().cmp(name.bytes()))
     }
 }
 
@@ -119,7 +120,12 @@ impl Resources {
 
     /// What is left of each resource after `other`, never negative.
     pub fn less(&self, other: &Self) -> Self {
-        self.iter().map(|(name, amount)| (name.clone(), amount.less(other.amount(name)))).collect()
+        Self(self.iter().map(|(name, amount)| (name.clone(), amount.less(other.amount(name)))).collect())
+    }
+
+    pub fn at_least_zero(mut self) -> Self {
+        self.0.iter_mut().for_each(|(_, amount)| *amount = Amount::ZERO.max(*amount));
+        self
     }
 
     /// The larger of the two in each resource.

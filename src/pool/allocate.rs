@@ -69,6 +69,11 @@ pub(super) struct Members {
 }
 
 impl AllocationRequest {
+    /// How many workloads it asks for.
+    pub fn size(&self) -> usize {
+        self.workloads.iter().map(|template| template.count).sum()
+    }
+
     /// The queues that it charges, in name order.
     pub fn queues(&self) -> Vec<&Name> {
         let mut queues: Vec<_> = self.workloads.iter().map(|template| &template.queue).collect();
@@ -86,7 +91,7 @@ impl AllocationRequest {
     }
 
     fn members(&self, cluster: &ClusterState, context: &Context) -> Vec<Member> {
-        let total: usize = self.workloads.iter().map(|template| template.count).sum();
+        let total = self.size();
         let mut members = Vec::with_capacity(total);
         for template in &self.workloads {
             let shape = cluster.engine.share(&template.shape);
@@ -137,7 +142,7 @@ impl Pool {
     }
 
     /// The clusters to try, in order: the fullest first when packing, and otherwise the emptiest.
-    fn candidates(&self, request: &AllocationRequest) -> Result<Vec<Name>, Error> {
+    fn candidates(&self, request: &AllocationRequest) -> Result<SmallVec<[Name; 1]>, Error> {
         let mut clusters = self.scope(request.cluster.as_deref())?;
         if clusters.len() > 1 {
             let mut total = Resources::new();
@@ -161,7 +166,8 @@ impl Pool {
         if let Some(taken) = members.iter().find(|member| cluster.engine.has_workload(&member.workload.name)) {
             return Err(Error::NameTaken { cluster: name.clone(), workload: taken.workload.name.clone() });
         }
-        let mut demand = request.demand();
+        let has_quota = request.workloads.iter().any(|template| self.queues.has_quota(&template.queue));
+        let mut demand = if has_quota { request.demand() } else { BTreeMap::new() };
         self.queues.check_quota(demand.iter().map(|(queue, demand)| (*queue, demand)))?;
 
         let engine = &mut cluster.engine;
@@ -172,7 +178,7 @@ impl Pool {
         };
         // Only now is it known which of them take a pod slot.
         let mut takes_pods = false;
-        for (member, spot) in members.iter().zip(&spots).filter(|_| engine.counts_pods()) {
+        for (member, spot) in members.iter().zip(&spots).filter(|_| has_quota && engine.counts_pods()) {
             let lists_pods = engine.node(&spot.node).is_some_and(|node| node.capacity.contains(PODS));
             if lists_pods && !member.workload.shape.resources.contains(PODS) {
                 demand.entry(&member.workload.queue).or_default().add_amount(&PODS.into(), Amount::ONE);

@@ -137,6 +137,10 @@ impl QueueTree {
         1 + children.map(|child| self.height(child)).max().unwrap_or(0)
     }
 
+    pub fn has_quota(&self, name: &str) -> bool {
+        self.lineage(name).any(|(_, queue)| queue.settings.as_ref().is_some_and(|settings| !settings.max.is_empty()))
+    }
+
     /// Whether these queues can take that much more, all together.
     pub fn check_quota<'a>(&self, requests: impl Iterator<Item = (&'a Name, &'a Resources)>) -> Result<(), Error> {
         let mut limited: Vec<(&Name, &Queue, &QueueSettings, Resources)> = Vec::new();

@@ -40,7 +40,7 @@ impl ClusterState {
         };
         let mut load_line = available.clone();
         load_line.add(&own.load_line_offset);
-        Load { capacity, available, allocated: self.allocated.clone(), load_line: load_line.less(&Resources::new()) }
+        Load { capacity, available, allocated: self.allocated.clone(), load_line: load_line.at_least_zero() }
     }
 
     pub fn label_warning(&self) -> Option<String> {

@@ -46,11 +46,21 @@ impl Chores {
         (self.checkpoint, self.log_weight) = (Arc::new(checkpoint.into()), weight);
     }
 
+    /// Whether [`Self::due`] could find anything after these effects.
+    pub fn may_be_due(&self, pool: &Pool, effects: &[Effect]) -> bool {
+        self.is_checkpoint_due(pool)
+            || effects.iter().any(|effect| matches!(effect, Effect::Pulse { .. } | Effect::Cluster { .. }))
+    }
+
+    fn is_checkpoint_due(&self, pool: &Pool) -> bool {
+        let is_heavy = self.log_weight > LIGHTEST_COMPACTED_LOG && self.log_weight > LOG_TO_STATE * pool.record_count();
+        is_heavy && Arc::strong_count(&self.checkpoint) == 1
+    }
+
     /// History is recorded when a cluster reports.
     pub fn due(&mut self, pool: &Pool, effects: &[Effect], history: &History, entry: &Entry) -> Due {
         let mut due = Due { head: entry.head, at: entry.at, checkpoint: None, records: Vec::new() };
-        let is_heavy = self.log_weight > LIGHTEST_COMPACTED_LOG && self.log_weight > LOG_TO_STATE * pool.record_count();
-        if is_heavy && Arc::strong_count(&self.checkpoint) == 1 {
+        if self.is_checkpoint_due(pool) {
             (due.checkpoint, self.log_weight) = (Some(self.checkpoint.clone()), 0);
         }
         for effect in effects {

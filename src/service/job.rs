@@ -14,9 +14,13 @@ use crate::{
 pub(super) enum Intent {
     Read,
     Write,
+    /// A write that places one workload or claims one server, which as a rule takes microseconds.
+    Single,
     /// A write that may start the pool, and may bring it this cluster.
     Create(Option<Name>),
 }
+
+pub(super) type Jobs = Vec<Box<dyn Job>>;
 
 pub(super) trait Job: Send {
     fn intent(&self) -> &Intent;

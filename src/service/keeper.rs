@@ -1,5 +1,5 @@
 //! One pool's keeper: takes the requests that are waiting, decides them on the pool in memory, appends their
-//! effects as one entry, and only then answers. Requests that arrive meanwhile form the next batch.
+//! effects as one entry, and only then answers. Under load it decides the next batch while that append is in flight.
 //!
 //! Alone, it appends without a lock, and the store refuses the entry if another replica has got in first. Once it
 //! has seen another replica write, it takes turns under the pool's lock, so that neither can starve the other.
@@ -7,119 +7,77 @@
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    pin::pin,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use tokio::sync::mpsc::{self, error::TrySendError};
-
 use super::{
-    Action, Error, Shared,
+    Error, Shared,
+    batch::{self, Decided},
     chores::Chores,
-    job::{self, Intent, Job},
+    inbox::{Inbox, LARGEST_BATCH},
+    job::{Intent, Job, Jobs},
     load::{self, Stored},
-    now,
+    pace::{Pace, SMALLEST_EARLY_BATCH},
 };
 use crate::{
-    model::{Effect, Name, limits},
+    model::{Name, limits},
     pool::{self, Batch, Pool},
-    store::{Append, Appended, Entry, Head, StoreError, Turn, encode_effects},
+    store::{Append, Appended, Entry, Head, StoreError, Turn},
     telemetry::Metrics,
     verify,
 };
 
-const LARGEST_BATCH: usize = 1024;
-const SMALLEST_SPLIT_BATCH: usize = 16;
-/// After this long, a batch is committed and the rest of its requests go into the next.
-const LONGEST_DECIDING: Duration = Duration::from_millis(100);
+/// Freeing more effects than this would hold up an async thread.
+const MOST_EFFECTS_DROPPED_INLINE: usize = 8 * LARGEST_BATCH;
 const TAKES_TURNS_FOR: Duration = Duration::from_secs(3);
-
-type Jobs = Vec<Box<dyn Job>>;
-
-#[derive(Clone)]
-pub(super) struct Door {
-    pub tag: Name,
-    queue: mpsc::Sender<Box<dyn Job>>,
-    in_use: Arc<AtomicBool>,
-}
-
-impl Door {
-    pub fn knock<T: Send + 'static, A: Action<T>>(
-        &self,
-        intent: Intent,
-        action: Arc<A>,
-    ) -> Result<impl Future<Output = Result<T, Error>> + use<T, A>, Error> {
-        let (job, answer) = job::new(intent, action);
-        match self.queue.try_send(job) {
-            Ok(()) => Ok(answer),
-            Err(TrySendError::Full(_)) => Err(Error::Overloaded),
-            Err(TrySendError::Closed(_)) => Err(Error::Unavailable),
-        }
-    }
-
-    pub fn is_in_use(&self) -> bool {
-        self.in_use.load(Ordering::Relaxed)
-    }
-}
 
 struct Keeper {
     name: Name,
     shared: Arc<Shared>,
+    inbox: Inbox,
     /// `None` until it is loaded, and again whenever it cannot be trusted.
     pool: Option<Box<Pool>>,
+    /// The last that is known to be stored.
     head: Head,
     /// Clusters that were loaded with cover that does not hold. The next batch starts by planning them afresh.
     unsound: Vec<Name>,
     takes_turns_until: Instant,
-    last_batch: usize,
+    pace: Pace,
     chores: Chores,
 }
 
-/// What running the first `count` of the waiting jobs came to.
-struct Decided {
-    count: usize,
-    batch: Batch,
-    append: Option<Append>,
-}
-
-pub(super) fn start(name: Name, shared: Arc<Shared>, waiting_requests: usize) -> Door {
-    let (queue, mut waiting) = mpsc::channel(waiting_requests);
-    let door = Door { tag: super::pool_tag(&name), queue, in_use: Arc::default() };
-    let in_use = door.in_use.clone();
-    let (head, takes_turns_until, chores) = (Head::default(), Instant::now(), Chores::default());
-    let mut keeper =
-        Keeper { name, shared, pool: None, head, unsound: Vec::new(), takes_turns_until, last_batch: 0, chores };
-    tokio::spawn(async move {
-        let mut jobs = Jobs::new();
-        while !jobs.is_empty() || waiting.recv_many(&mut jobs, LARGEST_BATCH).await > 0 {
-            jobs.extend(std::iter::from_fn(|| waiting.try_recv().ok()).take(LARGEST_BATCH - jobs.len()));
-            jobs.retain(|job| !job.is_abandoned());
-            if jobs.is_empty() {
-                continue;
-            }
-            if let Err(error) = keeper.serve(&mut jobs).await {
-                // Those that waited behind the failure would only wait as long again.
-                jobs.extend(std::iter::from_fn(|| waiting.try_recv().ok()).take(waiting_requests));
-                jobs.drain(..).for_each(|job| job.finish(Err(error.clone())));
-            }
-            in_use.store(keeper.pool.as_ref().is_some_and(|pool| pool.exists()), Ordering::Relaxed);
+pub(super) async fn keep(name: Name, shared: Arc<Shared>, inbox: Inbox) {
+    let (head, now, chores) = (Head::default(), Instant::now(), Chores::default());
+    let mut keeper = Keeper {
+        name,
+        shared,
+        inbox,
+        pool: None,
+        head,
+        unsound: Vec::new(),
+        takes_turns_until: now,
+        pace: Pace::new(now),
+        chores,
+    };
+    while keeper.inbox.gather(1).await {
+        if let Err(error) = keeper.serve().await {
+            keeper.inbox.fail_all(&error);
         }
-    });
-    door
+        keeper.inbox.set_in_use(keeper.pool.as_ref().is_some_and(|pool| pool.exists()));
+    }
 }
 
 impl Keeper {
     /// Answers some of the jobs, and leaves the rest to be tried again.
-    async fn serve(&mut self, jobs: &mut Jobs) -> Result<(), Error> {
+    async fn serve(&mut self) -> Result<(), Error> {
         if self.pool.is_none() {
             self.reload().await?;
         }
         let (shared, name) = (self.shared.clone(), self.name.clone());
         let (store, failed) = (&shared.store, |error| shared.failed(error));
-        let writes = !self.unsound.is_empty() || jobs.iter().any(|job| *job.intent() != Intent::Read);
+        let writes = !self.unsound.is_empty() || self.inbox.jobs.iter().any(|job| *job.intent() != Intent::Read);
         let mut turn = None;
         if writes && Instant::now() < self.takes_turns_until {
             let taken = turn.insert(store.take_turn(&name).await.map_err(failed)?);
@@ -129,48 +87,98 @@ impl Keeper {
         } else if !writes && !self.catch_up(store.head(&name).await.map_err(failed)?, None).await? {
             self.reload().await?;
         }
-        let decided = store.holding(turn.as_mut(), self.decide(jobs)).await?;
-        let Some(Decided { count, batch, append }) = decided else { return Ok(()) };
-        let Some(append) = append else {
-            // A refusal, too, must rest on the latest state.
-            match turn {
-                Some(turn) => store.release(turn).await.map_err(failed)?,
-                None if writes && store.head(&name).await.map_err(failed)? != self.head => {
-                    self.start_taking_turns();
-                    return Ok(());
-                }
-                None => {}
-            }
-            jobs.drain(..count).for_each(|job| job.finish(Ok(())));
-            return Ok(());
+        let mut next = store.holding(turn.as_mut(), self.decide(self.head)).await?;
+        let mut has_caught_up = !writes;
+        while let Some(Decided { jobs, batch, append }) = next {
+            let Some(append) = append else { return self.answer_if_current(jobs, turn, has_caught_up).await };
+            next = self.commit(jobs, batch, append, turn.take()).await?;
+            has_caught_up = false;
+        }
+        Ok(())
+    }
+
+    /// For jobs that changed nothing. A refusal, too, must rest on the latest state.
+    async fn answer_if_current(&mut self, jobs: Jobs, turn: Option<Turn>, has_caught_up: bool) -> Result<(), Error> {
+        let is_current = match turn {
+            Some(turn) => self.shared.store.release(turn).await.map(|()| true),
+            None if has_caught_up => Ok(true),
+            None => self.shared.store.head(&self.name).await.map(|head| head == self.head),
         };
-        let started = Instant::now();
-        match store.append(&name, &append, turn).await {
-            Ok(Appended::Done) => {
-                self.head = append.entry.head;
-                self.unsound.clear();
-                jobs.drain(..count).for_each(|job| job.finish(Ok(())));
-                shared.metrics.commit_time.observe(started.elapsed().as_secs_f64());
-                shared.metrics.batch_size.observe(count as f64);
-                self.do_chores(batch, &append.entry).await;
-                Ok(())
+        if let Ok(true) = is_current {
+            jobs.into_iter().for_each(|job| job.finish(Ok(())));
+            return Ok(());
+        }
+        self.inbox.put_back(jobs);
+        is_current.map_err(|error| self.shared.failed(error))?;
+        self.start_taking_turns();
+        Ok(())
+    }
+
+    /// Stores an entry and answers its jobs. Returns the next batch, if that was decided meanwhile.
+    async fn commit(
+        &mut self,
+        mut jobs: Jobs,
+        batch: Batch,
+        append: Append,
+        turn: Option<Turn>,
+    ) -> Result<Option<Decided>, Error> {
+        let (shared, name, entry) = (self.shared.clone(), self.name.clone(), &append.entry);
+        let may_run_ahead = turn.is_none() && self.may_run_ahead(&batch, &append);
+        let (outcome, next) = {
+            let mut storing = pin!(async {
+                let started = Instant::now();
+                let outcome = shared.store.append(&name, &append, turn).await;
+                if let Ok(Appended::Done) = outcome {
+                    shared.metrics.commit_time.observe(started.elapsed().as_secs_f64());
+                    shared.metrics.batch_size.observe(jobs.len() as f64);
+                    jobs.drain(..).for_each(|job| job.finish(Ok(())));
+                }
+                outcome
+            });
+            tokio::select! {
+                biased;
+                outcome = &mut storing => (outcome, Ok(None)),
+                true = self.inbox.gather(SMALLEST_EARLY_BATCH), if may_run_ahead => {
+                    tokio::join!(storing, self.decide(entry.head))
+                }
             }
-            Ok(refusal) => {
-                self.undo(batch).await;
-                self.heed(refusal, jobs);
-                Ok(())
+        };
+        if let Ok(Appended::Done) = outcome {
+            self.head = entry.head;
+            self.unsound.clear();
+            self.chores.add_to_log(load::weight(batch.effects.len(), &entry.payload));
+            if let Ok(None) = next {
+                self.do_chores(batch, entry).await;
             }
+            return next;
+        }
+        if let Ok(Some(next)) = next {
+            self.undo(next.batch).await;
+            self.inbox.put_back(next.jobs);
+        }
+        self.undo(batch).await;
+        self.inbox.put_back(jobs);
+        match outcome {
+            Ok(refusal) => self.heed(refusal),
             Err(error) => {
-                self.undo(batch).await;
                 // The entry may have been stored, and the next batch must find that out before it decides.
                 self.start_taking_turns();
-                Err(failed(error))
+                return Err(shared.failed(error));
             }
         }
+        Ok(None)
+    }
+
+    /// Not if anything is to follow the commit that needs the pool as this batch has left it.
+    fn may_run_ahead(&self, batch: &Batch, append: &Append) -> bool {
+        self.unsound.is_empty()
+            && append.in_use.is_none()
+            && batch.effects.len() <= MOST_EFFECTS_DROPPED_INLINE
+            && self.pool.as_ref().is_some_and(|pool| !self.chores.may_be_due(pool, &batch.effects))
     }
 
     /// Turns away the jobs that the store objected to, so that the others can be decided again without them.
-    fn heed(&mut self, refusal: Appended, jobs: &mut Jobs) {
+    fn heed(&mut self, refusal: Appended) {
         let (culprit, error) = match refusal {
             Appended::Done | Appended::Stale => return self.start_taking_turns(),
             Appended::ClusterTaken { cluster, pool } => {
@@ -181,6 +189,7 @@ impl Keeper {
             }
         };
         let is_culprit = |job: &mut Box<dyn Job>| matches!(job.intent(), Intent::Create(cluster) if culprit.is_none() || *cluster == culprit);
+        let jobs = &mut self.inbox.jobs;
         let waiting = jobs.len();
         jobs.extract_if(.., is_culprit).for_each(|job| job.finish(Err(error.clone().into())));
         if jobs.len() == waiting {
@@ -205,21 +214,30 @@ impl Keeper {
         Ok(result)
     }
 
+    /// The same on this thread.
+    fn with_pool_in_place<T>(&mut self, work: impl FnOnce(&mut Pool) -> T) -> Result<T, Error> {
+        let mut pool = self.pool.take().ok_or(Error::Internal)?;
+        let result = catch_unwind(AssertUnwindSafe(|| work(&mut pool))).map_err(|_| Error::Internal)?;
+        self.pool = Some(pool);
+        Ok(result)
+    }
+
     /// `None` if a job met a bug. That costs the one job, and the others are decided again on reloaded state.
-    async fn decide(&mut self, jobs: &mut Jobs) -> Result<Option<Decided>, Error> {
-        let (mut taken, base, unsound) = (std::mem::take(jobs), self.head, self.unsound.clone());
-        // Callers who wait for each answer tend to fall into step, and then parsing, deciding and committing take
-        // turns. Keeping two batches in a row about equal lets one be answered while the next is decided.
-        let most = (self.last_batch + taken.len()).div_ceil(2).max(SMALLEST_SPLIT_BATCH);
-        self.last_batch = most.min(taken.len());
+    async fn decide(&mut self, base: Head) -> Result<Option<Decided>, Error> {
+        let (mut taken, unsound) = (std::mem::take(&mut self.inbox.jobs), self.unsound.clone());
+        let started = Instant::now();
+        let allowance = self.pace.allow(&taken, !unsound.is_empty(), started);
+        let work = move |pool: &mut Pool| (batch::decide(pool, &unsound, &mut taken, allowance, base), taken);
         let decided;
-        (decided, *jobs) =
-            self.with_pool(move |pool| (run_jobs(pool, &unsound, &mut taken, most, base), taken)).await?;
+        (decided, self.inbox.jobs) =
+            if allowance.is_in_place { self.with_pool_in_place(work)? } else { self.with_pool(work).await? };
+        let count = decided.as_ref().map_or(0, |decided| decided.jobs.len());
+        self.pace.observe(allowance, count, started.elapsed(), Instant::now());
         if let Err(culprit) = decided {
             tracing::error!(pool = ?self.name, "a request met a bug; the pool will be reloaded");
             self.shared.metrics.panics.inc();
             self.pool = None;
-            jobs.remove(culprit).finish(Err(Error::Internal));
+            self.inbox.jobs.remove(culprit).finish(Err(Error::Internal));
         }
         Ok(decided.ok())
     }
@@ -279,11 +297,10 @@ impl Keeper {
     }
 
     async fn do_chores(&mut self, batch: Batch, entry: &Entry) {
-        self.chores.add_to_log(load::weight(batch.effects.len(), &entry.payload));
         let Some(pool) = &self.pool else { return };
         let due = self.chores.due(pool, &batch.effects, &self.shared.history, entry);
         let shared = self.shared.clone();
-        if !due.is_empty() || batch.effects.len() > LARGEST_BATCH * 8 {
+        if !due.is_empty() || batch.effects.len() > MOST_EFFECTS_DROPPED_INLINE {
             // A failure here has dropped the pool, which the next request reloads.
             let _ = self.with_pool(move |pool| (due.start(pool, &shared), drop(batch))).await;
         }
@@ -308,34 +325,4 @@ fn find_unsound(pool: &Pool, metrics: &Metrics) -> Vec<Name> {
         }
     }
     unsound
-}
-
-/// On failure, the position of the job that met a bug.
-fn run_jobs(pool: &mut Pool, unsound: &[Name], jobs: &mut Jobs, most: usize, base: Head) -> Result<Decided, usize> {
-    let (started, at, existed) = (Instant::now(), now(), pool.exists());
-    for cluster in unsound {
-        // Another replica may have deleted it since.
-        let _ = pool.review_cover(cluster, at);
-    }
-    let mut count = 0;
-    while count < jobs.len().min(most) && (count == 0 || started.elapsed() < LONGEST_DECIDING) {
-        if !catch_unwind(AssertUnwindSafe(|| jobs[count].run(pool, at))).unwrap_or(false) {
-            return Err(count);
-        }
-        count += 1;
-    }
-    let batch = pool.take_batch();
-    let append = (pool.revision() > base.revision).then(|| {
-        let head = Head { revision: pool.revision(), stamp: fastrand::i64(..) };
-        let clusters = batch.effects.iter().filter_map(|effect| match effect {
-            Effect::Cluster { cluster, policy } => Some((cluster.clone(), policy.is_some())),
-            _ => None,
-        });
-        Append {
-            entry: Entry { base, head, at, payload: encode_effects(&batch.effects) },
-            clusters: clusters.collect(),
-            in_use: (pool.exists() != existed).then_some(!existed),
-        }
-    });
-    Ok(Decided { count, batch, append })
 }

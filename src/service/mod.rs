@@ -3,26 +3,27 @@
 //! Reads go through a pool's keeper like writes, and are answered only once what they saw is durable. That one
 //! rule makes every answer show committed state, on every replica.
 
+mod batch;
 mod chores;
 mod history;
+mod inbox;
 mod job;
 mod keeper;
 mod load;
+mod pace;
 #[cfg(test)]
 mod tests;
 mod workers;
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, PoisonError, RwLock},
-};
+use std::sync::{Arc, PoisonError, RwLock};
 
+use foldhash::HashMap;
 pub use load::load_pool;
 use sha2::{Digest, Sha256};
 use smol_str::format_smolstr;
 pub use workers::Workers;
 
-use self::{job::Intent, keeper::Door};
+use self::{inbox::Door, job::Intent};
 use crate::{
     config::History,
     model::{Name, Time, limits},
@@ -32,6 +33,7 @@ use crate::{
 };
 
 const POOL_TAG_DIGITS: usize = 5;
+const ID_DIGITS: usize = POOL_TAG_DIGITS + 16;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -92,12 +94,18 @@ pub fn now() -> Time {
 /// An id for what the pool's next write creates. It leads back to the pool, sorts by age, and is unique by its
 /// revision. The random end keeps it so after the database is restored.
 pub fn new_id(pool: &Pool) -> Name {
-    format_smolstr!("{}{:010x}{:06x}", pool_tag(pool.name()), pool.revision() + 1, fastrand::u32(..1 << 24))
+    let unique = (pool.revision() + 1) << 24 | fastrand::u64(..1 << 24);
+    format_smolstr!("{:0ID_DIGITS$x}", u128::from(pool_number(pool.name())) << 64 | u128::from(unique))
 }
 
+/// How the pool's ids begin.
 fn pool_tag(pool: &str) -> Name {
+    format_smolstr!("{:0POOL_TAG_DIGITS$x}", pool_number(pool))
+}
+
+fn pool_number(pool: &str) -> u32 {
     let digest = Sha256::digest(pool);
-    format_smolstr!("{:0POOL_TAG_DIGITS$x}", u32::from_be_bytes([0, digest[0], digest[1], digest[2]]) >> 4)
+    u32::from_be_bytes([0, digest[0], digest[1], digest[2]]) >> 4
 }
 
 impl Service {
@@ -127,6 +135,16 @@ impl Service {
         self.run(scope, Intent::Write, Arc::new(write)).await
     }
 
+    /// A write that places or claims this many workloads.
+    pub async fn assign<T: Send + 'static>(
+        &self,
+        scope: &Scope,
+        count: usize,
+        write: impl Action<T>,
+    ) -> Result<T, Error> {
+        self.run(scope, if count == 1 { Intent::Single } else { Intent::Write }, Arc::new(write)).await
+    }
+
     pub async fn read_cluster<T: Send + 'static>(
         &self,
         name: Name,
@@ -150,7 +168,10 @@ impl Service {
         cluster: Option<Name>,
         write: impl Action<T>,
     ) -> Result<T, Error> {
-        self.submit(pool, Intent::Create(cluster), Arc::new(write)).await
+        let answer = self.submit(pool, Intent::Create(cluster.clone()), Arc::new(write)).await?;
+        // Otherwise a burst of first requests would each ask the store, on a connection of its own.
+        self.directory.write().unwrap_or_else(PoisonError::into_inner).extend(cluster.map(|it| (it, pool.clone())));
+        Ok(answer)
     }
 
     /// One answer from each pool that is in use, in name order. It fails if one of them does, because a total or a
@@ -174,7 +195,7 @@ impl Service {
         let mut answers = Vec::new();
         // A few at a time, so that they neither wait for each other nor take all of the database's connections.
         for names in names.chunks(4) {
-            let pending: Vec<_> = names.iter().map(|name| self.door(name).knock(Intent::Read, read.clone())).collect();
+            let pending: Vec<_> = names.iter().map(|name| self.knock(name, Intent::Read, read.clone())).collect();
             for (name, knocked) in names.iter().zip(pending) {
                 let answer = async { knocked?.await }.await;
                 if matches!(answer, Err(Error::Unavailable)) {
@@ -275,14 +296,26 @@ impl Service {
         intent: Intent,
         action: Arc<impl Action<T>>,
     ) -> Result<T, Error> {
-        let open = self.doors.read().unwrap_or_else(PoisonError::into_inner).get(pool).cloned();
-        if open.is_none() && !matches!(intent, Intent::Create(_)) {
+        let is_open = self.doors.read().unwrap_or_else(PoisonError::into_inner).contains_key(pool);
+        if !is_open && !matches!(intent, Intent::Create(_)) {
             // A misspelt name must not leave a keeper behind.
             if Box::pin(self.shared.store.head(pool)).await.map_err(|error| self.shared.failed(error))?.revision == 0 {
                 return Err(pool::Error::UnknownPool(pool.clone()).into());
             }
         }
-        open.unwrap_or_else(|| self.door(pool)).knock(intent, action)?.await
+        self.knock(pool, intent, action)?.await
+    }
+
+    fn knock<T: Send + 'static, A: Action<T>>(
+        &self,
+        pool: &Name,
+        intent: Intent,
+        action: Arc<A>,
+    ) -> Result<impl Future<Output = Result<T, Error>> + use<T, A>, Error> {
+        if let Some(door) = self.doors.read().unwrap_or_else(PoisonError::into_inner).get(pool) {
+            return door.knock(intent, action);
+        }
+        self.door(pool).knock(intent, action)
     }
 
     fn door(&self, pool: &Name) -> Door {
@@ -291,9 +324,11 @@ impl Service {
             // Should one of these get a second keeper meanwhile, the two behave as replicas do.
             doors.retain(|_, door| door.is_in_use());
         }
-        doors
-            .entry(pool.clone())
-            .or_insert_with(|| keeper::start(pool.clone(), self.shared.clone(), self.waiting_requests))
-            .clone()
+        let start_keeper = || {
+            let (door, inbox) = inbox::open(pool_tag(pool), self.waiting_requests);
+            tokio::spawn(keeper::keep(pool.clone(), self.shared.clone(), inbox));
+            door
+        };
+        doors.entry(pool.clone()).or_insert_with(start_keeper).clone()
     }
 }

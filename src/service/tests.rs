@@ -1,16 +1,21 @@
 //! What cannot be brought about through HTTP: bugs, batches of a chosen make-up, and stored plans that are wrong.
 
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicUsize, Ordering},
+    mpsc,
+};
 
 use serde_json::json;
 use tempfile::TempDir;
+use tokio::task::JoinSet;
 
-use super::{Error, Intent, Scope, Service, load_pool, new_id};
+use super::{Error, Intent, Scope, Service, load_pool, new_id, pace::SMALLEST_EARLY_BATCH};
 use crate::{
     config::History,
     model::{Cover, DEFAULT, Effect, Name, Policy, Time},
     pool::{self, Context, Pool},
-    store::{self, Append, Appended, Entry, Head, Store, encode_effects},
+    store::{self, Append, Appended, Entry, Head, Store, Turn, encode_effects},
     telemetry::Metrics,
     verify, wire,
 };
@@ -19,6 +24,13 @@ static POOL: Scope = Scope::Pool(DEFAULT);
 
 fn start(store: &Store) -> Service {
     Service::new(store.clone(), Arc::new(Metrics::new()), History::default(), 8)
+}
+
+/// With its pool loaded, and room for this many waiting requests.
+async fn start_with_room(store: &Store, requests: usize) -> Service {
+    let service = Service::new(store.clone(), Arc::new(Metrics::new()), History::default(), requests);
+    service.read(&POOL, |_, _| Ok(())).await.unwrap();
+    service
 }
 
 /// Cluster `c` has three nodes of 4 cpu, and a workload of 3 on each of `a` and `b`.
@@ -130,4 +142,59 @@ async fn stored_cover_that_does_not_hold_is_planned_afresh_before_it_is_shown() 
     }
     assert_eq!(judge(&load_pool(&store, &DEFAULT).await.unwrap()), (3, 0, 0));
     assert_eq!(service.shared.metrics.broken_promises.get(), 3);
+}
+
+/// Has a first placement wait for the store, and a whole batch decided meanwhile. Returns the store's turn, all
+/// answers, and the count of decisions.
+async fn run_ahead(service: &Service, store: &Store) -> (Turn, JoinSet<Result<(), Error>>, Arc<AtomicUsize>) {
+    let (turn, mut answers) = (store.take_turn(&DEFAULT).await.unwrap(), JoinSet::new());
+    let (decisions, (decide, mut decided)) = (Arc::<AtomicUsize>::default(), tokio::sync::mpsc::unbounded_channel());
+    for batch in [0..1, 1..1 + SMALLEST_EARLY_BATCH] {
+        for index in batch.clone() {
+            let (decisions, decide) = (decisions.clone(), decide.clone());
+            let action = move |pool: &mut Pool, now| {
+                decisions.fetch_add(1, Ordering::Relaxed);
+                let _ = decide.send(());
+                place(pool, now, &format!("w{index}"))
+            };
+            answers.spawn(service.door(&DEFAULT).knock(Intent::Single, Arc::new(action)).unwrap());
+        }
+        for _ in batch {
+            decided.recv().await;
+        }
+    }
+    assert!(answers.try_join_next().is_none(), "an answer came before its commit");
+    (turn, answers, decisions)
+}
+
+#[tokio::test]
+async fn the_next_batch_is_decided_during_a_commit_and_stored_after_it() {
+    let (_, store, _dir) = reported().await;
+    let service = start_with_room(&store, 64).await;
+    let (turn, answers, decisions) = run_ahead(&service, &store).await;
+    store.release(turn).await.unwrap();
+    assert!(answers.join_all().await.iter().all(Result::is_ok));
+    assert_eq!(decisions.load(Ordering::Relaxed), 1 + SMALLEST_EARLY_BATCH);
+    assert_eq!(names(&load_pool(&store, &DEFAULT).await.unwrap()).len(), 3 + 1 + SMALLEST_EARLY_BATCH);
+}
+
+#[tokio::test]
+async fn both_batches_are_decided_again_if_another_replica_gets_in_first() {
+    let (_, store, _dir) = reported().await;
+    let service = start_with_room(&store, 64).await;
+    let mut other = load_pool(&store, &DEFAULT).await.unwrap();
+    let (turn, answers, decisions) = run_ahead(&service, &store).await;
+    place(&mut other, 0, "w7").unwrap();
+    let (base, head) = (turn.head, Head { revision: other.revision(), stamp: 2 });
+    let entry = Entry { base, head, at: 0, payload: encode_effects(&other.take_batch().effects) };
+    let append = Append { entry, clusters: Vec::new(), in_use: None };
+    assert_eq!(store.append(&DEFAULT, &append, Some(turn)).await.unwrap(), Appended::Done);
+
+    let failures: Vec<_> = answers.join_all().await.into_iter().filter_map(Result::err).collect();
+    assert!(matches!(&failures[..], [Error::Pool(pool::Error::NameTaken { workload, .. })] if workload == "w7"));
+    assert_eq!(decisions.load(Ordering::Relaxed), 2 * (1 + SMALLEST_EARLY_BATCH));
+    let stored = names(&load_pool(&store, &DEFAULT).await.unwrap());
+    assert_eq!(stored.len(), 3 + 1 + SMALLEST_EARLY_BATCH);
+    assert_eq!(service.read(&POOL, |pool, _| Ok(names(pool))).await.unwrap(), stored);
+    assert_eq!(service.shared.metrics.reloads.get(), 1);
 }

@@ -1,4 +1,4 @@
-//! The bounded blocking pools. No decision, question or large parse runs on the async threads.
+//! The bounded blocking pools. No question, large parse or long decision runs on the async threads.
 
 use std::sync::{
     Arc,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use sqlx::{Postgres, Sqlite, pool::PoolConnection};
 use tokio::{sync::OwnedMutexGuard, time};
 
-use super::{Backend, Store, StoreError};
+use super::{Backend, Store, StoreError, kept::test_if_idle};
 
 /// A request must hear within five seconds that the database is away.
 const PROMPT: Duration = Duration::from_millis(3500);
@@ -23,6 +23,7 @@ pub(super) enum Raw {
 /// or lead nowhere.
 pub(super) struct Lease {
     raw: Option<Raw>,
+    store: Store,
     _writer: Option<OwnedMutexGuard<()>>,
 }
 
@@ -32,7 +33,9 @@ impl Lease {
     }
 
     pub fn give_back(mut self) {
-        self.raw = None;
+        if let (Some(Raw::Postgres(connection)), Backend::Postgres { pool, kept }) = (self.raw.take(), &*self.store.0) {
+            kept.offer(connection, pool);
+        }
     }
 
     pub async fn begin(&mut self) -> Result<(), StoreError> {
@@ -113,16 +116,25 @@ impl Store {
     }
 
     pub(super) async fn reader(&self) -> Result<Lease, StoreError> {
-        let raw = match &*self.0 {
-            Backend::Postgres(pool) => Raw::Postgres(pool.acquire().await?),
-            Backend::Sqlite { pool, .. } => Raw::Sqlite(pool.acquire().await?),
+        let lease = |raw| Lease { raw: Some(raw), store: self.clone(), _writer: None };
+        let (pool, kept) = match &*self.0 {
+            Backend::Postgres { pool, kept } => (pool, kept),
+            Backend::Sqlite { pool, .. } => return Ok(lease(Raw::Sqlite(pool.acquire().await?))),
         };
-        Ok(Lease { raw: Some(raw), _writer: None })
+        if let Some((connection, idle_for)) = kept.take() {
+            let mut lease = lease(Raw::Postgres(connection));
+            if let Raw::Postgres(connection) = lease.raw()
+                && test_if_idle(connection, idle_for).await.is_ok()
+            {
+                return Ok(lease);
+            }
+        }
+        Ok(lease(Raw::Postgres(pool.acquire().await?)))
     }
 
     pub(super) async fn writer(&self) -> Result<Lease, StoreError> {
         let turn = match &*self.0 {
-            Backend::Postgres(_) => None,
+            Backend::Postgres { .. } => None,
             Backend::Sqlite { writer, .. } => Some(writer.clone().lock_owned().await),
         };
         let mut lease = self.reader().await?;

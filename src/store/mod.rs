@@ -4,6 +4,7 @@
 mod connection;
 mod format;
 mod history;
+mod kept;
 mod log;
 mod open;
 #[cfg(test)]
@@ -22,7 +23,10 @@ pub use turn::Turn;
 pub struct Store(Arc<Backend>);
 
 enum Backend {
-    Postgres(sqlx::PgPool),
+    Postgres {
+        pool: sqlx::PgPool,
+        kept: kept::Kept,
+    },
     Sqlite {
         pool: sqlx::SqlitePool,
         /// SQLite has one writer, and makes the others poll. Queueing them here is fair and quicker.

@@ -15,17 +15,15 @@ use sqlx::{
     sqlite::{SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
 
-use super::{Backend, Store, StoreError};
+use super::{
+    Backend, Store, StoreError,
+    kept::{Kept, test_if_idle},
+};
 
 static POSTGRES_MIGRATIONS: Migrator = sqlx::migrate!("migrations/postgres");
 static SQLITE_MIGRATIONS: Migrator = sqlx::migrate!("migrations/sqlite");
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A connection that has been idle for longer may have outlived its server, so it is tested before use.
-const TRUSTED_IDLE: Duration = Duration::from_millis(100);
-
-/// After a failover, idle connections lead nowhere, and a request must get past them within its own deadline.
-const IDLE_TEST_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A frozen replica must not hold a pool's lock for long, and an acknowledged write must be on disk whatever the
 /// server's default is. The fenced append relies on seeing the row that it waited for.
@@ -59,7 +57,11 @@ impl Store {
     pub async fn close(&self) {
         let closing = async {
             match &*self.0 {
-                Backend::Postgres(pool) => pool.close().await,
+                Backend::Postgres { pool, kept } => {
+                    let closing = pool.close();
+                    drop(kept.take());
+                    closing.await;
+                }
                 Backend::Sqlite { pool, .. } => pool.close().await,
             }
         };
@@ -95,19 +97,13 @@ async fn postgres(url: &str, access: Access, connections: u32) -> Result<(Backen
         .acquire_timeout(Duration::from_secs(2))
         .test_before_acquire(false)
         .before_acquire(|connection, metadata| {
-            Box::pin(async move {
-                if metadata.idle_for > TRUSTED_IDLE {
-                    let answer = tokio::time::timeout(IDLE_TEST_TIMEOUT, connection.ping()).await;
-                    answer.map_err(std::io::Error::from)??;
-                }
-                Ok(true)
-            })
+            Box::pin(async move { test_if_idle(connection, metadata.idle_for).await.map(|()| true) })
         })
         .after_connect(|connection, _| {
             Box::pin(async move { sqlx::Executor::execute(connection, SESSION).await.map(drop) })
         })
         .connect_lazy_with(options);
-    Ok((Backend::Postgres(pool), description))
+    Ok((Backend::Postgres { pool, kept: Kept::default() }, description))
 }
 
 /// A bare `/`, `?` or `#` in a password ends the URL's authority, and its pieces would be shown as the host, the

@@ -1,5 +1,6 @@
 //! Logs, and the metrics that count events. Gauges of the fleet are worked out when they are scraped.
 
+mod json;
 mod sink;
 
 use std::{io::IsTerminal, sync::Arc};
@@ -14,7 +15,7 @@ use prometheus_client::{
 };
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
-use self::sink::LogSink;
+use self::{json::JsonLines, sink::LogSink};
 use crate::config::{ConfigError, Log, LogFormat};
 
 /// Every label value is one of the program's own constants, so the number of series is bounded.
@@ -115,9 +116,7 @@ pub fn start_logging(settings: &Log) -> Result<Arc<LogSink>, ConfigError> {
         .with_target(false)
         .log_internal_errors(false);
     match (settings.format, is_terminal) {
-        (LogFormat::Json, _) | (LogFormat::Auto, false) => {
-            logs.json().flatten_event(true).with_current_span(false).with_span_list(false).init()
-        }
+        (LogFormat::Json, _) | (LogFormat::Auto, false) => logs.event_format(JsonLines).init(),
         _ => logs.with_ansi(is_terminal && std::env::var_os("NO_COLOR").is_none()).init(),
     }
     std::panic::set_hook(Box::new(|panic| {

@@ -18,6 +18,7 @@ pub struct LogSink(Mutex<Held>);
 struct Held {
     bytes: Vec<u8>,
     lines_this_tick: usize,
+    was_busy: bool,
 }
 
 impl Held {
@@ -44,7 +45,7 @@ impl LogSink {
     pub fn drain(&self) {
         let mut held = self.held();
         held.write_out();
-        held.lines_this_tick = 0;
+        held.was_busy = std::mem::take(&mut held.lines_this_tick) > PROMPT_LINES_PER_TICK;
     }
 
     fn held(&self) -> MutexGuard<'_, Held> {
@@ -57,7 +58,8 @@ impl Write for &LogSink {
         let mut held = self.held();
         held.bytes.extend_from_slice(line);
         held.lines_this_tick += 1;
-        if held.lines_this_tick <= PROMPT_LINES_PER_TICK || held.bytes.len() >= MOST_HELD_BYTES {
+        let is_quiet = !held.was_busy && held.lines_this_tick <= PROMPT_LINES_PER_TICK;
+        if is_quiet || held.bytes.len() >= MOST_HELD_BYTES {
             held.write_out();
         }
         Ok(line.len())

@@ -17,7 +17,8 @@ use crate::{
 
 /// So that the only commits are those of requests.
 const NO_HISTORY: &str = "history = { sample_seconds = 0, snapshot_seconds = 0 }";
-const CALLERS: u64 = 6;
+/// Enough for a batch to be decided while the one before it is being committed.
+const CALLERS: u64 = 32;
 
 /// Unnamed, so that a placement that was doubled would show as two workloads.
 fn place_once(api: &Api, key: &str) -> reqwest::Result<Reply> {

@@ -1,11 +1,12 @@
 //! Stopping, logging, and callers who do not wait.
 
+use flate2::read::GzDecoder;
 use serde_json::{Value, json};
 
 use crate::{
     database::Database,
     socket::Socket,
-    support::{Reply, Server, eventually, node, sized},
+    support::{Reply, Server, eventually, node, sized, with},
 };
 
 fn log_line(server: &Server, key: &str, value: &str) -> Value {
@@ -46,6 +47,26 @@ fn a_request_id_links_the_reply_to_its_line_in_the_log() {
             [&json!("GET"), &json!("/v1/clusters/none"), &json!(404)]
         );
     }
+}
+
+#[test]
+fn placements_and_claims_are_logged_and_packed_like_any_request() {
+    let server = Server::start();
+    server.report([node("a", 1000, &[]), node("b", 1000, &[])]);
+    let gang = json!({"workloads": [with(sized(1), json!({"count": 400}))]});
+    let send = |path: &str, id: &str, body: &Value| {
+        let request = server.request("POST", path).header("X-Request-Id", id).header("Accept-Encoding", "gzip");
+        let reply = request.json(body).send().unwrap();
+        let line = log_line(&server, "request_id", id);
+        assert_eq!([&line["path"], &line["status"]], [&json!(path), &json!(reply.status().as_u16())]);
+        assert!(line["level"] == "INFO" && line["micros"].is_u64(), "{line}");
+        chrono::DateTime::parse_from_rfc3339(line["timestamp"].as_str().unwrap()).unwrap();
+        assert_eq!([&reply.headers()["x-request-id"], &reply.headers()["x-content-type-options"]], [id, "nosniff"]);
+        reply
+    };
+    let placed: Value = serde_json::from_reader(GzDecoder::new(send("/v1/allocations", "gang", &gang))).unwrap();
+    assert_eq!(placed["placements"].as_array().unwrap().len(), 400);
+    assert_eq!(send("/v1/claims", "claim", &json!({})).json::<Value>().unwrap()["status"], 409);
 }
 
 #[test]

@@ -74,7 +74,7 @@ pub async fn allocate(app: State, Extension(caller): Caller, body: Body) -> Repl
         caller.require_any(&[Role::Controller])?;
         caller.require_queues(queues)?;
     }
-    let placing = app.service.write(&scope, move |pool, now| {
+    let placing = app.service.assign(&scope, request.size(), move |pool, now| {
         target.check(pool)?;
         let revision = pool.revision();
         let allocated = pool.allocate(&request, &context(pool, now, &idempotency))?;

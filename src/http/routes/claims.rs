@@ -21,7 +21,7 @@ pub async fn claim(app: State, Extension(caller): Caller, body: Body) -> Reply {
     let ((target, mut request), idempotency) = (parsed.value, parsed.idempotency);
     request.queues = caller.queues.clone();
     let scope = target.scope();
-    let claiming = app.service.write(&scope, move |pool, now| {
+    let claiming = app.service.assign(&scope, 1, move |pool, now| {
         target.check(pool)?;
         let revision = pool.revision();
         let held = pool.claim(&request, &context(pool, now, &idempotency))?;

@@ -13,7 +13,9 @@ mod workloads;
 
 use std::sync::Arc;
 
+pub(super) use allocations::allocate;
 use axum::Extension;
+pub(super) use claims::claim;
 pub(super) use running::docs;
 use utoipa::OpenApi;
 use utoipa_axum::{router::OpenApiRouter, routes};
@@ -26,7 +28,7 @@ use crate::{
     wire::{self, Problem},
 };
 
-type Caller = Extension<Arc<access::Caller>>;
+pub(super) type Caller = Extension<Arc<access::Caller>>;
 
 #[derive(OpenApi)]
 #[openapi(components(schemas(Problem)))]

@@ -1,0 +1,58 @@
+//! Runs waiting jobs on a pool, and turns what they did into one entry for its log.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    time::Instant,
+};
+
+use super::{job::Jobs, now, pace::Allowance};
+use crate::{
+    model::{Effect, Name},
+    pool::{Batch, Pool},
+    store::{Append, Entry, Head, encode_effects},
+};
+
+/// Jobs that have their answers, which nobody may see yet.
+pub(super) struct Decided {
+    pub jobs: Jobs,
+    pub batch: Batch,
+    /// `None` if they changed nothing.
+    pub append: Option<Append>,
+}
+
+/// Takes jobs from the front, after planning the `unsound` clusters afresh. If a job meets a bug, all
+/// stay, and its position is returned.
+pub(super) fn decide(
+    pool: &mut Pool,
+    unsound: &[Name],
+    waiting: &mut Jobs,
+    allowance: Allowance,
+    base: Head,
+) -> Result<Decided, usize> {
+    let (started, at, existed) = (Instant::now(), now(), pool.exists());
+    for cluster in unsound {
+        // Another replica may have deleted it since.
+        let _ = pool.review_cover(cluster, at);
+    }
+    let mut count = 0;
+    while count < allowance.jobs && (count == 0 || started.elapsed() < allowance.time) {
+        if !catch_unwind(AssertUnwindSafe(|| waiting[count].run(pool, at))).unwrap_or(false) {
+            return Err(count);
+        }
+        count += 1;
+    }
+    let batch = pool.take_batch();
+    let append = (pool.revision() > base.revision).then(|| {
+        let head = Head { revision: pool.revision(), stamp: fastrand::i64(..) };
+        let clusters = batch.effects.iter().filter_map(|effect| match effect {
+            Effect::Cluster { cluster, policy } => Some((cluster.clone(), policy.is_some())),
+            _ => None,
+        });
+        Append {
+            entry: Entry { base, head, at, payload: encode_effects(&batch.effects) },
+            clusters: clusters.collect(),
+            in_use: (pool.exists() != existed).then_some(!existed),
+        }
+    });
+    Ok(Decided { jobs: waiting.drain(..count).collect(), batch, append })
+}
