@@ -144,3 +144,20 @@ fn resources_that_come_and_go_do_not_pile_up() {
     assert_eq!(fleet.snapshot().workloads.len(), 8);
     assert!(fleet.pool.cluster(&CLUSTER).unwrap().engine().known_resource_count() < 400);
 }
+
+#[test]
+fn packed_leaves_little_of_one_resource_without_the_other() {
+    let (mut rng, mut offered, mut placed) = (Rng::with_seed(1), 0, 0);
+    let sizes = [[64, 256], [96, 384], [96, 768], [128, 768]].repeat(25);
+    let node = |(index, [cpu, memory]): (usize, &[u32; 2])| json!({"name": format!("n{index}"), "capacity": {"cpu": cpu, "memory": memory}});
+    let policy = json!({"strategy": "packed", "failureDomain": "none"});
+    let mut fleet = Fleet::new(policy, sizes.iter().enumerate().map(node).collect());
+    let capacity: u32 = sizes.iter().map(|[cpu, _]| cpu).sum();
+    while offered < capacity {
+        let cpu = random::pick(&mut rng, &[1, 2, 3, 4, 8, 16]);
+        let memory = cpu * random::pick(&mut rng, &[2, 4, 6, 8]);
+        offered += cpu;
+        placed += cpu * u32::from(fleet.place(&json!({"resources": {"cpu": cpu, "memory": memory}})).is_ok());
+    }
+    assert!(placed * 100 >= capacity * 98, "{placed} of {capacity} cores");
+}
