@@ -1,5 +1,7 @@
 //! Bounds on search, as counts of work and never as time.
 
+use super::rank::FULL_SCAN_NODES;
+
 /// One unit is roughly one node or cell looked at.
 #[derive(Clone, Copy, Debug)]
 pub struct Budget(i64);
@@ -12,14 +14,20 @@ impl Budget {
         Self(units as i64)
     }
 
-    /// For one stage of one placement. Small clusters get enough to be exact; in large ones another node is
-    /// nearly always a cheaper answer than a longer search.
-    pub(super) fn for_placement(nodes: usize) -> Self {
-        match nodes {
-            0..=64 => Self(1_000_000),
-            65..=2048 => Self(100_000),
-            _ => Self(5_000),
+    /// For one stage of one placement that has `choices` of the cluster's `nodes`. Small clusters get enough to be
+    /// exact. Among thousands of choices, another node is nearly always a cheaper answer than a longer search.
+    pub(super) fn for_placement(nodes: usize, choices: usize) -> Self {
+        match (nodes, choices) {
+            (0..=64, _) => Self(1_000_000),
+            (..=FULL_SCAN_NODES, _) => Self(100_000),
+            (_, ..=FULL_SCAN_NODES) => Self(20_000),
+            // A scan costs more in a larger cluster.
+            _ => Self(1_000 + nodes as i64 / 64),
         }
+    }
+
+    pub(super) fn halved(self) -> Self {
+        Self(self.0 / 2)
     }
 
     pub fn is_spent(self) -> bool {

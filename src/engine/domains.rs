@@ -87,10 +87,9 @@ impl Cluster {
         self.domains.nodes(domain).len() * WIDE_FRACTION >= self.node_ids.len()
     }
 
-    /// The index in which to look for room for this domain's workloads.
-    pub(super) fn room_for(&self, domain: DomainId) -> &RoomIndex {
-        let mut indexes = self.domains.indexes.iter().flatten();
-        indexes.find(|(id, _)| *id == domain).map_or(&self.ledger.free, |(_, index)| index)
+    /// What is left for this domain's workloads, if it has an index of that.
+    pub(super) fn own_index(&self, domain: DomainId) -> Option<&RoomIndex> {
+        self.domains.indexes.iter().flatten().find(|(id, _)| *id == domain).map(|(_, index)| index)
     }
 
     pub(super) fn prepare_indexes(&mut self) {

@@ -7,7 +7,7 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::{Cluster, NodeId, WorkloadId, room::NodeSet};
+use super::{Cluster, NodeId, WorkloadId, nodeset::NodeSet};
 use crate::model::{Name, Node, NodeState, Operator, Rules};
 
 const MOST_CACHED_SETS: usize = 4096;
@@ -105,7 +105,7 @@ impl Cluster {
         (!rules.node_affinity.is_empty()).then(|| ascending(nodes))
     }
 
-    fn labelled(&mut self, key: &Name, values: &[Name]) -> Vec<NodeId> {
+    pub(super) fn labelled(&mut self, key: &Name, values: &[Name]) -> Vec<NodeId> {
         let by_value = self.eligibility.by_label.entry(key.clone()).or_insert_with(|| {
             let mut by_value = HashMap::<Name, Vec<NodeId>>::default();
             for (id, host) in self.hosts.iter().enumerate() {

@@ -1,8 +1,11 @@
 //! Anti-affinity, now and after each possible failover.
 
-use std::{collections::BTreeSet, hash::BuildHasher};
+use std::{
+    collections::BTreeSet,
+    hash::{BuildHasher, Hash},
+};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 use super::{Cluster, DomainId, NodeId, WorkloadId};
@@ -14,7 +17,20 @@ pub(super) type Seat = u64;
 
 pub(super) fn seat(entry: &AntiAffinity, node: &Node) -> Seat {
     let value = entry.topology_key.as_ref().and_then(|key| node.labels.get(key));
-    foldhash::quality::FixedState::default().hash_one((entry, value.ok_or(&node.name)))
+    digest((entry, value.ok_or(&node.name)))
+}
+
+fn digest(value: impl Hash) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(value)
+}
+
+fn set_member<T: Ord>(sets: &mut HashMap<u64, BTreeSet<T>>, key: u64, member: T, present: bool) {
+    let set = sets.entry(key).or_default();
+    if present {
+        set.insert(member);
+    } else if set.remove(&member) && set.is_empty() {
+        sets.remove(&key);
+    }
 }
 
 pub(super) fn seats<'a>(shape: &'a Shape, node: &'a Node) -> impl Iterator<Item = Seat> + 'a {
@@ -27,27 +43,29 @@ type Occupant = (WorkloadId, Option<DomainId>);
 #[derive(Clone, Default)]
 pub(super) struct Exclusions {
     occupants: HashMap<Seat, SmallVec<[Occupant; 1]>>,
+    /// Where the occupants of each entry's seats are, by a digest of the entry alone.
+    by_entry: HashMap<u64, BTreeSet<(NodeId, WorkloadId)>>,
     /// Who takes the seat if a domain is lost.
     arrivals: HashMap<Seat, BTreeSet<(DomainId, WorkloadId)>>,
 }
 
 impl Exclusions {
-    pub fn set_occupant(&mut self, seat: Seat, occupant: Occupant, present: bool) {
-        let occupants = self.occupants.entry(seat).or_default();
-        occupants.retain(|other| *other != occupant);
-        occupants.extend(present.then_some(occupant));
-        if occupants.is_empty() {
-            self.occupants.remove(&seat);
+    /// Puts a workload in all of its seats on a node, or takes it out of them.
+    pub fn set_occupant(&mut self, shape: &Shape, (id, node): (NodeId, &Node), occupant: Occupant, present: bool) {
+        for entry in &shape.anti_affinity {
+            let seat = seat(entry, node);
+            let occupants = self.occupants.entry(seat).or_default();
+            occupants.retain(|other| *other != occupant);
+            occupants.extend(present.then_some(occupant));
+            if occupants.is_empty() {
+                self.occupants.remove(&seat);
+            }
+            set_member(&mut self.by_entry, digest(entry), (id, occupant.0), present);
         }
     }
 
     pub fn set_arrival(&mut self, seat: Seat, arrival: (DomainId, WorkloadId), present: bool) {
-        let arrivals = self.arrivals.entry(seat).or_default();
-        if present {
-            arrivals.insert(arrival);
-        } else if arrivals.remove(&arrival) && arrivals.is_empty() {
-            self.arrivals.remove(&seat);
-        }
+        set_member(&mut self.arrivals, seat, arrival, present);
     }
 
     pub fn is_taken(&self, seat: Seat) -> bool {
@@ -64,6 +82,24 @@ impl Cluster {
     pub(super) fn is_excluded(&self, shape: &Shape, node: NodeId) -> bool {
         !shape.anti_affinity.is_empty()
             && seats(shape, &self.host(node).node).any(|seat| self.exclusions.is_taken(seat))
+    }
+
+    /// All nodes that it keeps a new workload off, in no order and with repeats.
+    pub(super) fn excluded_nodes(&mut self, shape: &Shape) -> Vec<NodeId> {
+        let mut nodes = Vec::new();
+        for entry in &shape.anti_affinity {
+            let mut values = HashSet::default();
+            for (node, _) in self.exclusions.by_entry.get(&digest(entry)).into_iter().flatten() {
+                match entry.topology_key.as_ref().and_then(|key| self.host(*node).node.labels.get(key)) {
+                    Some(value) => drop(values.insert(value.clone())),
+                    None => nodes.push(*node),
+                }
+            }
+            if let Some(key) = entry.topology_key.as_ref().filter(|_| !values.is_empty()) {
+                nodes.extend(self.labelled(key, &Vec::from_iter(values)));
+            }
+        }
+        nodes
     }
 
     /// Whether a workload that outlives this one's domain has one of its seats on `target`.

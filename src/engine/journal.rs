@@ -5,6 +5,9 @@ use std::sync::Arc;
 use super::{Cluster, Entry, NodeId, WorkloadId, need::Need, settle::Retry};
 use crate::model::{Cover, Name, Placed, Workload};
 
+/// Room for a placement's steps is kept for the next. That for a report's is given back.
+const MOST_KEPT_STEPS: usize = 1024;
+
 /// What steers a decision besides the ledger. An undo restores it.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Dice {
@@ -102,6 +105,10 @@ impl Cluster {
             if before != after {
                 workloads.push(Change { before, after });
             }
+        }
+        if steps.capacity() <= MOST_KEPT_STEPS {
+            steps.clear();
+            self.journal.steps = steps;
         }
         // A name that was removed and taken again has two ids, and must be free before it is taken.
         workloads.sort_by_key(|change| change.after.is_some());

@@ -108,8 +108,12 @@ impl Ledger {
         &self.columns[column].accounts[node as usize]
     }
 
+    pub fn free_on(&self, node: NodeId, column: usize) -> i128 {
+        self.columns[column].free[node as usize]
+    }
+
     pub fn fits(&self, node: NodeId, parts: &[Part]) -> bool {
-        parts.iter().all(|part| part.amount <= self.columns[part.column].free[node as usize])
+        parts.iter().all(|part| part.amount <= self.free_on(node, part.column))
     }
 
     pub fn fits_beside_reserve(&self, node: NodeId, parts: &[Part]) -> bool {
@@ -125,6 +129,10 @@ impl Ledger {
             .iter()
             .map(|column| &column.accounts[node as usize])
             .any(|account| account.reserve > account.free.max(0))
+    }
+
+    pub fn lists_pods(&self, node: NodeId) -> bool {
+        !self.podless[node as usize]
     }
 
     pub fn set_lists_pods(&mut self, node: NodeId, lists_pods: bool) {
@@ -173,7 +181,7 @@ impl Ledger {
         if column == POD_COLUMN && self.podless[node as usize] {
             return i16::MAX;
         }
-        level(self.account(node, column).free - taken)
+        level(self.free_on(node, column) - taken)
     }
 
     fn refresh(&mut self, node: NodeId, index: usize) {

@@ -14,12 +14,14 @@ mod domains;
 mod edit;
 mod eligibility;
 mod exclusions;
+mod explain;
 mod gang;
 mod journal;
 mod ledger;
 mod loss;
 mod mirror;
 mod need;
+mod nodeset;
 mod packer;
 mod place;
 mod plans;
@@ -30,6 +32,7 @@ mod repair;
 mod room;
 mod settle;
 mod stranding;
+mod target;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -68,6 +71,7 @@ pub struct Cluster {
     uncovered: BTreeSet<WorkloadId>,
     /// How many workloads make each group degraded.
     degraded: BTreeMap<Name, usize>,
+    under_repair: Option<NodeId>,
     dice: journal::Dice,
     journal: journal::Journal,
     doubts: settle::Doubts,
@@ -121,6 +125,7 @@ impl Cluster {
             exclusions: exclusions::Exclusions::default(),
             uncovered: BTreeSet::new(),
             degraded: BTreeMap::new(),
+            under_repair: None,
             dice: journal::Dice::default(),
             journal: journal::Journal::default(),
             doubts: settle::Doubts::default(),

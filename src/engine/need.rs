@@ -1,6 +1,6 @@
 //! A shape in the ledger's terms, worked out once for all workloads that share it.
 
-use std::sync::Arc;
+use std::{hash::BuildHasher, sync::Arc};
 
 use smallvec::SmallVec;
 
@@ -73,28 +73,51 @@ impl Need {
     pub fn recovery(&self) -> Recovery {
         self.shape.recovery
     }
+
+    /// Whether a plan that has no node for `other` has none for this one either.
+    pub fn is_as_hard_to_send_as(&self, other: &Self) -> bool {
+        let is_as_large = |part: &Part| self.sent.amount(part.column, true) >= part.amount;
+        other.sent.on(true).iter().all(is_as_large)
+            && self.sent.takes_pod() == other.sent.takes_pod()
+            && other.shape.anti_affinity.is_empty()
+            && self.restart_rules == other.restart_rules
+    }
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Needs {
-    by_shape: foldhash::HashMap<Arc<Shape>, Arc<Need>>,
+    /// By a digest of the shape, so that growing the map does not walk thousands of shapes in one placement.
+    by_digest: foldhash::HashMap<u64, Arc<Need>>,
     sweep_at: usize,
+}
+
+impl Needs {
+    fn digest(&self, shape: &Shape) -> u64 {
+        self.by_digest.hasher().hash_one(shape)
+    }
+
+    fn get(&self, shape: &Arc<Shape>) -> Option<&Arc<Need>> {
+        self.by_digest.get(&self.digest(shape)).filter(|need| need.shape == *shape)
+    }
+
+    fn insert(&mut self, need: Arc<Need>) {
+        if self.by_digest.len() >= self.sweep_at {
+            self.by_digest.retain(|_, need| Arc::strong_count(need) > 1);
+            self.sweep_at = 2 * self.by_digest.len() + 1024;
+        }
+        self.by_digest.insert(self.digest(&need.shape), need);
+    }
 }
 
 impl Cluster {
     /// `None` if the shape needs a resource that the cluster has never seen. Requests do not add columns,
     /// because a refusal must change nothing.
     pub(super) fn need(&mut self, shape: &Arc<Shape>) -> Option<Arc<Need>> {
-        if let Some(need) = self.needs.by_shape.get(shape) {
+        if let Some(need) = self.needs.get(shape) {
             return Some(need.clone());
         }
         let need = Arc::new(self.work_out(shape)?);
-        let needs = &mut self.needs;
-        if needs.by_shape.len() >= needs.sweep_at {
-            needs.by_shape.retain(|_, need| Arc::strong_count(need) > 1);
-            needs.sweep_at = 2 * needs.by_shape.len() + 1024;
-        }
-        needs.by_shape.insert(shape.clone(), need.clone());
+        self.needs.insert(need.clone());
         Some(need)
     }
 
@@ -118,7 +141,7 @@ impl Cluster {
 
     /// The one copy of an equal shape that the cluster already holds, or else this one.
     pub fn share(&self, shape: &Arc<Shape>) -> Arc<Shape> {
-        self.needs.by_shape.get_key_value(shape).map_or(shape, |(known, _)| known).clone()
+        self.needs.get(shape).map_or(shape, |need| &need.shape).clone()
     }
 
     fn work_out(&self, shape: &Arc<Shape>) -> Option<Need> {

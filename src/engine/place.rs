@@ -8,8 +8,9 @@ use super::{
     Budget, Cluster, DomainId, Entry, NodeId, Refusal, WorkloadId,
     budget::{MOVE_COST, Stuck},
     need::Need,
-    rank::Room,
-    room::{NodeSet, Route},
+    nodeset::NodeSet,
+    rank::{FULL_SCAN_NODES, Room},
+    room::Route,
 };
 use crate::model::{Cover, Name, NodeState, Recovery, Strategy, WhenDegraded, Workload};
 
@@ -20,7 +21,7 @@ const SPARE_PLANS: usize = 64;
 const RANKED_FAILURES: usize = 32;
 const RANKED_FAILURES_WHEN_SAMPLING: usize = 4;
 /// More than the budget of a large cluster could try.
-const LAST_RESORT_NODES: usize = 256;
+const LAST_RESORT_NODES: usize = 128;
 
 /// One workload of a request.
 #[derive(Clone)]
@@ -48,6 +49,11 @@ impl Blocked {
     pub(super) fn own(stuck: Stuck) -> Self {
         Self { stuck, victim: None }
     }
+
+    /// More plans rely on the node than the budget could repair.
+    pub(super) fn by_too_many() -> Self {
+        Self { stuck: Stuck::GaveUp, victim: Some(Name::new_static("other workloads")) }
+    }
 }
 
 /// A member in the engine's terms.
@@ -67,13 +73,10 @@ pub(super) struct Attempts {
 }
 
 impl Attempts {
-    pub fn verdict(&self, cluster: &Cluster, node: NodeId) -> Option<Blocked> {
-        let is_in = |domain: DomainId, group: &Name| {
-            let host = cluster.host(node);
-            domain == host.domain && *group == host.node.group
-        };
-        let full = || self.full_plans.iter().find(|(domain, group, _)| is_in(*domain, group));
-        self.by_node.get(&node).cloned().or_else(|| full().map(|(.., stuck)| Blocked::own(*stuck)))
+    fn rules_out(&self, cluster: &Cluster, node: NodeId) -> bool {
+        let host = cluster.host(node);
+        self.by_node.contains_key(&node)
+            || self.full_plans.iter().any(|(domain, group, _)| *domain == host.domain && *group == host.node.group)
     }
 }
 
@@ -144,7 +147,7 @@ impl Cluster {
 
     /// Whether the workload fits on an allowed node, leaving failover aside.
     pub(super) fn fits(&self, ask: &Ask, node: NodeId) -> bool {
-        self.ledger.fits(node, ask.need.primary.on(self.host(node).lists_pods))
+        self.ledger.fits(node, ask.need.primary.on(self.ledger.lists_pods(node)))
             && !self.is_excluded(&ask.need.shape, node)
     }
 
@@ -159,14 +162,15 @@ impl Cluster {
 
     pub(super) fn search(&mut self, ask: &Ask) -> Result<WorkloadId, Attempts> {
         let mut attempts = Attempts::default();
-        let fresh = Budget::for_placement(self.node_ids.len());
+        let fresh = Budget::for_placement(self.node_ids.len(), self.choices(ask));
         let is_cheap = |cluster: &Self, node: NodeId| {
             cluster.host(node).cells.len() <= SPARE_PLANS || cluster.needs_no_repair(ask, node)
         };
 
         let failures = if self.samples(ask) { RANKED_FAILURES_WHEN_SAMPLING } else { RANKED_FAILURES };
         let ranked = self.rank(ask, Room::Free);
-        if let Some(id) = self.try_each(ask, ranked, is_cheap, failures, &mut attempts, fresh) {
+        let first = if self.choices(ask) > FULL_SCAN_NODES { fresh.halved() } else { fresh };
+        if let Some(id) = self.try_each(ask, ranked, is_cheap, failures, &mut attempts, first) {
             return Ok(id);
         }
         let ranked = self.rank(ask, Room::Slack);
@@ -184,6 +188,13 @@ impl Cluster {
         self.try_each(ask, rest, |_, _| true, usize::MAX, &mut attempts, fresh).ok_or(attempts)
     }
 
+    /// At most this many nodes could hold the workload, if they were empty.
+    fn choices(&self, ask: &Ask) -> usize {
+        let having =
+            ask.need.primary.on(false).iter().map(|part| self.ledger.columns[part.column].ready_nodes as usize);
+        having.fold(ask.allowed.len(), usize::min)
+    }
+
     fn needs_no_repair(&self, ask: &Ask, node: NodeId) -> bool {
         self.ledger.fits_beside_reserve(node, ask.need.primary.on(self.host(node).lists_pods))
     }
@@ -199,7 +210,7 @@ impl Cluster {
     ) -> Option<WorkloadId> {
         let mut failures = 0;
         for node in nodes {
-            if !self.admits(ask, node) || !is_worth_trying(self, node) || attempts.verdict(self, node).is_some() {
+            if !self.admits(ask, node) || !is_worth_trying(self, node) || attempts.rules_out(self, node) {
                 continue;
             }
             let blocked = match self.attempt(ask, node, None, &mut budget) {
@@ -227,10 +238,15 @@ impl Cluster {
         secondary: Option<NodeId>,
         budget: &mut Budget,
     ) -> Result<WorkloadId, Blocked> {
+        if !self.needs_no_repair(ask, node) {
+            self.foresee(node, ask.need.primary.on(self.host(node).lists_pods), budget)?;
+        }
         let mark = self.mark();
         budget.spend(2 * MOVE_COST);
         let id = self.create(Entry::new(ask.member.workload.clone(), ask.need.clone(), node));
-        self.secure(id, secondary, ask.member.nodes.as_deref(), budget).inspect_err(|_| self.roll_back(mark))?;
+        self.while_repairing(node, |cluster| {
+            cluster.secure(id, secondary, ask.member.nodes.as_deref(), budget).inspect_err(|_| cluster.roll_back(mark))
+        })?;
         self.enter_name(id);
         self.dice.last_chosen = Some(node);
         Ok(id)

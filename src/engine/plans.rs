@@ -20,6 +20,8 @@ use crate::model::{Cover, NodeState};
 pub(super) struct Cell {
     load: SmallVec<[i128; 4]>,
     pub members: SmallVec<[WorkloadId; 4]>,
+    /// How many of them are mirrors.
+    pub mirrors: u32,
 }
 
 impl Cell {
@@ -61,11 +63,13 @@ impl Cluster {
         let entry = self.entry(id);
         let Some(target) = entry.target else { return };
         let (covered, domain) = (entry.cover == Cover::Covered, self.home(id).domain);
+        let is_mirror = !self.is_movable(id);
         let host = self.host_mut(target);
         let length = if covered {
-            let members = &mut host.cells.entry(domain).or_default().members;
-            members.push(id);
-            members.len()
+            let cell = host.cells.entry(domain).or_default();
+            cell.mirrors += u32::from(is_mirror);
+            cell.members.push(id);
+            cell.members.len()
         } else {
             host.holders.push(id);
             host.holders.len()
@@ -80,9 +84,11 @@ impl Cluster {
         let Some(target) = entry.target else { return };
         let (covered, position, domain) = (entry.cover == Cover::Covered, entry.target_position, self.home(id).domain);
         self.book_target(id, target, -1);
+        let is_mirror = !self.is_movable(id);
         let host = self.host_mut(target);
         let moved = if covered {
-            let members = &mut host.cells.get_mut(&domain).expect("a covered workload is in a cell").members;
+            let Cell { members, mirrors, .. } = host.cells.get_mut(&domain).expect("a covered workload is in a cell");
+            *mirrors -= u32::from(is_mirror);
             members.swap_remove(position as usize);
             let moved = members.get(position as usize).copied();
             if members.is_empty() {
@@ -103,13 +109,13 @@ impl Cluster {
         let host = self.host(node);
         let cell = host.cells.get(&domain);
         demand.on(host.lists_pods).iter().all(|part| {
-            part.amount + cell.map_or(0, |cell| cell.load(part.column)) <= self.ledger.account(node, part.column).free
+            part.amount + cell.map_or(0, |cell| cell.load(part.column)) <= self.ledger.free_on(node, part.column)
         })
     }
 
     /// The first resource in which a cell holds more than its node has free, and by how much.
     pub(super) fn excess(&self, node: NodeId, cell: &Cell) -> Option<(usize, i128)> {
-        let over = |(column, load): (usize, i128)| (column, load - self.ledger.account(node, column).free.max(0));
+        let over = |(column, load): (usize, i128)| (column, load - self.ledger.free_on(node, column).max(0));
         cell.loads().map(over).find(|(_, excess)| *excess > 0)
     }
 
@@ -152,9 +158,7 @@ impl Cluster {
                 column.cordoned_workloads += sign * part.amount;
             }
         }
-        for seat in seats(&need.shape, &host.node) {
-            self.exclusions.set_occupant(seat, (id, Some(host.domain)), sign > 0);
-        }
+        self.exclusions.set_occupant(&need.shape, (node, &host.node), (id, Some(host.domain)), sign > 0);
     }
 
     fn book_target(&mut self, id: WorkloadId, target: NodeId, sign: i128) {
@@ -170,9 +174,8 @@ impl Cluster {
             }
         } else if cover == Cover::DISPLACED {
             self.charge(target, &need.restart, Book::Kept, sign);
-            for seat in seats(&need.shape, &self.hosts[target as usize].node) {
-                self.exclusions.set_occupant(seat, (id, None), sign > 0);
-            }
+            let place = (target, &*self.hosts[target as usize].node);
+            self.exclusions.set_occupant(&need.shape, place, (id, None), sign > 0);
         }
     }
 
@@ -200,11 +203,34 @@ impl Cluster {
             (reserve, ties) if load == reserve => (reserve, ties + 1),
             (reserve, ties) if former != reserve => (reserve, ties),
             (reserve, ties @ 2..) => (reserve, ties - 1),
-            _ => cells.values().map(|cell| cell.load(part.column)).fold((0, 0), |(most, ties), load| {
-                if load > most { (load, 1) } else { (most, ties + u32::from(load == most)) }
-            }),
+            (reserve, _) if self.under_repair == Some(node) => (reserve, 0),
+            _ => largest_load(cells, part.column),
         };
         self.ledger.set_reserve(node, part.column, reserve, ties);
         self.refresh_indexes(node, part.column);
     }
+
+    /// Runs `work`, which must not read the node's reserve as more than an upper bound. Relieving a node takes its
+    /// largest cells away one after the other, and a failure puts them all back, so the reserve is searched for once.
+    pub(super) fn while_repairing<T>(&mut self, node: NodeId, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.under_repair = Some(node);
+        let result = work(self);
+        self.under_repair = None;
+        for column in 0..self.ledger.columns.len() {
+            let account = self.ledger.account(node, column);
+            if account.reserve > 0 && account.reserve_ties == 0 {
+                let (reserve, ties) = largest_load(&self.host(node).cells, column);
+                self.ledger.set_reserve(node, column, reserve, ties);
+            }
+        }
+        result
+    }
+}
+
+/// With the number of cells that have it.
+fn largest_load(cells: &foldhash::HashMap<DomainId, Cell>, column: usize) -> (i128, u32) {
+    cells
+        .values()
+        .map(|cell| cell.load(column))
+        .fold((0, 0), |(most, ties), load| if load > most { (load, 1) } else { (most, ties + u32::from(load == most)) })
 }

@@ -69,7 +69,7 @@ impl Cluster {
         };
         let parts = self.sought(&ask.need.primary);
         let mut nodes = Vec::with_capacity(most.min(ask.allowed.len()) + 1);
-        index.scan(&ask.allowed, parts, route).take(most).for_each(|node| nodes.push(node));
+        nodes.extend(index.scan(&ask.allowed, parts, route).take(most));
         if ask.strategy == Strategy::Packed && self.samples(ask) {
             nodes.extend(self.dice.last_chosen.filter(|node| ask.allowed.contains(*node)));
         }

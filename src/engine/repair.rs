@@ -3,49 +3,21 @@
 //! Given what runs where, the plans of different domains do not affect each other. So when each disturbed plan
 //! is searched to the end, a failure is a proof.
 
-use smallvec::SmallVec;
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
 
 use super::{
     Blocked, Budget, Cluster, DomainId, NodeId, WorkloadId,
     budget::{MOVE_COST, Stuck},
-    ledger::approximate,
+    need::{Need, Part},
     room::Route,
 };
-use crate::model::{Cover, Name, Recovery};
+use crate::model::{Cover, Recovery};
 
-/// This many small domains start their search at the same node, and so share their spare nodes. More would hold
-/// less room back; fewer would make the loss of a spare cheaper to repair.
-const DOMAINS_PER_SPARE: usize = 2048;
-/// A larger domain would have to walk past too many nodes that its own plan has filled.
-const LARGEST_SHARING_DOMAIN: usize = 64;
-const SPREAD_CHOICES: usize = 8;
 const EJECTION_NODES: usize = 8;
 
 impl Cluster {
-    /// Whether anti-affinity lets the workload fail over to `target` as its plan stands.
-    pub(super) fn has_seat(&self, id: WorkloadId, target: NodeId) -> bool {
-        self.entry(id).need.shape.anti_affinity.is_empty()
-            || (!self.is_seat_occupied(id, target) && self.rivals(id, target).next().is_none())
-    }
-
-    /// Whether an eligible node, other than its present one, can be the workload's failover node as things stand.
-    pub(super) fn can_take(&self, id: WorkloadId, node: NodeId) -> bool {
-        let (entry, domain) = (self.entry(id), self.home(id).domain);
-        entry.target != Some(node)
-            && self.host(node).domain != domain
-            && self.fits_in_plan(node, domain, &entry.need.sent)
-            && self.has_seat(id, node)
-    }
-
-    /// Whether a refuge outside `lost` would hold the workload if nothing else were sent there.
-    pub(super) fn fits_anywhere(&mut self, id: WorkloadId, lost: Option<DomainId>) -> bool {
-        let (refuges, sent) = (self.refuges(id), &self.entry(id).need.sent);
-        self.ledger.free.scan(&refuges, self.sought(sent), Route::IN_ORDER).any(|node| {
-            let host = self.host(node);
-            Some(host.domain) != lost && self.ledger.fits(node, sent.on(host.lists_pods))
-        })
-    }
-
     /// Finds a failover node for a `restart` workload that has none. A spent budget still allows a direct move.
     pub(super) fn cover(&mut self, id: WorkloadId, budget: &mut Budget) -> Result<(), Stuck> {
         if self.move_directly(id, budget) {
@@ -71,6 +43,33 @@ impl Cluster {
         self.clear_the_way(secondary, rivals, budget).inspect_err(|_| self.roll_back(mark))
     }
 
+    /// Why the plans that rely on a node could not be repaired if it took `parts`, where that is plain without trying.
+    pub(super) fn foresee(&self, node: NodeId, parts: &[Part], budget: &mut Budget) -> Result<(), Blocked> {
+        let host = self.host(node);
+        let left: SmallVec<[_; 4]> =
+            parts.iter().map(|part| (part.column, self.ledger.free_on(node, part.column) - part.amount)).collect();
+        let overfull =
+            host.cells.iter().filter(|(_, cell)| left.iter().any(|(column, left)| cell.load(*column) > *left));
+        let affordable = (budget.left() / MOVE_COST).max(1);
+        let overfull: SmallVec<[_; 16]> = overfull.take(affordable + 1).collect();
+        budget.spend(4 + host.cells.len());
+        if overfull.len() > affordable {
+            return Err(Blocked::by_too_many());
+        }
+        let stuck_mirrors = overfull.into_iter().filter(|(_, cell)| cell.mirrors > 0).filter_map(|(_, cell)| {
+            let mirrors = cell.members.iter().copied().filter(|id| !self.is_movable(*id));
+            left.iter().find_map(|(column, left)| {
+                let sent = |id: &WorkloadId| self.entry(*id).need.sent.amount(*column, host.lists_pods);
+                let largest = || mirrors.clone().max_by_key(|id| (sent(id), *id));
+                (mirrors.clone().map(|id| sent(&id)).sum::<i128>() > *left).then(largest)?
+            })
+        });
+        stuck_mirrors.min().map_or(Ok(()), |mirror| {
+            budget.spend(MOVE_COST);
+            Err(self.blocked_by(mirror, Stuck::Proved))
+        })
+    }
+
     /// Finds other failover nodes for the `unseated`, and for whatever no longer fits on `node`.
     pub(super) fn clear_the_way(
         &mut self,
@@ -85,11 +84,8 @@ impl Cluster {
         if self.ledger.is_overpromised(node) {
             // Repairs that cannot be finished would only be undone, so a spare is given up on early.
             let affordable = budget.left() / MOVE_COST;
-            budget.spend(2 * self.host(node).cells.len());
-            let Some(domains) = self.overfull_plans(node, affordable.max(1)) else {
-                return Err(Blocked { stuck: Stuck::GaveUp, victim: Some(Name::new_static("other workloads")) });
-            };
-            for domain in domains {
+            budget.spend(self.host(node).cells.len());
+            for domain in self.overfull_plans(node, affordable.max(1)).ok_or_else(Blocked::by_too_many)? {
                 self.relieve(node, domain, budget)?;
             }
         }
@@ -134,8 +130,8 @@ impl Cluster {
             if ids.is_empty() {
                 return Err(self.blocked_by(first, Stuck::Proved));
             }
-            let moved = ids.iter().any(|id| !budget.is_spent() && self.move_directly(*id, budget));
-            if moved {
+            let mut homeless = SmallVec::new();
+            if ids.iter().any(|id| self.move_unless_like(*id, &mut homeless, budget)) {
                 continue;
             }
             if let Some(homeless) = ids.iter().find(|id| !budget.is_spent() && !self.fits_anywhere(**id, Some(domain)))
@@ -157,46 +153,20 @@ impl Cluster {
         target.is_some()
     }
 
-    /// Small domains all fill the same few nodes, first fit. Those become spares, and the rest of the cluster
-    /// can be filled without a repair. A large domain needs room nearly everywhere, so it spreads.
-    fn find_target(&mut self, id: WorkloadId, budget: &mut Budget) -> Option<NodeId> {
-        let (refuges, domain) = (self.refuges(id), self.home(id).domain);
-        let spreads = self.is_wide(domain) || self.domains.nodes(domain).len() > LARGEST_SHARING_DOMAIN;
-        let route = if spreads {
-            Route::scattered(self.dice.roll())
-        } else {
-            let bands = self.domains.span().div_ceil(DOMAINS_PER_SPARE);
-            Route::from_block(domain as usize / DOMAINS_PER_SPARE * refuges.blocks() / bands)
-        };
-        let sent = self.sought(&self.entry(id).need.sent);
-        let mut looked_at = 0;
-        let mut open = self.room_for(domain).scan(&refuges, sent, route).filter(|node| {
-            looked_at += 1;
-            self.can_take(id, *node)
-        });
-        let found = if spreads {
-            let scored = open.by_ref().take(SPREAD_CHOICES).map(|node| (self.imbalance_after(id, node), node));
-            scored.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, node)| node)
-        } else {
-            open.next()
-        };
-        drop(open);
-        budget.spend(MOVE_COST + looked_at + if found.is_none() { refuges.blocks() } else { 0 });
-        found
-    }
-
-    /// Lower is better: room that stays large, and in proportion, serves the most kinds of workload.
-    fn imbalance_after(&self, id: WorkloadId, node: NodeId) -> f32 {
-        let host = self.host(node);
-        let cell = host.cells.get(&self.home(id).domain);
-        let (least, most) =
-            self.entry(id).need.sent.on(host.lists_pods).iter().fold((1.0, 0.0), |(least, most), part| {
-                let room = self.ledger.account(node, part.column).free - cell.map_or(0, |cell| cell.load(part.column));
-                let left =
-                    approximate(room - part.amount) * self.ledger.columns[part.column].share_per_milli[node as usize];
-                (left.min(least), left.max(most))
-            });
-        most - 2.0 * least
+    /// Skips a workload that is at least as hard to move as one that could not be.
+    fn move_unless_like(
+        &mut self,
+        id: WorkloadId,
+        homeless: &mut SmallVec<[Arc<Need>; 8]>,
+        budget: &mut Budget,
+    ) -> bool {
+        if budget.is_spent() || homeless.iter().any(|other| self.entry(id).need.is_as_hard_to_send_as(other)) {
+            return false;
+        }
+        self.move_directly(id, budget) || {
+            homeless.push(self.entry(id).need.clone());
+            false
+        }
     }
 
     /// Makes room on a node by sending some of the plan's other workloads elsewhere.
@@ -206,15 +176,18 @@ impl Cluster {
         }
         let (refuges, domain, route) = (self.refuges(id), self.home(id).domain, Route::scattered(self.dice.roll()));
         let (need, present) = (self.entry(id).need.clone(), self.entry(id).target);
-        let nodes: SmallVec<[NodeId; EJECTION_NODES]> =
-            (self.ledger.free.scan(&refuges, self.sought(&need.sent), route))
-                .filter(|node| Some(*node) != present && self.host(*node).domain != domain)
-                .filter(|node| {
-                    self.ledger.fits(*node, need.sent.on(self.host(*node).lists_pods)) && self.has_seat(id, *node)
-                })
-                .take(EJECTION_NODES)
-                .collect();
-        budget.spend(refuges.blocks());
+        let mut scan = self.ledger.free.scan(&refuges, self.sought(&need.sent), route);
+        let nodes: SmallVec<[NodeId; EJECTION_NODES]> = (scan.by_ref())
+            .filter(|node| Some(*node) != present && self.host(*node).domain != domain)
+            .filter(|node| {
+                self.ledger.fits(*node, need.sent.on(self.host(*node).lists_pods)) && self.has_seat(id, *node)
+            })
+            .take(EJECTION_NODES)
+            .collect();
+        budget.spend(scan.cost());
+        drop(scan);
+        // Each of these has cost a scan of the whole cluster, in vain.
+        let mut homeless: SmallVec<[_; 8]> = smallvec![need];
         nodes.into_iter().any(|node| {
             let mark = self.mark();
             self.retarget(id, Some(node), Cover::Covered);
@@ -225,7 +198,7 @@ impl Cluster {
                     return true;
                 }
                 let eject = |other| {
-                    other != id && !budget.is_spent() && self.is_movable(other) && self.move_directly(other, budget)
+                    other != id && self.is_movable(other) && self.move_unless_like(other, &mut homeless, budget)
                 };
                 if !others.into_iter().any(eject) {
                     self.roll_back(mark);

@@ -3,9 +3,18 @@
 //! Amounts are reduced to 15-bit levels that keep their order, so a block of nodes is compared in a few vector
 //! instructions. A level never hides a fit but may suggest a false one, so callers check exact amounts too.
 
-use super::{NodeId, need::Part};
+use smallvec::SmallVec;
+use wide::i16x32;
 
-const BLOCK: usize = 64;
+use super::{
+    NodeId,
+    need::Part,
+    nodeset::{BLOCK, Bits, NodeSet},
+};
+
+const HALF: usize = BLOCK / 2;
+/// A block costs less to compare than one node does to look up.
+const BLOCKS_PER_UNIT: usize = 3;
 
 /// Seven bits of exponent and eight of mantissa. Nothing, and less than nothing, is zero.
 pub(super) fn level(milli: i128) -> i16 {
@@ -15,67 +24,6 @@ pub(super) fn level(milli: i128) -> i16 {
     let zeros = milli.leading_zeros();
     let mantissa = ((milli as u128) << zeros >> 119) as i16 & 0xff;
     ((128 - zeros) as i16) << 8 | mantissa
-}
-
-/// A set of nodes, as the non-zero words of a bitmap.
-#[derive(Clone, Debug, Default)]
-pub(super) struct NodeSet {
-    words: Vec<(u32, u64)>,
-    len: usize,
-}
-
-impl NodeSet {
-    pub fn from_ascending(nodes: impl IntoIterator<Item = NodeId>) -> Self {
-        let mut set = Self::default();
-        for node in nodes {
-            let (block, bit) = (node / BLOCK as u32, 1 << (node % BLOCK as u32));
-            match set.words.last_mut() {
-                Some((last, word)) if *last == block => *word |= bit,
-                _ => set.words.push((block, bit)),
-            }
-            set.len += 1;
-        }
-        set
-    }
-
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    pub fn blocks(&self) -> usize {
-        self.words.len()
-    }
-
-    pub fn contains(&self, node: NodeId) -> bool {
-        let block = node / BLOCK as u32;
-        let position = match self.words.get(block as usize) {
-            Some((dense, _)) if *dense == block => Ok(block as usize),
-            _ => self.words.binary_search_by_key(&block, |(block, _)| *block),
-        };
-        position.is_ok_and(|position| self.words[position].1 >> (node % BLOCK as u32) & 1 == 1)
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = NodeId> + '_ {
-        self.words.iter().flat_map(|&(block, word)| Bits { word, base: block * BLOCK as u32, rotation: 0 })
-    }
-}
-
-struct Bits {
-    word: u64,
-    base: NodeId,
-    rotation: u32,
-}
-
-impl Iterator for Bits {
-    type Item = NodeId;
-
-    fn next(&mut self) -> Option<NodeId> {
-        (self.word != 0).then(|| {
-            let bit = (self.word.trailing_zeros() + self.rotation) % BLOCK as u32;
-            self.word &= self.word - 1;
-            self.base + bit
-        })
-    }
 }
 
 /// The order in which a scan visits a set's blocks and each block's nodes.
@@ -107,7 +55,7 @@ pub(super) struct RoomIndex {
 
 #[derive(Clone, Default)]
 struct Levels {
-    blocks: Vec<[i16; BLOCK]>,
+    blocks: Vec<[i16x32; 2]>,
     highest: Vec<i16>,
 }
 
@@ -115,7 +63,7 @@ impl RoomIndex {
     pub fn grow(&mut self, columns: usize, nodes: usize) {
         self.columns.resize_with(columns, Levels::default);
         for levels in &mut self.columns {
-            levels.blocks.resize(nodes.div_ceil(BLOCK), [0; BLOCK]);
+            levels.blocks.resize(nodes.div_ceil(BLOCK), [i16x32::ZERO; 2]);
             levels.highest.resize(nodes.div_ceil(BLOCK), 0);
         }
     }
@@ -124,42 +72,95 @@ impl RoomIndex {
         let levels = &mut self.columns[column];
         let block = &mut levels.blocks[node as usize / BLOCK];
         let highest = &mut levels.highest[node as usize / BLOCK];
-        let former = std::mem::replace(&mut block[node as usize % BLOCK], level);
+        let former =
+            std::mem::replace(&mut block[node as usize % BLOCK / HALF].as_mut_array()[node as usize % HALF], level);
         if level >= *highest {
             *highest = level;
         } else if former == *highest {
-            *highest = block.iter().copied().fold(0, i16::max);
+            *highest = block[0].max(block[1]).reduce_max();
         }
     }
 
     /// The nodes of `set` that may hold `parts`.
-    pub fn scan<'a>(&'a self, set: &'a NodeSet, parts: &'a [Part], route: Route) -> impl Iterator<Item = NodeId> + 'a {
-        let count = set.words.len().max(1);
-        let (mut position, stride) = (route.first_block % count, route.stride % count);
-        (0..set.words.len()).flat_map(move |_| {
-            let (block, word) = set.words[position];
-            position += stride;
-            if position >= count {
-                position -= count;
-            }
-            let word = (word & self.fitting(block as usize, parts)).rotate_right(route.rotation);
-            Bits { word, base: block * BLOCK as u32, rotation: route.rotation }
-        })
+    pub fn scan<'a>(&'a self, set: &'a NodeSet, parts: &[Part], route: Route) -> Scan<'a> {
+        let count = set.blocks().max(1);
+        Scan {
+            words: set.words(),
+            sought: parts.iter().map(|part| (&self.columns[part.column], part.level)).collect(),
+            route: Route { first_block: route.first_block % count, stride: route.stride % count, ..route },
+            visited: 0,
+            found: Bits::default(),
+        }
     }
 
-    #[inline]
-    fn fitting(&self, block: usize, parts: &[Part]) -> u64 {
-        if parts.iter().any(|part| self.columns[part.column].highest[block] < part.level) {
-            return 0;
-        }
-        let mut fits = [1_u8; BLOCK];
-        for part in parts {
-            for (fit, level) in fits.iter_mut().zip(&self.columns[part.column].blocks[block]) {
-                *fit &= u8::from(*level >= part.level);
+    /// About the amount that a node's level stands for.
+    pub fn amount(&self, column: usize, node: NodeId) -> f32 {
+        let (block, lane) = (&self.columns[column].blocks[node as usize / BLOCK], node as usize % BLOCK);
+        // A level is the top of a float, with another bias.
+        f32::from_bits((block[lane / HALF].as_array()[lane % HALF] as u32 + (126 << 8)) << 15)
+    }
+
+    /// The nodes of a block that have at least this level of one resource.
+    pub fn at_least(&self, column: usize, block: u32, level: i16) -> u64 {
+        fitting(&[(&self.columns[column], level)], block as usize)
+    }
+}
+
+pub(super) struct Scan<'a> {
+    words: &'a [(u32, u64)],
+    sought: SmallVec<[(&'a Levels, i16); 4]>,
+    /// What is left of it.
+    route: Route,
+    visited: usize,
+    found: Bits,
+}
+
+impl Scan<'_> {
+    /// The work done so far, in the units of a budget.
+    pub fn cost(&self) -> usize {
+        self.visited / BLOCKS_PER_UNIT
+    }
+
+    /// Goes on to the next block that has a fit.
+    fn advance(&mut self) -> Option<Bits> {
+        let (sought, route) = (self.sought.as_slice(), &mut self.route);
+        while self.visited < self.words.len() {
+            let (block, word) = self.words[route.first_block];
+            self.visited += 1;
+            route.first_block += route.stride;
+            if route.first_block >= self.words.len() {
+                route.first_block -= self.words.len();
+            }
+            let word = word & fitting(sought, block as usize);
+            if word != 0 {
+                return Some(Bits::new(block, word, route.rotation));
             }
         }
-        // The multiplication gathers the low bits of eight bytes into the top byte.
-        let gather = |bytes: &[u8; 8]| u64::from_le_bytes(*bytes).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-        fits.as_chunks().0.iter().enumerate().fold(0, |word, (index, bytes)| word | gather(bytes) << (8 * index))
+        None
     }
+}
+
+impl Iterator for Scan<'_> {
+    type Item = NodeId;
+
+    #[inline]
+    fn next(&mut self) -> Option<NodeId> {
+        self.found.next().or_else(|| {
+            self.found = self.advance()?;
+            self.found.next()
+        })
+    }
+}
+
+#[inline(always)]
+fn fitting(sought: &[(&Levels, i16)], block: usize) -> u64 {
+    if sought.iter().fold(false, |is_short, (levels, level)| is_short | (levels.highest[block] < *level)) {
+        return 0;
+    }
+    let mut short = [i16x32::ZERO; 2];
+    for (levels, level) in sought {
+        let ([low, high], level) = (levels.blocks[block], i16x32::splat(*level));
+        short = [short[0] | level.simd_gt(low), short[1] | level.simd_gt(high)];
+    }
+    !(u64::from(short[0].to_bitmask()) | u64::from(short[1].to_bitmask()) << HALF)
 }

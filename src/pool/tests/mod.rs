@@ -3,7 +3,9 @@
 mod claims;
 mod exactness;
 mod fills;
+mod large;
 mod random;
+mod refusals;
 mod simulation;
 
 use serde_json::{Value, json};

@@ -1,0 +1,127 @@
+//! A set of nodes, as the words of a bitmap that are in use.
+
+use super::NodeId;
+
+/// The nodes of one word.
+pub(super) const BLOCK: usize = 64;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct NodeSet {
+    /// Each with the number of its block, in ascending order.
+    words: Vec<(u32, u64)>,
+    len: usize,
+}
+
+impl NodeSet {
+    pub fn from_ascending(nodes: impl IntoIterator<Item = NodeId>) -> Self {
+        let mut set = Self::default();
+        for node in nodes {
+            match set.words.last_mut() {
+                Some((last, word)) if *last == block_of(node) => *word |= bit(node),
+                _ => set.words.push((block_of(node), bit(node))),
+            }
+            set.len += 1;
+        }
+        set
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.words.len()
+    }
+
+    pub fn words(&self) -> &[(u32, u64)] {
+        &self.words
+    }
+
+    /// Which of the set's words holds the node, or would come next.
+    pub fn position_of(&self, node: NodeId) -> usize {
+        self.find(block_of(node)).unwrap_or_else(|next| next)
+    }
+
+    pub fn contains(&self, node: NodeId) -> bool {
+        self.word(block_of(node)) & bit(node) != 0
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = NodeId> + '_ {
+        self.words.iter().flat_map(|&(block, word)| Bits::new(block, word, 0))
+    }
+
+    /// Returns how many of them it held.
+    pub fn remove(&mut self, nodes: impl IntoIterator<Item = NodeId>) -> usize {
+        let before = self.len;
+        for node in nodes {
+            if let Ok(position) = self.find(block_of(node)) {
+                let word = &mut self.words[position].1;
+                self.len -= usize::from(*word & bit(node) != 0);
+                *word &= !bit(node);
+            }
+        }
+        before - self.len
+    }
+
+    /// Likewise.
+    pub fn subtract(&mut self, other: &Self) -> usize {
+        self.retain_words(|block, _| !other.word(block))
+    }
+
+    /// Keeps the bits that `keep` gives for each block and its word. Returns how many nodes that takes out.
+    pub fn retain_words(&mut self, mut keep: impl FnMut(u32, u64) -> u64) -> usize {
+        let before = std::mem::take(&mut self.len);
+        for (block, word) in self.words.iter_mut().filter(|(_, word)| *word != 0) {
+            *word &= keep(*block, *word);
+            self.len += word.count_ones() as usize;
+        }
+        before - self.len
+    }
+
+    fn word(&self, block: u32) -> u64 {
+        self.find(block).map_or(0, |position| self.words[position].1)
+    }
+
+    fn find(&self, block: u32) -> Result<usize, usize> {
+        match self.words.get(block as usize) {
+            Some((dense, _)) if *dense == block => Ok(block as usize),
+            _ => self.words.binary_search_by_key(&block, |(block, _)| *block),
+        }
+    }
+}
+
+fn block_of(node: NodeId) -> u32 {
+    node / BLOCK as u32
+}
+
+pub(super) fn bit(node: NodeId) -> u64 {
+    1 << (node % BLOCK as u32)
+}
+
+/// The nodes of one word.
+#[derive(Default)]
+pub(super) struct Bits {
+    word: u64,
+    base: NodeId,
+    first: u32,
+}
+
+impl Bits {
+    /// From bit `first` up, and then around.
+    pub fn new(block: u32, word: u64, first: u32) -> Self {
+        Self { word: word.rotate_right(first), base: block * BLOCK as u32, first }
+    }
+}
+
+impl Iterator for Bits {
+    type Item = NodeId;
+
+    #[inline]
+    fn next(&mut self) -> Option<NodeId> {
+        (self.word != 0).then(|| {
+            let bit = (self.word.trailing_zeros() + self.first) % BLOCK as u32;
+            self.word &= self.word - 1;
+            self.base + bit
+        })
+    }
+}
