@@ -43,23 +43,32 @@ fn churn(criterion: &mut Criterion) {
     }
 }
 
-/// A first report of 150,000 workloads: parsed, charged and planned.
+fn first_report(report: &str) -> Duration {
+    let (mut allocator, started) = (Allocator::new(), Instant::now());
+    assert!(allocator.report(report).unwrap());
+    started.elapsed()
+}
+
+/// A first report of 150,000 workloads is parsed, charged and planned. The plans are what it takes beyond the same
+/// report under a policy that checks nothing.
 fn cold_plans(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("cold plans");
     group
         .sampling_mode(SamplingMode::Flat)
         .sample_size(10)
         .warm_up_time(Duration::from_millis(1))
-        .measurement_time(Duration::from_secs(3));
+        .measurement_time(Duration::from_millis(1));
+    let unchecked = LazyCell::new(|| Setup { domain: "none", ..Setup::STANDARD }.running_report());
     for setup in ["node", "rack", "zone"].map(|domain| Setup { domain, ..Setup::STANDARD }) {
         let report = LazyCell::new(|| setup.running_report());
-        group.bench_function(setup.name(), |bencher| {
-            let report = report.as_str();
-            bencher.iter_with_large_drop(|| {
-                let mut allocator = Allocator::new();
-                assert!(allocator.report(report).unwrap());
-                allocator
-            });
+        group.bench_function(format!("{}/whole report", setup.domain), |bencher| {
+            bencher.iter_custom(|iterations| (0..iterations).map(|_| first_report(&report)).sum());
+        });
+        group.bench_function(format!("{}/plans alone", setup.domain), |bencher| {
+            // Criterion takes no sample of zero, which noise could make of a difference.
+            let plans =
+                |_| first_report(&report).saturating_sub(first_report(&unchecked)).max(Duration::from_millis(1));
+            bencher.iter_custom(|iterations| (0..iterations).map(plans).sum());
         });
     }
 }

@@ -37,14 +37,14 @@ impl Setup {
         format!("{}/{}/{}{}", self.nodes, self.domain, self.strategy, if self.mixed { "/mixed" } else { "" })
     }
 
-    /// Each setup that differs from the standard one in one way, and the largest fleet with each kind of domain.
+    /// Each size of fleet and kind of domain, with each strategy and with mixed workloads.
     pub fn all() -> Vec<Self> {
+        let kinds = [("balanced", false), ("packed", false), ("distributed", false), ("balanced", true)];
         let mut all = Vec::new();
-        for domain in ["node", "rack", "zone"] {
-            let base = Self { domain, ..Self::STANDARD };
-            all.extend([1_000, 10_000, 100_000].map(|nodes| Self { nodes, ..base }));
-            all.extend(["packed", "distributed"].map(|strategy| Self { strategy, ..base }));
-            all.push(Self { mixed: true, ..base });
+        for nodes in [1_000, 10_000, 100_000] {
+            for domain in ["node", "rack", "zone"] {
+                all.extend(kinds.map(|(strategy, mixed)| Self { nodes, domain, strategy, mixed }));
+            }
         }
         all
     }
