@@ -10,17 +10,12 @@ use axum_server::{
 use hyper::body::Incoming;
 use hyper_util::rt::TokioTimer;
 use tower::{make::Shared, service_fn};
-use tower_http::{
-    CompressionLevel,
-    compression::{Compression, predicate::SizeAbove},
-};
 
-use super::{App, connection::Doorman, dispatch};
+use super::{App, compression::compressing, connection::Doorman, dispatch};
 
 /// How long requests in flight get to finish.
 const GRACE: Duration = Duration::from_secs(20);
 const LARGEST_HEAD: usize = 64 * 1024;
-const SMALLEST_COMPRESSED: u64 = 16 * 1024;
 
 pub async fn serve(
     app: Arc<App>,
@@ -46,8 +41,7 @@ pub async fn serve(
     let shared = Arc::new((app, router));
     let routes =
         service_fn(move |request: Request<Incoming>| dispatch::dispatch(&shared.0, &shared.1, request.map(Body::new)));
-    let compressing = Compression::new(routes).quality(CompressionLevel::Fastest);
-    let routes = Shared::new(compressing.compress_when(SizeAbove::new(SMALLEST_COMPRESSED)));
+    let routes = Shared::new(compressing(routes));
     let Some(tls) = tls else { return server.acceptor(doorman).serve(routes).await };
     let mut settings = rustls::ServerConfig::clone(&tls.get_inner());
     settings.alpn_protocols = vec![b"http/1.1".into()];

@@ -3,6 +3,7 @@
 mod access;
 mod body;
 mod catalogue;
+mod compression;
 mod connection;
 mod dashboard;
 mod dispatch;

@@ -70,6 +70,23 @@ fn placements_and_claims_are_logged_and_packed_like_any_request() {
 }
 
 #[test]
+fn no_choice_of_encodings_hides_what_a_write_did() {
+    let server = Server::start();
+    server.report([node("a", 9000, &[]), node("b", 9000, &[])]);
+    let gang = json!({"workloads": [with(sized(1), json!({"count": 400}))]});
+    let plain = ["br, identity;q=0", "*;q=0", "gzip;q=0, *", "gzip;q=x"].map(|offer| (offer, false));
+    for (offer, is_packed) in plain.into_iter().chain(["br, GZIP ; q=0.5, identity;q=0", "*"].map(|it| (it, true))) {
+        let reply =
+            server.request("POST", "/v1/allocations").header("Accept-Encoding", offer).json(&gang).send().unwrap();
+        assert_eq!(
+            (reply.status().as_u16(), reply.headers().contains_key("content-encoding")),
+            (201, is_packed),
+            "{offer}"
+        );
+    }
+}
+
+#[test]
 #[ignore = "needs Postgres: run scripts/test"]
 fn a_caller_who_hangs_up_during_the_commit_finds_its_placement_by_its_key() {
     let database = Database::postgres();
