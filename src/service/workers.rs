@@ -1,4 +1,5 @@
-//! The bounded blocking pools. No question, large parse or long decision runs on the async threads.
+//! The bounded blocking pools. Questions, large parses and all decisions but single ones run here, and not on the
+//! async threads.
 
 use std::sync::{
     Arc,

@@ -12,21 +12,32 @@ use sqlx::{Connection, PgConnection, PgPool, Postgres, pool::PoolConnection};
 const TRUSTED_IDLE: Duration = Duration::from_millis(100);
 /// After a failover, idle connections lead nowhere, and a request must get past them within its own deadline.
 const IDLE_TEST_TIMEOUT: Duration = Duration::from_millis(500);
+/// The pool ends a connection that has grown old only as it returns, so this often one is let through.
+const RETURN_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub(super) struct Kept(Mutex<Option<(PoolConnection<Postgres>, Instant)>>);
+pub(super) struct Kept(Mutex<Slot>);
+
+#[derive(Default)]
+struct Slot {
+    connection: Option<(PoolConnection<Postgres>, Instant)>,
+    keeping_since: Option<Instant>,
+}
 
 impl Kept {
-    /// Only while the pool has another to give, so that nobody waits for this one.
+    /// It is kept only while the pool has another to give, so that nobody waits for this one.
     pub fn offer(&self, connection: PoolConnection<Postgres>, pool: &PgPool) {
-        if !pool.is_closed() && (pool.num_idle() > 0 || pool.size() < pool.options().get_max_connections()) {
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).replace((connection, Instant::now()));
+        let (now, mut slot) = (Instant::now(), self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        if now - *slot.keeping_since.get_or_insert(now) > RETURN_EVERY {
+            *slot = Slot::default();
+        } else if !pool.is_closed() && (pool.num_idle() > 0 || pool.size() < pool.options().get_max_connections()) {
+            slot.connection = Some((connection, now));
         }
     }
 
     /// With the time for which it has been idle.
     pub fn take(&self) -> Option<(PoolConnection<Postgres>, Duration)> {
-        let (connection, since) = self.0.lock().unwrap_or_else(PoisonError::into_inner).take()?;
+        let (connection, since) = self.0.lock().unwrap_or_else(PoisonError::into_inner).connection.take()?;
         Some((connection, since.elapsed()))
     }
 }
