@@ -74,7 +74,7 @@ impl Need {
         self.shape.recovery
     }
 
-    /// Whether a plan that has no node for `other` has none for this one either.
+    /// Whether every node that a plan could send this one to would also take `other`.
     pub fn is_as_hard_to_send_as(&self, other: &Self) -> bool {
         let is_as_large = |part: &Part| self.sent.amount(part.column, true) >= part.amount;
         other.sent.on(true).iter().all(is_as_large)

@@ -63,7 +63,7 @@ impl NodeSet {
         before - self.len
     }
 
-    /// Likewise.
+    /// Returns how many of its nodes that takes out.
     pub fn subtract(&mut self, other: &Self) -> usize {
         self.retain_words(|block, _| !other.word(block))
     }

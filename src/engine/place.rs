@@ -20,7 +20,7 @@ const SPARE_PLANS: usize = 64;
 /// to nodes that need no repair.
 const RANKED_FAILURES: usize = 32;
 const RANKED_FAILURES_WHEN_SAMPLING: usize = 4;
-/// More than the budget of a large cluster could try.
+/// More than the budget among thousands of choices could try.
 const LAST_RESORT_NODES: usize = 128;
 
 /// One workload of a request.

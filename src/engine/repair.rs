@@ -15,6 +15,8 @@ use super::{
 };
 use crate::model::{Cover, Recovery};
 
+/// A node's cells are read in a row, far more cheaply than they are looked up.
+const CELLS_PER_UNIT: usize = 8;
 const EJECTION_NODES: usize = 8;
 
 impl Cluster {
@@ -43,7 +45,8 @@ impl Cluster {
         self.clear_the_way(secondary, rivals, budget).inspect_err(|_| self.roll_back(mark))
     }
 
-    /// Why the plans that rely on a node could not be repaired if it took `parts`, where that is plain without trying.
+    /// Fails if it is plain without trying that the node cannot take `parts`: mirrors are in the way, or more plans
+    /// than the budget could repair.
     pub(super) fn foresee(&self, node: NodeId, parts: &[Part], budget: &mut Budget) -> Result<(), Blocked> {
         let host = self.host(node);
         let left: SmallVec<[_; 4]> =
@@ -52,7 +55,7 @@ impl Cluster {
             host.cells.iter().filter(|(_, cell)| left.iter().any(|(column, left)| cell.load(*column) > *left));
         let affordable = (budget.left() / MOVE_COST).max(1);
         let overfull: SmallVec<[_; 16]> = overfull.take(affordable + 1).collect();
-        budget.spend(4 + host.cells.len());
+        budget.spend(8 + host.cells.len() / CELLS_PER_UNIT);
         if overfull.len() > affordable {
             return Err(Blocked::by_too_many());
         }
@@ -84,7 +87,7 @@ impl Cluster {
         if self.ledger.is_overpromised(node) {
             // Repairs that cannot be finished would only be undone, so a spare is given up on early.
             let affordable = budget.left() / MOVE_COST;
-            budget.spend(self.host(node).cells.len());
+            budget.spend(self.host(node).cells.len() / CELLS_PER_UNIT);
             for domain in self.overfull_plans(node, affordable.max(1)).ok_or_else(Blocked::by_too_many)? {
                 self.relieve(node, domain, budget)?;
             }
@@ -130,8 +133,8 @@ impl Cluster {
             if ids.is_empty() {
                 return Err(self.blocked_by(first, Stuck::Proved));
             }
-            let mut homeless = SmallVec::new();
-            if ids.iter().any(|id| self.move_unless_like(*id, &mut homeless, budget)) {
+            let mut unmoved = SmallVec::new();
+            if ids.iter().any(|id| self.move_unless_like(*id, &mut unmoved, budget)) {
                 continue;
             }
             if let Some(homeless) = ids.iter().find(|id| !budget.is_spent() && !self.fits_anywhere(**id, Some(domain)))
@@ -153,18 +156,19 @@ impl Cluster {
         target.is_some()
     }
 
-    /// Skips a workload that is at least as hard to move as one that could not be.
+    /// Skips a workload that is at least as hard to move as one that found no way off the same node, which has cost a
+    /// scan of the whole cluster.
     fn move_unless_like(
         &mut self,
         id: WorkloadId,
-        homeless: &mut SmallVec<[Arc<Need>; 8]>,
+        unmoved: &mut SmallVec<[Arc<Need>; 8]>,
         budget: &mut Budget,
     ) -> bool {
-        if budget.is_spent() || homeless.iter().any(|other| self.entry(id).need.is_as_hard_to_send_as(other)) {
+        if budget.is_spent() || unmoved.iter().any(|other| self.entry(id).need.is_as_hard_to_send_as(other)) {
             return false;
         }
         self.move_directly(id, budget) || {
-            homeless.push(self.entry(id).need.clone());
+            unmoved.push(self.entry(id).need.clone());
             false
         }
     }
@@ -186,9 +190,8 @@ impl Cluster {
             .collect();
         budget.spend(scan.cost());
         drop(scan);
-        // Each of these has cost a scan of the whole cluster, in vain.
-        let mut homeless: SmallVec<[_; 8]> = smallvec![need];
         nodes.into_iter().any(|node| {
+            let mut unmoved = smallvec![need.clone()];
             let mark = self.mark();
             self.retarget(id, Some(node), Cover::Covered);
             budget.spend(2 * MOVE_COST);
@@ -197,9 +200,8 @@ impl Cluster {
                 if others.is_empty() {
                     return true;
                 }
-                let eject = |other| {
-                    other != id && self.is_movable(other) && self.move_unless_like(other, &mut homeless, budget)
-                };
+                let eject =
+                    |other| other != id && self.is_movable(other) && self.move_unless_like(other, &mut unmoved, budget);
                 if !others.into_iter().any(eject) {
                     self.roll_back(mark);
                     return false;

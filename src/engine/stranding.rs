@@ -140,7 +140,7 @@ impl Room {
         let (mut surplus, mut is_short) = (f32x4::ZERO, [f32x4::ZERO; SHAPES]);
         for axis in axes {
             let (left, spare) = (left(axis), left(axis) - usable);
-            surplus += spare * spare / left.fast_max(f32x4::splat(TOLERANCE)) * axis.worth;
+            surplus += spare * (spare / left.fast_max(f32x4::splat(TOLERANCE))) * axis.worth;
             for (is_short, shape) in is_short.iter_mut().zip(axis.shapes) {
                 *is_short |= left.simd_lt(f32x4::splat(shape - TOLERANCE));
             }

@@ -161,3 +161,11 @@ fn packed_leaves_little_of_one_resource_without_the_other() {
     }
     assert!(placed * 100 >= capacity * 98, "{placed} of {capacity} cores");
 }
+
+#[test]
+fn packed_still_ranks_where_a_resource_is_vast_beside_its_use() {
+    let mut nodes = equal_nodes(3, json!({"cpu": 100, "disk": "4Ei"}));
+    nodes[1]["workloads"] = json!([{"name": "tiny", "resources": {"cpu": 50, "disk": "1m"}}]);
+    let mut fleet = Fleet::new(json!({"strategy": "packed"}), nodes);
+    assert_eq!(fleet.place(&json!({"resources": {"cpu": 1}})).unwrap().placements[0].node, "n1");
+}

@@ -59,3 +59,14 @@ fn mixed_work_keeps_the_promise_up_to_the_last_refusal() {
         assert!(snapshot.workloads.len() > 2_000, "{domain}: {}", snapshot.workloads.len());
     }
 }
+
+#[test]
+fn a_spare_for_thousands_takes_a_workload_that_disturbs_one_plan() {
+    let mut list = nodes(1, |index| json!({"cpu": ([100, 10, 5].get(index).unwrap_or(&1))}));
+    for (index, node) in list.iter_mut().enumerate().skip(2) {
+        node["workloads"] = json!([{"name": format!("w{index}"), "resources": node["capacity"]}]);
+    }
+    let mut fleet = Fleet::new(json!({}), list);
+    fleet.place(&json!({"resources": {"cpu": 97}, "recovery": "none"})).unwrap();
+    assert_eq!(fleet.snapshot().workloads.iter().filter(|it| it.failover.as_deref() == Some("n1")).count(), 1);
+}
