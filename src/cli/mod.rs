@@ -34,7 +34,7 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
-    if let Some(code) = crate::ganeti::run_if_linked() {
+    if let Some(code) = crate::ganeti::run_if_named() {
         return code;
     }
     // Fails only if a provider is installed already, which serves as well.

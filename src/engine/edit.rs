@@ -1,7 +1,7 @@
 //! Records facts: nodes, workloads and policy. These calls never refuse. They note what they put in doubt, for
 //! [`Cluster::settle`].
 
-use std::sync::Arc;
+use std::{collections::btree_map, sync::Arc};
 
 use super::{Cluster, Entry, Host, NodeId, WorkloadId, domains::DomainKey};
 use crate::{
@@ -99,8 +99,10 @@ impl Cluster {
         };
         let (node, target) = (find(&placed.node)?, placed.failover.as_ref().map(find).transpose()?);
         let need = self.need_of_fact(&placed.workload.shape);
-        let id = match self.workload_ids.get(&placed.workload.name).copied() {
-            Some(id) => {
+        let next = self.next_id();
+        let id = match self.workload_ids.entry(placed.workload.name.clone()) {
+            btree_map::Entry::Occupied(known) => {
+                let id = *known.get();
                 let former = self.entry(id);
                 let same_claim = former.need.shape == need.shape
                     && (former.node, former.target, former.cover) == (node, target, placed.cover);
@@ -114,10 +116,9 @@ impl Cluster {
                 self.doubts.room_appeared = true;
                 id
             }
-            None => {
-                let id = self.create(Entry { target, cover: placed.cover, ..Entry::new(placed.workload, need, node) });
-                self.enter_name(id);
-                id
+            btree_map::Entry::Vacant(name) => {
+                name.insert(next);
+                self.create(Entry { target, cover: placed.cover, ..Entry::new(placed.workload, need, node) })
             }
         };
         self.doubt_workload(id);

@@ -129,16 +129,20 @@ impl Cluster {
         lost.map(|(id, _)| self.entry(*id).workload.name.clone()).collect()
     }
 
+    /// What [`Self::create`] will return.
+    pub(super) fn next_id(&self) -> WorkloadId {
+        self.vacant_entries.last().copied().unwrap_or(self.entries.len() as WorkloadId)
+    }
+
     /// Adds a workload without entering its name, which most attempts would only have to take out again.
     pub(super) fn create(&mut self, entry: Entry) -> WorkloadId {
-        let vacant = self.vacant_entries.pop();
-        let id = vacant.unwrap_or_else(|| {
+        let (id, grew) = (self.next_id(), self.vacant_entries.pop().is_none());
+        if grew {
             self.entries.push(None);
-            self.entries.len() as WorkloadId - 1
-        });
+        }
         self.entries[id as usize] = Some(entry);
         self.attach(id);
-        self.journal.steps.push((id, Step::Created { grew: vacant.is_none() }));
+        self.journal.steps.push((id, Step::Created { grew }));
         id
     }
 

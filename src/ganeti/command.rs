@@ -2,7 +2,7 @@
 //! exits with 2, and a bad value or file with 1.
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     fs,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -52,15 +52,25 @@ impl Arguments {
     }
 }
 
-/// Runs the stand-in that the program was started under the name of, if any.
-pub fn run_if_linked() -> Option<ExitCode> {
-    let mut arguments = std::env::args_os();
-    let tool = match Path::new(&arguments.next()?).file_stem()?.to_str()? {
-        "hail" => Tool::Hail,
-        "hspace" => Tool::Hspace,
-        _ => return None,
-    };
+/// Runs the stand-in that the program's name or first two arguments name, if any. Setting up the other commands'
+/// flags would take a tenth of hail's time.
+pub fn run_if_named() -> Option<ExitCode> {
+    let mut arguments = std::env::args_os().peekable();
+    let program = arguments.next()?;
+    let tool = tool_named(Path::new(&program).file_stem()?).or_else(|| {
+        arguments.next_if(|command| command == "ganeti")?;
+        // A leading `--` is for the usual parser to take off.
+        tool_named(&arguments.next()?).filter(|_| arguments.peek().is_none_or(|first| first != "--"))
+    })?;
     Some(Arguments { tool: tool(Raw { arguments: arguments.collect() }) }.run())
+}
+
+fn tool_named(name: &OsStr) -> Option<fn(Raw) -> Tool> {
+    match name.to_str()? {
+        "hail" => Some(Tool::Hail),
+        "hspace" => Some(Tool::Hspace),
+        _ => None,
+    }
 }
 
 fn run<Flags: Parser>(arguments: Vec<OsString>, tool: fn(&Flags) -> Result<(), Error>) -> ExitCode {

@@ -22,7 +22,7 @@ mod site;
 mod tags;
 mod translate;
 
-pub use command::{Arguments, run_if_linked};
+pub use command::{Arguments, run_if_named};
 pub use error::Error;
 use formats::{allocator, dump};
 use site::Site;

@@ -76,8 +76,11 @@ impl<V> Default for SortedMap<V> {
 
 impl<K: Into<Name>, V> FromIterator<(K, V)> for SortedMap<V> {
     /// Of two entries with one name, the later stays.
-    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
-        let mut entries: Vec<_> = entries.into_iter().map(|(name, value)| (name.into(), value)).collect();
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(given: I) -> Self {
+        let given = given.into_iter();
+        // Collecting would make room for at least four, and most hold fewer.
+        let mut entries: Vec<(Name, V)> = Vec::with_capacity(given.size_hint().0);
+        entries.extend(given.map(|(name, value)| (name.into(), value)));
         if !entries.is_sorted_by(|a, b| a.0 < b.0) {
             entries.reverse();
             entries.sort_by(|a, b| a.0.cmp(&b.0));
