@@ -14,20 +14,22 @@ impl Budget {
         Self(units as i64)
     }
 
-    /// For one stage of one placement that has `choices` of the cluster's `nodes`. Small clusters get enough to be
-    /// exact. Among thousands of choices, another node is nearly always a cheaper answer than a longer search.
-    pub(super) fn for_placement(nodes: usize, choices: usize) -> Self {
-        match (nodes, choices) {
-            (0..=64, _) => Self(1_000_000),
-            (..=FULL_SCAN_NODES, _) => Self(100_000),
-            (_, ..=FULL_SCAN_NODES) => Self(20_000),
-            // A scan costs more in a larger cluster.
-            _ => Self(1_000 + nodes as i64 / 64),
-        }
-    }
-
-    pub(super) fn halved(self) -> Self {
-        Self(self.0 / 2)
+    /// For the three stages of one placement that has `choices` of the cluster's `nodes`. Small clusters get enough
+    /// to be exact. Among thousands of choices, another node is nearly always a cheaper answer than a longer search.
+    pub(super) fn for_placement(nodes: usize, choices: usize) -> [Self; 3] {
+        let units = match (nodes, choices) {
+            (0..=64, _) => [1_000_000; 3],
+            (..=256, _) => [100_000; 3],
+            // The last stage can empty a spare that every node relies on.
+            (..=FULL_SCAN_NODES, _) => [10_000, 10_000, 20_000 + nodes * (MOVE_COST + 8)],
+            (_, ..=FULL_SCAN_NODES) => [20_000; 3],
+            _ => {
+                // A scan costs more in a larger cluster.
+                let units = 1_000 + nodes / 64;
+                [units / 2, units, units]
+            }
+        };
+        units.map(|units| Self(units as i64))
     }
 
     pub fn is_spent(self) -> bool {

@@ -31,7 +31,8 @@ impl Cluster {
         let id = self.workload_ids.get(workload).copied().filter(|id| self.entry(*id).cover != Cover::DISPLACED)?;
         let mark = self.mark();
         self.retarget(id, None, Cover::Exempt);
-        if self.choose_secondary(id, None, &mut Budget::for_placement(self.node_ids.len(), 1)).is_err() {
+        let [.., mut budget] = Budget::for_placement(self.node_ids.len(), 1);
+        if self.choose_secondary(id, None, &mut budget).is_err() {
             let replica = self.entry(id).need.replica.clone();
             let node =
                 self.any_secondary(id, None).filter(|node| self.ledger.fits_beside_reserve(*node, replica.on(false)));

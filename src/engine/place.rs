@@ -9,7 +9,7 @@ use super::{
     budget::{MOVE_COST, Stuck},
     need::Need,
     nodeset::NodeSet,
-    rank::{FULL_SCAN_NODES, Room},
+    rank::Room,
     room::Route,
 };
 use crate::model::{Cover, Name, NodeState, Recovery, Strategy, WhenDegraded, Workload};
@@ -162,19 +162,18 @@ impl Cluster {
 
     pub(super) fn search(&mut self, ask: &Ask) -> Result<WorkloadId, Attempts> {
         let mut attempts = Attempts::default();
-        let fresh = Budget::for_placement(self.node_ids.len(), self.choices(ask));
+        let [first, second, last] = Budget::for_placement(self.node_ids.len(), self.choices(ask));
         let is_cheap = |cluster: &Self, node: NodeId| {
             cluster.host(node).cells.len() <= SPARE_PLANS || cluster.needs_no_repair(ask, node)
         };
 
         let failures = if self.samples(ask) { RANKED_FAILURES_WHEN_SAMPLING } else { RANKED_FAILURES };
         let ranked = self.rank(ask, Room::Free);
-        let first = if self.choices(ask) > FULL_SCAN_NODES { fresh.halved() } else { fresh };
         if let Some(id) = self.try_each(ask, ranked, is_cheap, failures, &mut attempts, first) {
             return Ok(id);
         }
         let ranked = self.rank(ask, Room::Slack);
-        if let Some(id) = self.try_each(ask, ranked, is_cheap, usize::MAX, &mut attempts, fresh) {
+        if let Some(id) = self.try_each(ask, ranked, is_cheap, usize::MAX, &mut attempts, second) {
             return Ok(id);
         }
         let route = Route::scattered(self.dice.roll());
@@ -185,7 +184,7 @@ impl Cluster {
         rest.extend(ledger.free.scan(&ask.allowed, parts, route).take(most).map(|node| (cost(node), node)));
         rest.sort_by_key(|(cost, _)| *cost);
         let rest = rest.into_iter().map(|(_, node)| node);
-        self.try_each(ask, rest, |_, _| true, usize::MAX, &mut attempts, fresh).ok_or(attempts)
+        self.try_each(ask, rest, |_, _| true, usize::MAX, &mut attempts, last).ok_or(attempts)
     }
 
     /// At most this many nodes could hold the workload, if they were empty.
