@@ -63,6 +63,8 @@ impl<T: Send, A: Action<T>> Job for Call<T, A> {
     }
 
     fn finish(self: Box<Self>, outcome: Result<(), Error>) {
+        // A caller who keeps a share of what the action holds can then choose where that is freed.
+        drop(self.action);
         // A caller who has hung up needs no answer.
         let _ = self.caller.send(outcome.and(self.answer));
     }

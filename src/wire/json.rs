@@ -43,16 +43,44 @@ pub fn read_strict<T: DeserializeOwned>(body: &[u8]) -> Result<T, ReadError> {
 
 /// For reports, where it is a warning, given once for each kind of place.
 pub fn read_lenient<T: DeserializeOwned>(body: &[u8]) -> Result<(T, Vec<String>), ReadError> {
-    let mut unknown = BTreeMap::new();
-    let value = read(body, |path| {
-        if unknown.len() < MOST_UNKNOWN_KEYS {
-            unknown.entry(describe(&path, false)).or_insert_with(|| describe(&path, true));
-        }
-    })?;
-    Ok((value, unknown.into_values().map(|field| format!("unknown key {field} was ignored")).collect()))
+    let mut unknown = UnknownKeys::default();
+    let value = read(body, |path| unknown.note(None, &path))?;
+    Ok((value, unknown.into_warnings()))
 }
 
-fn read<T: DeserializeOwned>(body: &[u8], on_unknown: impl FnMut(Path)) -> Result<T, ReadError> {
+/// The first place of each kind, by its path without indices.
+#[derive(Default)]
+pub(super) struct UnknownKeys(BTreeMap<String, String>);
+
+impl UnknownKeys {
+    /// `entry` is the list and index from which the path starts, if not from the top.
+    pub fn note(&mut self, entry: Option<(&str, usize)>, path: &Path) {
+        if self.0.len() < MOST_UNKNOWN_KEYS {
+            let kind = entry.map_or_else(String::new, |(list, _)| format!("{list}.")) + &describe(path, false);
+            let start = || entry.map_or_else(String::new, |(list, index)| format!("{list}[{index}]."));
+            self.0.entry(kind).or_insert_with(|| start() + &describe(path, true));
+        }
+    }
+
+    pub fn merge(&mut self, later: Self) {
+        for (kind, place) in later.0 {
+            if self.0.len() < MOST_UNKNOWN_KEYS {
+                self.0.entry(kind).or_insert(place);
+            }
+        }
+    }
+
+    pub fn into_warnings(self) -> Vec<String> {
+        self.0.into_values().map(|field| format!("unknown key {field} was ignored")).collect()
+    }
+}
+
+/// Leaves this thread its part of the memory for one body, which so many threads are reading.
+pub(super) fn share_budget(threads: usize) {
+    PARSED_BYTES.set(MOST_PARSED_BYTES - MOST_PARSED_BYTES / threads);
+}
+
+pub(super) fn read<T: DeserializeOwned>(body: &[u8], on_unknown: impl FnMut(Path)) -> Result<T, ReadError> {
     let body = body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body);
     let text = str::from_utf8(body).map_err(|error| {
         let hint =

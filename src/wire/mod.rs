@@ -12,6 +12,7 @@ mod question;
 mod report;
 mod rules;
 mod scalar;
+mod shards;
 mod summary;
 mod workload;
 
@@ -29,6 +30,7 @@ pub use rules::{
     AntiAffinity, Expression, Operator, Selector, Taint, TaintEffect, Term, Toleration, TolerationOperator,
 };
 pub use scalar::{Labels, Name, Quantity, Resources, Text, Timestamp};
+pub use shards::read_report;
 pub use summary::{
     Capacity, Cluster, Gap, HistoryPoint, Page, Pool, Queue, QueueRequest, Redundancy, Revision, Uncovered,
     WithRevision,

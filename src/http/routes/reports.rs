@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use axum::{Extension, extract::Request};
 
 use super::Caller;
@@ -19,7 +21,7 @@ pub async fn post_report(app: State, Extension(caller): Caller, request: Request
     let defaults = app.default_policy.clone();
     let body = Body::receive(request, &app, app.limits.report_bytes).await?.without_key();
     let parsing = body.parse_with(&app, move |bytes| {
-        let (report, warnings) = wire::read_lenient::<UsageReport>(&bytes)?;
+        let (report, warnings) = wire::read_report(&bytes)?;
         drop(bytes);
         Ok((report.into_model(&defaults)?, warnings))
     });
@@ -27,6 +29,8 @@ pub async fn post_report(app: State, Extension(caller): Caller, request: Request
     let (report, unknown_keys) = parsed.value;
     caller.require_cluster(&report.cluster)?;
     let (pool, cluster) = (report.pool.clone(), report.cluster.clone());
+    let report = Arc::new(report);
+    let last_to_drop = report.clone();
     let reporting = app.service.create(&pool, Some(cluster), move |pool, now| {
         let reported = pool.report(&report, now)?;
         Ok(ReportReply {
@@ -37,5 +41,8 @@ pub async fn post_report(app: State, Extension(caller): Caller, request: Request
             warnings: [unknown_keys.clone(), reported.warnings].concat(),
         })
     });
-    ok(&reporting.await?)
+    let reply = reporting.await;
+    // Freeing a large report takes tens of milliseconds, for which neither the reply nor an async thread should wait.
+    tokio::task::spawn_blocking(move || drop(last_to_drop));
+    ok(&reply?)
 }
