@@ -97,7 +97,9 @@ mod tests {
 
     #[test]
     fn a_large_report_with_a_fault_gets_the_usual_error() {
-        for (pointer, field) in [("/nodes/5/workloads/0/name", "nodes[5].workloads[0].name"), ("/pool", "pool")] {
+        for (pointer, field) in
+            [("/nodes/5/workloads/0/name", "nodes[5].workloads[0].name"), ("/clusterId", "clusterId")]
+        {
             let report = report(|report| *report.pointer_mut(pointer).unwrap() = json!(""));
             let text = format!("{report}{}", " ".repeat(SMALLEST_SHARDED));
             assert!(matches!(read_report(text.as_bytes()), Err(ReadError::Invalid(fault)) if fault.field == field));
