@@ -46,9 +46,8 @@ pub struct Token {
     /// The SHA-256 digest of the token, in hexadecimal.
     pub sha256: String,
     pub roles: Vec<Role>,
-    /// The clusters that an executor may report. Absent is all.
+    /// This and the next bind every role. Absent is all.
     pub clusters: Option<Vec<String>>,
-    /// The queues that a controller may act for. Absent is all.
     pub queues: Option<Vec<String>>,
 }
 
@@ -272,12 +271,6 @@ impl Token {
             "sha256 must be the 64 hexadecimal digits that `plimsoll token` prints"
         } else if self.roles.is_empty() {
             "roles is empty"
-        } else if self.roles.contains(&Role::Admin) && (self.clusters.is_some() || self.queues.is_some()) {
-            "an admin cannot be limited to clusters or queues"
-        } else if self.clusters.is_some() && !self.roles.contains(&Role::Executor) {
-            "clusters limits only the executor role"
-        } else if self.queues.is_some() && !self.roles.contains(&Role::Controller) {
-            "queues limits only the controller role"
         } else {
             return Ok(());
         };

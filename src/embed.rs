@@ -7,7 +7,7 @@ use smol_str::format_smolstr;
 
 use crate::{
     model::{Cover, DEFAULT, Gap, Name, Placed, Policy, Recovery, Shape, Snapshot, Status, Workload},
-    pool::{self, Context, Pool},
+    pool::{self, Context, Pool, Sight},
     service::now,
     verify,
     wire::{self, Problem, UsageReport},
@@ -93,7 +93,7 @@ impl Allocator {
 
     /// Takes a usage report, and says whether its cluster is redundant.
     pub fn report(&mut self, json: &str) -> Result<bool, Error> {
-        Ok(self.0.report(&read_report(json)?, now()).map_err(error)?.redundant)
+        Ok(self.0.report(&read_report(json)?, Sight::ALL, now()).map_err(error)?.redundant)
     }
 
     pub fn place(&mut self, request: &PlaceRequest) -> Result<Allocation, Error> {
@@ -116,12 +116,12 @@ impl Allocator {
     }
 
     fn context(&self) -> Context {
-        Context { now: now(), id: format_smolstr!("{:010x}", self.0.revision() + 1), idempotency: None }
+        Context::new(now(), format_smolstr!("{:010x}", self.0.revision() + 1))
     }
 }
 
 fn read_report(json: &str) -> Result<crate::model::Report, Error> {
-    wire::read_lenient::<UsageReport>(json.as_bytes()).map_err(error)?.0.into_model(&Policy::default()).map_err(error)
+    wire::read_report(json.as_bytes()).map_err(error)?.0.into_model(&Policy::default()).map_err(error)
 }
 
 /// Checks a snapshot with the verifier, which shares no code with the engine. Returns every way in which a node is

@@ -1,6 +1,9 @@
 //! Checks a snapshot against the promise, from scratch and in the plainest way. It shares no code with the engine,
 //! not even the matching of selectors, so that one mistake cannot hide itself.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, HashMap};
 
 use crate::model::{

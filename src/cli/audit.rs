@@ -38,6 +38,7 @@ pub fn run(args: VerifyArgs) -> Result<bool, Box<dyn Error>> {
         for name in store.pools().await? {
             let (lines, found) = match audit_pool(&store, &name).await {
                 Err(StoreError::Corrupt(fault)) => (vec![format!("pool {name}: FAULT: {fault}")], 1),
+                Err(newer @ StoreError::Newer(_)) => (vec![format!("pool {name}: FAULT: {newer}")], 1),
                 result => result?,
             };
             lines.iter().try_for_each(|line| writeln!(out, "{line}"))?;

@@ -40,7 +40,9 @@ pub async fn fill(service: &Service) -> Result<(), Box<dyn Error>> {
     for report in [london(), frankfurt()] {
         let report = wire::read_strict::<UsageReport>(report.to_string().as_bytes())?.into_model(&Policy::default())?;
         service
-            .create(&DEFAULT, Some(report.cluster.clone()), move |pool, now| pool.report(&report, now).map(drop))
+            .create(&DEFAULT, Some(report.cluster.clone()), move |pool, now| {
+                pool.report(&report, crate::pool::Sight::ALL, now).map(drop)
+            })
             .await?;
     }
     Ok(())

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// The flags that say where the data is.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct StoreArgs {
     /// A TOML configuration file
     #[arg(long, short, env = "PLIMSOLL_CONFIG", value_name = "FILE")]
@@ -74,21 +74,27 @@ fn sqlite_url(file: PathBuf) -> SecretString {
 }
 
 pub fn run(args: ServeArgs) -> Result<(), Box<dyn Error>> {
-    let (mut config, url) = args.store.load()?;
+    let (mut config, url) = args.store.clone().load()?;
     config.listen = args.listen.unwrap_or(config.listen);
     config.allow_unauthenticated |= args.allow_unauthenticated;
     let scratch = args.demo.then(|| tempfile::Builder::new().prefix("plimsoll-demo-").tempdir()).transpose()?;
     let url = scratch.as_ref().map(|dir| sqlite_url(dir.path().join("demo.db"))).or(url).ok_or(NO_STORE)?;
     let logs = telemetry::start_logging(&config.log)?;
     let runtime = tokio::runtime::Runtime::new()?;
-    let served = runtime.block_on(serve(config, url, args.demo));
+    let served = runtime.block_on(serve(config, url, args.demo, args.store));
     // What is still running is a question whose caller has gone, or a chore that the next start makes up for.
     runtime.shutdown_background();
     logs.drain();
     served
 }
 
-async fn serve(config: Config, url: SecretString, is_demo: bool) -> Result<(), Box<dyn Error>> {
+async fn serve(config: Config, url: SecretString, is_demo: bool, source: StoreArgs) -> Result<(), Box<dyn Error>> {
+    #[cfg(unix)]
+    let (mut hang_ups, _oversized) = {
+        use tokio::signal::unix::{SignalKind, signal};
+        // With a handler, a write past the limit on a file's size fails instead of ending the process.
+        (signal(SignalKind::hangup())?, signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?)
+    };
     let mut stop = Box::pin(stop_signal()?);
     let cannot_listen = |error: std::io::Error| format!("cannot listen on {}: {error}", config.listen);
     let address = config
@@ -99,13 +105,7 @@ async fn serve(config: Config, url: SecretString, is_demo: bool) -> Result<(), B
         .ok_or("the address to listen on does not resolve")?;
     let access = http::Access::new(&config, address)?;
     let tls = match &config.tls {
-        Some(tls) => Some(RustlsConfig::from_pem_file(&tls.certificate, &tls.key).await.map_err(|error| {
-            format!(
-                "cannot load the TLS certificate {} and key {}: {error}",
-                tls.certificate.display(),
-                tls.key.display()
-            )
-        })?),
+        Some(tls) => Some(RustlsConfig::from_config(http::load_tls(tls).await?)),
         None => None,
     };
     // Opening can wait for as long as another replica's migration takes.
@@ -133,10 +133,36 @@ async fn serve(config: Config, url: SecretString, is_demo: bool) -> Result<(), B
         let _ = loading.service.read_each(None, |_, _| ()).await;
         loading.is_loaded.store(true, Ordering::Relaxed);
     });
+    #[cfg(unix)]
+    tokio::spawn({
+        let (app, tls) = (app.clone(), tls.clone());
+        async move {
+            while hang_ups.recv().await.is_some() {
+                match reload(source.clone(), &app, tls.as_ref()).await {
+                    Ok(tokens) => tracing::info!(tokens, "reloaded"),
+                    Err(error) => {
+                        tracing::error!(error, "the reload failed, and what it could not read stays as it was")
+                    }
+                }
+            }
+        }
+    });
     http::serve(app, listener, tls, stop).await?;
     store.close().await;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Reads the tokens again, and then the certificate, which must not hold up a revocation. Returns how many tokens.
+async fn reload(source: StoreArgs, app: &App, tls: Option<&RustlsConfig>) -> Result<usize, String> {
+    let (config, _) = source.load().map_err(|error| error.to_string())?;
+    app.access.replace_tokens(&config.tokens);
+    match (tls, &config.tls) {
+        (Some(tls), Some(files)) => tls.reload_from_config(http::load_tls(files).await?),
+        (None, None) => {}
+        _ => return Err("turning TLS on or off needs a restart".into()),
+    }
+    Ok(config.tokens.len())
 }
 
 /// With a longer backlog than the standard library's, for bursts of new connections.

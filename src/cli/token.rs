@@ -12,16 +12,16 @@ Examples:
   plimsoll token --name ops --role admin >> plimsoll.toml
   plimsoll token --name lon-1-agent --role executor --cluster lon-1 >> plimsoll.toml")]
 pub struct TokenArgs {
-    /// Who it is for. Logs show this name
+    /// Who it is for. Logs show this name, and idempotency keys belong to it
     #[arg(long)]
     name: Name,
     /// What it may do. Repeat it for several roles
     #[arg(long = "role", required = true, value_delimiter = ',', value_name = "ROLE")]
     roles: Vec<Role>,
-    /// Limit an executor to this cluster. Repeat it for several
+    /// Limit it to this cluster, in every role. Repeat it for several
     #[arg(long = "cluster", value_name = "NAME")]
     clusters: Vec<Name>,
-    /// Limit a controller to this queue. Repeat it for several
+    /// Limit it to this queue, in every role. Repeat it for several
     #[arg(long = "queue", value_name = "NAME")]
     queues: Vec<Name>,
 }

@@ -1,6 +1,44 @@
 //! Bounds on search, as counts of work and never as time.
 
-use super::rank::FULL_SCAN_NODES;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use super::{Cluster, rank::FULL_SCAN_NODES};
+
+/// Tells a long search that nobody waits for it any more. Its answer is then worthless, so only what commits nothing
+/// may heed one. The default is never raised.
+#[derive(Clone, Debug, Default)]
+pub struct Interrupt(Option<Arc<AtomicBool>>);
+
+impl Interrupt {
+    pub fn new() -> Self {
+        Self(Some(Arc::default()))
+    }
+
+    pub fn raise(&self) {
+        self.0.iter().for_each(|flag| flag.store(true, Ordering::Relaxed));
+    }
+
+    pub fn is_raised(&self) -> bool {
+        self.0.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed))
+    }
+}
+
+impl Cluster {
+    /// For a copy.
+    pub fn heed(&mut self, interrupt: Interrupt) {
+        self.interrupt = interrupt;
+    }
+
+    pub fn until<T>(&mut self, interrupt: Interrupt, work: impl FnOnce(&mut Self) -> T) -> T {
+        let former = std::mem::replace(&mut self.interrupt, interrupt);
+        let result = work(self);
+        self.interrupt = former;
+        result
+    }
+}
 
 /// One unit is roughly one node or cell looked at.
 #[derive(Clone, Copy, Debug)]

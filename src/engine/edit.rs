@@ -142,14 +142,26 @@ impl Cluster {
     /// Starts afresh once resources that have come and gone take up more columns than real ones could.
     pub(super) fn compact_if_cluttered(&mut self) {
         let most = 2 * limits::RESOURCE_NAMES;
-        if self.ledger.columns.len() <= most || self.resource_names().len() >= most {
-            return;
+        if self.ledger.columns.len() > most && self.resource_names().len() < most {
+            self.compact();
         }
+    }
+
+    /// Call it before the cluster grows to this many nodes, with no changes pending.
+    pub fn prepare_for(&mut self, nodes: usize) {
+        let columns = self.ledger.columns.len();
+        if nodes * columns > limits::ACCOUNTS_PER_CLUSTER && self.resource_names().len() + 1 < columns {
+            self.compact();
+        }
+    }
+
+    fn compact(&mut self) {
         let mut fresh = Self::new(self.policy.clone());
         self.nodes().for_each(|node| fresh.put_node(node.clone()));
         self.workloads().for_each(|placed| fresh.put_workload(placed).expect("its nodes were copied"));
         fresh.set_retry_pending(self.is_retry_pending());
         (fresh.journal, fresh.doubts) = Default::default();
+        fresh.interrupt = self.interrupt.clone();
         *self = fresh;
     }
 

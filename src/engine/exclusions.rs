@@ -3,13 +3,13 @@
 use std::{
     collections::BTreeSet,
     hash::{BuildHasher, Hash},
+    sync::Arc,
 };
 
 use foldhash::{HashMap, HashSet};
-use smallvec::SmallVec;
 
-use super::{Cluster, DomainId, NodeId, WorkloadId};
-use crate::model::{AntiAffinity, Node, Shape};
+use super::{Cluster, DomainId, NodeId, WorkloadId, domains::DomainKey, nodeset::NodeSet};
+use crate::model::{AntiAffinity, FailureDomain, Node, Shape};
 
 /// An anti-affinity entry in one place (a node, or a label's value), which only one workload may take.
 /// It is a 64-bit digest: a collision could only forbid something that is allowed.
@@ -42,9 +42,9 @@ type Occupant = (WorkloadId, Option<DomainId>);
 
 #[derive(Clone, Default)]
 pub(super) struct Exclusions {
-    occupants: HashMap<Seat, SmallVec<[Occupant; 1]>>,
+    occupants: HashMap<Seat, BTreeSet<(Option<DomainId>, WorkloadId)>>,
     /// Where the occupants of each entry's seats are, by a digest of the entry alone.
-    by_entry: HashMap<u64, BTreeSet<(NodeId, WorkloadId)>>,
+    by_entry: HashMap<u64, (BTreeSet<(NodeId, WorkloadId)>, NodeSet)>,
     /// Who takes the seat if a domain is lost.
     arrivals: HashMap<Seat, BTreeSet<(DomainId, WorkloadId)>>,
 }
@@ -53,14 +53,13 @@ impl Exclusions {
     /// Puts a workload in all of its seats on a node, or takes it out of them.
     pub fn set_occupant(&mut self, shape: &Shape, (id, node): (NodeId, &Node), occupant: Occupant, present: bool) {
         for entry in &shape.anti_affinity {
-            let seat = seat(entry, node);
-            let occupants = self.occupants.entry(seat).or_default();
-            occupants.retain(|other| *other != occupant);
-            occupants.extend(present.then_some(occupant));
-            if occupants.is_empty() {
-                self.occupants.remove(&seat);
+            set_member(&mut self.occupants, seat(entry, node), (occupant.1, occupant.0), present);
+            let (members, nodes) = self.by_entry.entry(digest(entry)).or_default();
+            let _ = if present { members.insert((id, occupant.0)) } else { members.remove(&(id, occupant.0)) };
+            nodes.set(id, members.range((id, 0)..=(id, WorkloadId::MAX)).next().is_some());
+            if members.is_empty() {
+                self.by_entry.remove(&digest(entry));
             }
-            set_member(&mut self.by_entry, digest(entry), (id, occupant.0), present);
         }
     }
 
@@ -72,8 +71,13 @@ impl Exclusions {
         self.occupants.contains_key(&seat)
     }
 
-    fn occupants(&self, seat: Seat) -> &[Occupant] {
-        self.occupants.get(&seat).map_or(&[], |occupants| occupants)
+    /// Whether another workload is in the seat and stays if `lost` is. They are ordered by the domain that frees them.
+    fn outlives(&self, seat: Seat, id: WorkloadId, lost: DomainId) -> bool {
+        let others = self.occupants.get(&seat).into_iter().flatten().filter(|(_, other)| *other != id);
+        [others.clone().next(), others.clone().next_back()]
+            .iter()
+            .flatten()
+            .any(|(freed_by, _)| *freed_by != Some(lost))
     }
 }
 
@@ -89,10 +93,10 @@ impl Cluster {
         let mut nodes = Vec::new();
         for entry in &shape.anti_affinity {
             let mut values = HashSet::default();
-            for (node, _) in self.exclusions.by_entry.get(&digest(entry)).into_iter().flatten() {
-                match entry.topology_key.as_ref().and_then(|key| self.host(*node).node.labels.get(key)) {
+            for node in self.exclusions.by_entry.get(&digest(entry)).into_iter().flat_map(|(_, nodes)| nodes.iter()) {
+                match entry.topology_key.as_ref().and_then(|key| self.host(node).node.labels.get(key)) {
                     Some(value) => drop(values.insert(value.clone())),
-                    None => nodes.push(*node),
+                    None => nodes.push(node),
                 }
             }
             if let Some(key) = entry.topology_key.as_ref().filter(|_| !values.is_empty()) {
@@ -102,18 +106,43 @@ impl Cluster {
         nodes
     }
 
+    /// Takes nodes that a workload cannot fail over to out of `nodes` in bulk, until the first that is left is open.
+    /// Where all seats are taken, every workload would otherwise try every node.
+    pub(super) fn drop_occupied(&mut self, id: WorkloadId, nodes: &mut Arc<NodeSet>) {
+        let (shape, lost) = (self.entry(id).need.shape.clone(), self.home(id).domain);
+        if shape.anti_affinity.is_empty() {
+            return;
+        }
+        let nodes = Arc::make_mut(nodes);
+        for (_, occupied) in shape.anti_affinity.iter().filter_map(|entry| self.exclusions.by_entry.get(&digest(entry)))
+        {
+            nodes.subtract(occupied);
+        }
+        let own_label = match (self.domains.key(lost), &self.policy.failure_domain) {
+            (DomainKey::Label(_), FailureDomain::Label(key)) => Some(key.clone()),
+            _ => None,
+        };
+        let mut from = 0;
+        while let Some(first) = nodes.first_around(from) {
+            let (node, is_lost) = (self.host(first).node.clone(), self.host(first).domain == lost);
+            let taken = shape.anti_affinity.iter().find(|entry| self.exclusions.outlives(seat(entry, &node), id, lost));
+            let key = taken.and_then(|entry| entry.topology_key.as_ref()).or(own_label.as_ref().filter(|_| is_lost));
+            let Some((key, value)) = key.and_then(|key| Some((key, node.labels.get(key)?))) else { break };
+            nodes.subtract(&self.nodes_by_value(key)[value]);
+            from = first;
+        }
+    }
+
     /// Whether a workload that outlives this one's domain has one of its seats on `target`.
     pub(super) fn is_seat_occupied(&self, id: WorkloadId, target: NodeId) -> bool {
-        seats(&self.entry(id).need.shape, &self.host(target).node).any(|seat| {
-            let domain = Some(self.home(id).domain);
-            self.exclusions.occupants(seat).iter().any(|(other, freed_by)| *other != id && *freed_by != domain)
-        })
+        let mut seats = seats(&self.entry(id).need.shape, &self.host(target).node);
+        seats.any(|seat| self.exclusions.outlives(seat, id, self.home(id).domain))
     }
 
     /// Whether any other workload has one of its seats on `target` today.
     pub(super) fn is_seat_taken_now(&self, id: WorkloadId, target: NodeId) -> bool {
-        let mut seats = seats(&self.entry(id).need.shape, &self.host(target).node);
-        seats.any(|seat| self.exclusions.occupants(seat).iter().any(|(other, _)| *other != id))
+        let seats = seats(&self.entry(id).need.shape, &self.host(target).node);
+        seats.filter_map(|seat| self.exclusions.occupants.get(&seat)).flatten().any(|(_, other)| *other != id)
     }
 
     /// The workloads of the same plan that already fail over into its seats on `target`.

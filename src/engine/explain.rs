@@ -1,6 +1,8 @@
 //! Sorts every node under the first thing that stops a workload there. Nodes are taken out of a set in bulk, because
 //! a full cluster answers mostly with refusals.
 
+use std::sync::Arc;
+
 use super::{
     Cluster, Member, Reason, Refusal,
     budget::Stuck,
@@ -54,10 +56,10 @@ impl Cluster {
         let shape = &member.workload.shape;
         let mut refusal = Refusal::of_all(member.workload.name.clone(), Reason::State, 0);
         let eligible = self.eligible(rules, None);
-        let mut nodes = NodeSet::clone(&self.restrict(eligible, member.nodes.as_deref()));
+        let mut nodes = NodeSet::clone(&self.restrict(eligible, member.nodes.as_ref()));
         if nodes.len() < self.node_ids.len() {
             let ready = self.count_despite_taints(Rules::default(), None);
-            let selected = self.count_despite_taints(shape.rules.clone(), member.nodes.as_deref());
+            let selected = self.count_despite_taints(shape.rules.clone(), member.nodes.as_ref());
             refusal.count(Reason::State, self.node_ids.len() - ready);
             refusal.count(Reason::Selector, ready - selected);
             refusal.count(Reason::Taint, selected - nodes.len());
@@ -103,7 +105,7 @@ impl Cluster {
     }
 
     /// How many ready nodes the rules and the list of nodes allow, whatever their taints.
-    fn count_despite_taints(&mut self, mut rules: Rules, names: Option<&[Name]>) -> usize {
+    fn count_despite_taints(&mut self, mut rules: Rules, names: Option<&Arc<[Name]>>) -> usize {
         rules.tolerations = vec![Toleration { key: Name::default(), value: None, effect: None }];
         let selected = self.eligible(&RulesKey::new(&rules), None);
         self.restrict(selected, names).len()

@@ -124,7 +124,7 @@ impl Cluster {
         let nodes: Vec<_> = fitting.filter(|node| *node >= first_node && self.admits(&ask, *node)).collect();
         let secondaries: Vec<_> = if ask.need.recovery() == Recovery::Mirrored {
             let eligible = self.eligible(&ask.need.restart_rules, None);
-            self.restrict(eligible, ask.member.nodes.as_deref()).iter().map(Some).collect()
+            self.restrict(eligible, ask.member.nodes.as_ref()).iter().map(Some).collect()
         } else {
             vec![None]
         };

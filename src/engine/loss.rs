@@ -36,6 +36,10 @@ impl Cluster {
         ids.sort_unstable();
         copy.while_detached(&ids, |copy| nodes.iter().for_each(|node| copy.move_to_domain(*node, DomainKey::Supposed)));
         copy.prepare_indexes();
+        // What was released is only waiting to stop.
+        for id in ids.extract_if(.., |id| self.entry(*id).workload.details().released) {
+            copy.replace(id, None);
+        }
         let (protected, lost): (Vec<_>, Vec<_>) =
             ids.into_iter().partition(|id| self.entry(*id).need.recovery() != Recovery::None);
         let proven = copy.plan_loss(&protected);

@@ -1,5 +1,7 @@
 //! Chooses a mirror's secondary.
 
+use std::sync::Arc;
+
 use super::{
     Blocked, Budget, Cluster, NodeId, WorkloadId,
     budget::{MOVE_COST, Stuck},
@@ -49,7 +51,7 @@ impl Cluster {
     pub(super) fn choose_secondary(
         &mut self,
         id: WorkloadId,
-        nodes: Option<&[Name]>,
+        nodes: Option<&Arc<[Name]>>,
         budget: &mut Budget,
     ) -> Result<(), Blocked> {
         let mut verdict = Blocked { stuck: Stuck::Proved, victim: Some(self.entry(id).workload.name.clone()) };
@@ -71,7 +73,7 @@ impl Cluster {
     }
 
     /// The best node with room for the replica, whatever the promise says.
-    pub(super) fn any_secondary(&mut self, id: WorkloadId, nodes: Option<&[Name]>) -> Option<NodeId> {
+    pub(super) fn any_secondary(&mut self, id: WorkloadId, nodes: Option<&Arc<[Name]>>) -> Option<NodeId> {
         let most = if self.node_ids.len() > FULL_SCAN_NODES { SAMPLE } else { usize::MAX };
         self.secondaries(id, nodes, most, false).into_iter().min().map(|rank| rank.node)
     }
@@ -96,7 +98,13 @@ impl Cluster {
             && !self.is_seat_occupied(id, node)
     }
 
-    fn secondaries(&mut self, id: WorkloadId, nodes: Option<&[Name]>, most: usize, with_failover: bool) -> Vec<Rank> {
+    fn secondaries(
+        &mut self,
+        id: WorkloadId,
+        nodes: Option<&Arc<[Name]>>,
+        most: usize,
+        with_failover: bool,
+    ) -> Vec<Rank> {
         let (refuges, route) = (self.refuges(id), Route::scattered(self.dice.roll()));
         let (refuges, need) = (self.restrict(refuges, nodes), &self.entry(id).need);
         let mut sought = need.replica.on(false).to_vec();

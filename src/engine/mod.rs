@@ -39,11 +39,12 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-pub use budget::Budget;
+pub use budget::{Budget, Interrupt};
 pub use edit::UnknownNode;
 pub use journal::{Change, Charged};
 pub use loss::Relocation;
 pub use place::{Blocked, Member, Spot};
+pub use read::NodeLedger;
 pub use refusal::{Reason, Refusal};
 pub use settle::Effort;
 
@@ -72,6 +73,7 @@ pub struct Cluster {
     /// How many workloads make each group degraded.
     degraded: BTreeMap<Name, usize>,
     under_repair: Option<NodeId>,
+    interrupt: Interrupt,
     dice: journal::Dice,
     journal: journal::Journal,
     doubts: settle::Doubts,
@@ -126,6 +128,7 @@ impl Cluster {
             uncovered: BTreeSet::new(),
             degraded: BTreeMap::new(),
             under_repair: None,
+            interrupt: Interrupt::default(),
             dice: journal::Dice::default(),
             journal: journal::Journal::default(),
             doubts: settle::Doubts::default(),

@@ -11,7 +11,7 @@ use super::{
     room,
 };
 use crate::{
-    model::{Name, PODS, Recovery, Resources, Shape},
+    model::{Name, PODS, Recovery, Resources, Shape, Weight},
     quantity::Amount,
 };
 
@@ -88,8 +88,14 @@ impl Need {
 pub(super) struct Needs {
     /// By a digest of the shape, so that growing the map does not walk thousands of shapes in one placement.
     by_digest: foldhash::HashMap<u64, Arc<Need>>,
-    sweep_at: usize,
+    /// Unused ones are dropped whenever the weight has doubled.
+    weight: usize,
+    swept_weight: usize,
 }
+
+/// Of a need whose shape has nothing in it.
+const LEAST_WEIGHT: usize = 1024;
+const LIGHTEST_SWEPT: usize = 1 << 20;
 
 impl Needs {
     fn digest(&self, shape: &Shape) -> u64 {
@@ -101,10 +107,13 @@ impl Needs {
     }
 
     fn insert(&mut self, need: Arc<Need>) {
-        if self.by_digest.len() >= self.sweep_at {
+        let weight = |need: &Arc<Need>| LEAST_WEIGHT + need.shape.weight();
+        if self.weight >= 2 * self.swept_weight + LIGHTEST_SWEPT {
             self.by_digest.retain(|_, need| Arc::strong_count(need) > 1);
-            self.sweep_at = 2 * self.by_digest.len() + 1024;
+            self.weight = self.by_digest.values().map(weight).sum();
+            self.swept_weight = self.weight;
         }
+        self.weight += weight(&need);
         self.by_digest.insert(self.digest(&need.shape), need);
     }
 }
@@ -145,9 +154,10 @@ impl Cluster {
     }
 
     fn work_out(&self, shape: &Arc<Shape>) -> Option<Need> {
-        let (resources, rules) = match &shape.restart {
-            Some(restart) => (&restart.resources, &restart.rules),
-            None => (&shape.resources, &shape.rules),
+        let rules = RulesKey::new(&shape.rules);
+        let (resources, restart_rules) = match &shape.restart {
+            Some(restart) => (&restart.resources, RulesKey::new(&restart.rules)),
+            None => (&shape.resources, rules.clone()),
         };
         let is_hard = |name: &str| !self.policy.soft_on_failover.iter().any(|soft| soft == name);
         let restart = || resources.positive().filter(|(name, _)| !shape.replicates(name));
@@ -159,8 +169,8 @@ impl Cluster {
             replica: Demand::new(ledger, shape.resources.positive().filter(|(name, _)| shape.replicates(name)), false)?,
             restart: Demand::new(ledger, restart(), restart_pod)?,
             sent: Demand::new(ledger, restart().filter(|(name, _)| is_hard(name)), restart_pod && is_hard(PODS))?,
-            rules: RulesKey::new(&shape.rules),
-            restart_rules: RulesKey::new(rules),
+            rules,
+            restart_rules,
         })
     }
 

@@ -15,14 +15,43 @@ pub(super) struct NodeSet {
 impl NodeSet {
     pub fn from_ascending(nodes: impl IntoIterator<Item = NodeId>) -> Self {
         let mut set = Self::default();
-        for node in nodes {
-            match set.words.last_mut() {
-                Some((last, word)) if *last == block_of(node) => *word |= bit(node),
-                _ => set.words.push((block_of(node), bit(node))),
-            }
-            set.len += 1;
-        }
+        nodes.into_iter().for_each(|node| set.push(node));
         set
+    }
+
+    /// Adds a node above all that it holds.
+    pub fn push(&mut self, node: NodeId) {
+        match self.words.last_mut() {
+            Some((last, word)) if *last == block_of(node) => *word |= bit(node),
+            _ => self.words.push((block_of(node), bit(node))),
+        }
+        self.len += 1;
+    }
+
+    pub fn set(&mut self, node: NodeId, present: bool) {
+        if present == self.contains(node) {
+            return;
+        }
+        let position = self.position_of(node);
+        if self.find(block_of(node)).is_err() {
+            self.words.insert(position, (block_of(node), 0));
+        }
+        self.words[position].1 ^= bit(node);
+        self.len = if present { self.len + 1 } else { self.len - 1 };
+        if self.words[position].1 == 0 {
+            self.words.remove(position);
+        }
+    }
+
+    pub fn intersection(&self, other: &Self) -> Self {
+        let shared = self.words.iter().map(|&(block, word)| (block, word & other.word(block)));
+        let words: Vec<_> = shared.filter(|(_, word)| *word != 0).collect();
+        Self { len: words.iter().map(|(_, word)| word.count_ones() as usize).sum(), words }
+    }
+
+    /// Its first node in the block of `node` or a later one.
+    pub fn first_around(&self, node: NodeId) -> Option<NodeId> {
+        self.words[self.position_of(node)..].iter().find_map(|&(block, word)| Bits::new(block, word, 0).next())
     }
 
     pub fn len(&self) -> usize {
@@ -65,7 +94,15 @@ impl NodeSet {
 
     /// Returns how many of its nodes that takes out.
     pub fn subtract(&mut self, other: &Self) -> usize {
-        self.retain_words(|block, _| !other.word(block))
+        let before = self.len;
+        for (block, gone) in &other.words {
+            if let Ok(position) = self.find(*block) {
+                let word = &mut self.words[position].1;
+                self.len -= (*word & gone).count_ones() as usize;
+                *word &= !gone;
+            }
+        }
+        before - self.len
     }
 
     /// Keeps the bits that `keep` gives for each block and its word. Returns how many nodes that takes out.

@@ -137,12 +137,12 @@ impl Cluster {
         has_room && host.node.state == NodeState::Ready && !self.is_closed(former.node)
     }
 
-    /// `None` if it needs a resource that no node has.
+    /// `None` if it needs a resource that no node has, or if nobody waits for the answer.
     pub(super) fn ask<'a>(&mut self, member: &'a Member, strategy: Strategy) -> Option<Ask<'a>> {
         self.prepare_indexes();
-        let need = self.need(&member.workload.shape)?;
+        let need = self.need(&member.workload.shape).filter(|_| !self.interrupt.is_raised())?;
         let eligible = self.eligible(&need.rules, None);
-        Some(Ask { member, allowed: self.restrict(eligible, member.nodes.as_deref()), need, strategy })
+        Some(Ask { member, allowed: self.restrict(eligible, member.nodes.as_ref()), need, strategy })
     }
 
     /// Whether the workload fits on an allowed node, leaving failover aside.
@@ -244,7 +244,7 @@ impl Cluster {
         budget.spend(2 * MOVE_COST);
         let id = self.create(Entry::new(ask.member.workload.clone(), ask.need.clone(), node));
         self.while_repairing(node, |cluster| {
-            cluster.secure(id, secondary, ask.member.nodes.as_deref(), budget).inspect_err(|_| cluster.roll_back(mark))
+            cluster.secure(id, secondary, ask.member.nodes.as_ref(), budget).inspect_err(|_| cluster.roll_back(mark))
         })?;
         self.enter_name(id);
         self.dice.last_chosen = Some(node);
@@ -256,7 +256,7 @@ impl Cluster {
         &mut self,
         id: WorkloadId,
         secondary: Option<NodeId>,
-        nodes: Option<&[Name]>,
+        nodes: Option<&Arc<[Name]>>,
         budget: &mut Budget,
     ) -> Result<(), Blocked> {
         let (node, recovery) = (self.entry(id).node, self.entry(id).need.recovery());
@@ -288,7 +288,7 @@ impl Cluster {
                 let mark = self.mark();
                 let id = self.create(Entry::new(ask.member.workload.clone(), ask.need.clone(), node));
                 if ask.need.recovery() == Recovery::Mirrored {
-                    let Some(secondary) = self.any_secondary(id, ask.member.nodes.as_deref()) else {
+                    let Some(secondary) = self.any_secondary(id, ask.member.nodes.as_ref()) else {
                         self.roll_back(mark);
                         continue;
                     };

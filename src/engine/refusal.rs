@@ -78,8 +78,10 @@ impl Refusal {
             Reason::Taint => format!("{} a taint that it does not tolerate", verb("has", "have")),
             Reason::AntiAffinity => "would break its anti-affinity".into(),
             Reason::Insufficient(resource) => {
-                let Shortage { needed, most_free, node } = &self.shortages[resource];
-                format!("{} {resource} (needs {needed}, most free is {most_free} on {node})", verb("lacks", "lack"))
+                let shortage = self.shortages.get(resource).map(|Shortage { needed, most_free, node }| {
+                    format!(" (needs {needed}, most free is {most_free} on {node})")
+                });
+                format!("{} {resource}{}", verb("lacks", "lack"), shortage.unwrap_or_default())
             }
             Reason::Degraded => format!("{} in a degraded group", verb("is", "are")),
             Reason::Failover => {

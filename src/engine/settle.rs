@@ -149,6 +149,9 @@ impl Cluster {
         }
         let mut failed = Vec::new();
         for Waiting { id, .. } in waiting {
+            if self.interrupt.is_raised() {
+                break;
+            }
             if self.entry(id).cover != Cover::Covered && self.entry(id).need.recovery() == Recovery::Restart {
                 self.cover_restart(id, &mut failures, &mut Budget::new(0));
             }
@@ -160,7 +163,7 @@ impl Cluster {
     }
 
     pub(super) fn search_for(&mut self, id: WorkloadId, failures: &mut Failures, budget: &mut Budget) {
-        budget.spend(1);
+        budget.spend(if self.interrupt.is_raised() { budget.left() } else { 1 });
         let entry = self.entry(id);
         match (entry.cover, entry.need.recovery()) {
             (Cover::DISPLACED, Recovery::Restart) if entry.target.is_none() => {
@@ -301,8 +304,9 @@ impl Cluster {
         let gap = match failures.by_plan.get(&key) {
             Some(gap) => *gap,
             None => {
-                let nowhere =
-                    *failures.fits_nowhere.entry((need, group)).or_insert_with(|| !self.fits_anywhere(id, None));
+                // Where anti-affinity lets a workload go depends on the domain that is lost.
+                let nowhere = self.entry(id).need.shape.anti_affinity.is_empty()
+                    && *failures.fits_nowhere.entry((need, group)).or_insert_with(|| !self.fits_anywhere(id, None));
                 let result = if nowhere { Err(Stuck::Proved) } else { self.cover(id, budget) };
                 let Err(stuck) = result else { return };
                 let refuges = self.refuges(id);

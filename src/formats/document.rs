@@ -76,7 +76,7 @@ pub(super) fn read_yaml(source: &Source) -> Result<Vec<Document<'_>>, Error> {
             source.fault(1, "this is the output of `kubectl describe`; use `kubectl get nodes,pods -A -o json`")
         );
     }
-    let values = serde_saphyr::from_multiple_with_options::<Spanned<Value>>(&source.text, yaml_options())
+    let values = serde_saphyr::from_multiple_with_options::<Spanned<Value>>(&source.text, yaml_options(&source.text))
         .map_err(|error| yaml_fault(source, 1, &error))?;
     let documents = values.into_iter().filter(|document| !document.value.is_null()).map(|document| Document {
         source,
@@ -87,11 +87,13 @@ pub(super) fn read_yaml(source: &Source) -> Result<Vec<Document<'_>>, Error> {
     Ok(documents.collect())
 }
 
-/// The default budget suits configuration files, not dumps. The limits on aliases and depth stay.
-fn yaml_options() -> serde_saphyr::Options {
+/// The default budget suits configuration files, not dumps. The limits on aliases and depth stay, and aliases may
+/// repeat only so much text.
+fn yaml_options(text: &str) -> serde_saphyr::Options {
     let mut budget = serde_saphyr::Budget::default();
     (budget.max_events, budget.max_nodes) = (usize::MAX, usize::MAX);
-    (budget.max_documents, budget.max_total_scalar_bytes) = (usize::MAX, usize::MAX);
+    budget.max_documents = usize::MAX;
+    budget.max_total_scalar_bytes += 2 * text.len();
     budget.enforce_alias_anchor_ratio = false;
     serde_saphyr::options! { budget: Some(budget), strict_booleans: true, with_snippet: false }
 }
@@ -155,8 +157,12 @@ impl Document<'_> {
         let is_named = CLUSTER_KEYS.iter().any(|key| keys.contains_key(*key));
         let Lenient(mut report, unknown) = if self.is_yaml {
             // Read from the YAML itself, so that a label such as `version: 1.10` stays the text that was typed.
+            if let Some(slip) = wire::find_slip(&mut serde_json::Deserializer::from_str(&self.json)) {
+                return Err(self.fault(&slip.field, slip.detail));
+            }
             let yaml = self.yaml_text() + if is_named { "" } else { "\nclusterId: unnamed\n" };
-            serde_saphyr::from_str_with_options(&yaml, yaml_options())
+            wire::renew_budget();
+            serde_saphyr::from_str_with_options(&yaml, yaml_options(&yaml))
                 .map_err(|error| yaml_fault(self.source, self.first_line, &error))?
         } else {
             let json = if is_named {
@@ -164,7 +170,7 @@ impl Document<'_> {
             } else {
                 self.json.replacen('{', r#"{"clusterId":"unnamed","#, 1).into()
             };
-            let (report, unknown) = wire::read_lenient(json.as_bytes()).map_err(|error| self.read_fault(error, ""))?;
+            let (report, unknown) = wire::read_report(json.as_bytes()).map_err(|error| self.read_fault(error, ""))?;
             Lenient(report, unknown)
         };
         if !is_named {

@@ -27,6 +27,8 @@ pub(super) struct Inventory<'a> {
     pub nodes: Vec<Located<'a, Node>>,
     /// Each has its `node`.
     pub workloads: Vec<Located<'a, Workload>>,
+    /// Of those workloads.
+    pub weight: usize,
     pub warnings: Vec<String>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     net::{IpAddr, SocketAddr},
-    sync::Arc,
+    sync::{Arc, PoisonError, RwLock, RwLockReadGuard},
 };
 
 use axum::http::{HeaderMap, HeaderName, Uri, header, uri::Authority};
@@ -10,23 +10,24 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use crate::{
-    config::{Config, ConfigError, Role},
+    config::{Config, ConfigError, Role, Token},
     model::Name,
-    pool,
-    wire::Problem,
+    pool::Sight,
+    wire::{Code, Problem},
 };
 
 #[derive(Debug)]
 pub(super) struct Caller {
-    pub name: String,
+    pub name: Name,
     roles: Vec<Role>,
-    /// `None` is all.
-    clusters: Option<Vec<String>>,
-    pub queues: Option<Arc<[Name]>>,
+    pub sight: Sight,
 }
 
+/// Each token's digest. `None` until the server has had one, so that revoking the last does not open it to all.
+type Tokens = Option<Vec<(Vec<u8>, Arc<Caller>)>>;
+
 pub struct Access {
-    tokens: Vec<(Vec<u8>, Arc<Caller>)>,
+    tokens: RwLock<Tokens>,
     /// Everyone, when there are no tokens.
     anyone: Arc<Caller>,
     allowed_hosts: Vec<String>,
@@ -42,59 +43,64 @@ impl Access {
                  listen on loopback, or pass --allow-unauthenticated"
             )));
         }
-        let tokens = config.tokens.iter().map(|token| {
-            let queues = token.queues.as_ref().map(|queues| queues.iter().map(Name::from).collect());
-            let caller = Caller {
-                name: token.name.clone(),
-                roles: token.roles.clone(),
-                clusters: token.clusters.clone(),
-                queues,
-            };
+        let anyone = Arc::new(Caller { name: Name::default(), roles: vec![Role::Admin], sight: Sight::default() });
+        let access =
+            Self { tokens: RwLock::default(), anyone, allowed_hosts: config.allowed_hosts.clone(), is_on_loopback };
+        access.replace_tokens(&config.tokens);
+        Ok(access)
+    }
+
+    pub fn replace_tokens(&self, tokens: &[Token]) {
+        let limit =
+            |names: &Option<Vec<String>>| names.as_ref().map(|names| Arc::new(names.iter().map(Name::from).collect()));
+        let callers = tokens.iter().map(|token| {
+            let sight = Sight { clusters: limit(&token.clusters), queues: limit(&token.queues) };
+            let caller = Caller { name: token.name.as_str().into(), roles: token.roles.clone(), sight };
             (hex::decode(&token.sha256).unwrap_or_default(), Arc::new(caller))
         });
-        let anyone = Arc::new(Caller { name: String::new(), roles: vec![Role::Admin], clusters: None, queues: None });
-        Ok(Self { tokens: tokens.collect(), anyone, allowed_hosts: config.allowed_hosts.clone(), is_on_loopback })
+        let mut known = self.tokens.write().unwrap_or_else(PoisonError::into_inner);
+        *known = (known.is_some() || !tokens.is_empty()).then(|| callers.collect());
+    }
+
+    fn tokens(&self) -> RwLockReadGuard<'_, Tokens> {
+        self.tokens.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn has_tokens(&self) -> bool {
-        !self.tokens.is_empty()
+        self.tokens().is_some()
     }
 
     pub(super) fn identify(&self, headers: &HeaderMap) -> Result<Arc<Caller>, Problem> {
-        if self.tokens.is_empty() {
-            return Ok(self.anyone.clone());
-        }
+        let Some(tokens) = &*self.tokens() else { return Ok(self.anyone.clone()) };
         let credentials = text(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
         let Some((_, token)) = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer")) else {
-            return Err(Problem::new(401, "unauthorized", "this needs a token: send `Authorization: Bearer TOKEN`"));
+            return Err(Problem::new(Code::Unauthorized, "this needs a token: send `Authorization: Bearer TOKEN`"));
         };
         let digest = Sha256::digest(token.trim());
         // Every digest is compared, and each in constant time.
-        let matching = self
-            .tokens
+        let matching = tokens
             .iter()
             .fold(None, |found, (known, caller)| if known.ct_eq(&digest).into() { Some(caller) } else { found });
-        matching.cloned().ok_or_else(|| Problem::new(401, "unauthorized", "this token is not known"))
+        matching.cloned().ok_or_else(|| Problem::new(Code::Unauthorized, "this token is not known"))
     }
 
     /// With no tokens, a web page that the operator visits could otherwise drive the service: directly (`Origin`),
     /// or by pointing its own name at this machine (`Host`).
     pub(super) fn check_origin(&self, uri: &Uri, headers: &HeaderMap) -> Result<(), Problem> {
-        if !self.tokens.is_empty() {
+        if self.has_tokens() {
             return Ok(());
         }
         let host = text(headers, header::HOST).or(uri.authority().map(Authority::as_str));
         if host.is_some_and(|host| !self.is_ours(host)) {
             let detail = "with no tokens, the service answers only to its own address; add this Host to allowed_hosts";
-            return Err(Problem::new(403, "foreign_host", detail));
+            return Err(Problem::new(Code::ForeignHost, detail));
         }
         let is_same = |origin: &str| {
             origin.split_once("://").zip(host).is_some_and(|((_, origin), host)| origin.eq_ignore_ascii_case(host))
         };
         if text(headers, header::ORIGIN).is_some_and(|origin| !is_same(origin)) {
             return Err(Problem::new(
-                403,
-                "foreign_origin",
+                Code::ForeignOrigin,
                 "with no tokens, the service takes no requests from other sites' pages",
             ));
         }
@@ -128,24 +134,6 @@ impl Caller {
             return Ok(());
         }
         let names: Vec<_> = roles.iter().map(|role| role.name()).collect();
-        Err(Problem::new(403, "forbidden", format!("this needs a token with the role {}", names.join(" or "))))
-    }
-
-    pub fn require_cluster(&self, cluster: &str) -> Result<(), Problem> {
-        if self.clusters.as_ref().is_none_or(|clusters| clusters.iter().any(|allowed| allowed == cluster)) {
-            return Ok(());
-        }
-        Err(Problem::new(403, "forbidden", format!("this token may not report cluster {cluster:?}")))
-    }
-
-    pub fn require_queues<'a>(&self, queues: impl IntoIterator<Item = &'a Name>) -> Result<(), pool::Error> {
-        let foreign =
-            self.queues.as_ref().and_then(|allowed| queues.into_iter().find(|queue| !allowed.contains(queue)));
-        foreign.map_or(Ok(()), |queue| Err(pool::Error::ForeignQueue(queue.clone())))
-    }
-
-    /// A viewer sees every queue, and a controller its own.
-    pub fn require_sight_of<'a>(&self, queues: impl IntoIterator<Item = &'a Name>) -> Result<(), pool::Error> {
-        if self.has(Role::Viewer) { Ok(()) } else { self.require_queues(queues) }
+        Err(Problem::new(Code::Forbidden, format!("this needs a token with the role {}", names.join(" or "))))
     }
 }

@@ -22,10 +22,10 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::App;
+use super::{App, access::Caller};
 use crate::{
     pool::Idempotency,
-    wire::{self, Invalid, Problem},
+    wire::{self, Code, Invalid, Problem},
 };
 
 /// A body up to this size is parsed where it arrives, which is quicker than handing it to another thread.
@@ -36,6 +36,7 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 pub(super) struct Body {
     bytes: Vec<u8>,
     limit: usize,
+    caller: crate::model::Name,
     key: Option<wire::Name>,
     memory: Memory,
 }
@@ -70,7 +71,7 @@ impl Memory {
         if missing == 0 {
             return Ok(());
         }
-        let busy = |_| Problem::new(503, "overloaded", "too many large bodies are being handled; try again shortly");
+        let busy = |_| Problem::new(Code::Overloaded, "too many large bodies are being handled; try again shortly");
         let more = self.pool.clone().try_acquire_many_owned(missing.try_into().unwrap_or(u32::MAX)).map_err(busy)?;
         match &mut self.held {
             Some(held) => held.merge(more),
@@ -81,7 +82,7 @@ impl Memory {
 }
 
 fn too_large(limit: usize) -> Problem {
-    Problem::new(413, "too_large", format!("the body is over the limit of {limit} bytes, which also holds after gzip"))
+    Problem::new(Code::TooLarge, format!("the body is over the limit of {limit} bytes, which also holds after gzip"))
 }
 
 impl FromRequest<Arc<App>> for Body {
@@ -96,14 +97,20 @@ impl Body {
     pub async fn receive(request: Request, app: &App, limit: usize) -> Result<Self, Problem> {
         let (head, mut stream) = request.into_parts();
         let key = check_headers(&head.headers, limit)?;
-        let mut body =
-            Self { bytes: Vec::new(), limit, key, memory: Memory { pool: app.body_memory.clone(), held: None } };
+        let caller = head.extensions.get::<Arc<Caller>>().map(|caller| caller.name.clone()).unwrap_or_default();
+        let mut body = Self {
+            bytes: Vec::new(),
+            limit,
+            caller,
+            key,
+            memory: Memory { pool: app.body_memory.clone(), held: None },
+        };
         let started = Instant::now();
         loop {
             // A body earns its time as it arrives, so one that stalls or trickles is dropped early.
             let earned = app.limits.header_seconds + (body.bytes.len() / SLOWEST_BYTES_PER_SECOND) as u64;
             let seconds = earned.min(app.limits.body_seconds);
-            let late = |_| Problem::new(408, "timeout", format!("the body did not arrive within {seconds} s"));
+            let late = |_| Problem::new(Code::Timeout, format!("the body did not arrive within {seconds} s"));
             let Some(frame) = timeout_at(started + Duration::from_secs(seconds), stream.frame()).await.map_err(late)?
             else {
                 if let Some(Unread(has_arrived)) = head.extensions.get() {
@@ -111,8 +118,7 @@ impl Body {
                 }
                 return Ok(body);
             };
-            let frame =
-                frame.map_err(|_| Problem::new(400, "bad_request", "the body ended early or is badly framed"))?;
+            let frame = frame.map_err(|_| Problem::new(Code::BadRequest, "the body ended early or is badly framed"))?;
             body.extend(frame.data_ref().map_or(&[], |data| data))?;
         }
     }
@@ -148,7 +154,11 @@ impl Body {
             }
             let keyed = self.key.map(|key| (key, self.bytes.clone()));
             let value = parse(self.bytes)?;
-            let idempotency = keyed.map(|(key, bytes)| Idempotency { key: key.0, digest: digest(&bytes).into() });
+            let idempotency = keyed.map(|(key, bytes)| Idempotency {
+                caller: self.caller,
+                key: key.0,
+                digest: digest(&bytes).into(),
+            });
             Ok(Parsed { value, idempotency, _memory: self.memory })
         };
         if is_small { work() } else { app.service.workers().bodies.run(work).await? }
@@ -163,7 +173,7 @@ impl Body {
     fn unpack(&mut self) -> Result<(), Problem> {
         let packed = std::mem::take(&mut self.bytes);
         let decoder = || MultiGzDecoder::new(packed.as_slice()).take(self.limit as u64 + 1);
-        let broken = |error| Problem::new(400, "bad_request", format!("the body is not valid gzip: {error}"));
+        let broken = |error| Problem::new(Code::BadRequest, format!("the body is not valid gzip: {error}"));
         let length = io::copy(&mut decoder(), &mut io::sink()).map_err(broken)? as usize;
         if length > self.limit {
             return Err(too_large(self.limit));
@@ -184,11 +194,12 @@ fn check_headers(headers: &HeaderMap, limit: usize) -> Result<Option<wire::Name>
         ["gzip", "x-gzip", "identity"].iter().any(|known| coding.eq_ignore_ascii_case(known.as_bytes()))
     };
     if headers.get(header::CONTENT_ENCODING).is_some_and(|coding| !is_known(coding.as_bytes())) {
-        return Err(Problem::new(415, "unsupported_encoding", "the only Content-Encoding that is read is gzip"));
+        return Err(Problem::new(Code::UnsupportedEncoding, "the only Content-Encoding that is read is gzip"));
     }
     // Latin-1 keeps distinct keys distinct, even where they are not UTF-8.
     let key = headers.get("idempotency-key").map(|key| match str::from_utf8(key.as_bytes()) {
-        Ok(text) => text.parse(),
+        // The header's standard makes it a quoted string, and most clients send it bare.
+        Ok(text) => serde_json::from_str::<String>(text).as_deref().unwrap_or(text).parse(),
         Err(_) => key.as_bytes().iter().copied().map(char::from).collect::<String>().parse(),
     });
     Ok(key.transpose().map_err(|fault| Invalid::new("Idempotency-Key", fault))?)

@@ -17,7 +17,7 @@ use tokio::{
     time::{Instant, Sleep, sleep},
 };
 
-use crate::wire::Problem;
+use crate::wire::{Code, Problem};
 
 /// Connections that are being told that there are too many. Any more are closed without a word.
 const MOST_TURNED_AWAY: usize = 64;
@@ -69,7 +69,7 @@ impl Doorman {
 
 fn refusal() -> io::Result<String> {
     let body =
-        serde_json::to_string(&Problem::new(503, "overloaded", "too many connections are open; try again shortly"))?;
+        serde_json::to_string(&Problem::new(Code::Overloaded, "too many connections are open; try again shortly"))?;
     Ok(format!(
         "HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/problem+json\r\nretry-after: 1\r\n\
          connection: close\r\ncontent-length: {}\r\n\r\n{body}",

@@ -52,11 +52,14 @@ async fn directly<F: Future<Output = Reply>>(
     app: Arc<App>,
     route: &'static str,
     handler: impl FnOnce(super::State, Caller, Body) -> F,
-    request: Request,
+    mut request: Request,
 ) -> Result<Response, Infallible> {
     let (mut visit, has_body) = (Visit::begin(&app, Some(route), &request), !request.body().is_end_stream());
     let received = match visit.admit(&request) {
-        Ok(caller) => Body::receive(request, &app, app.limits.request_bytes).await.map(|body| (caller, body)),
+        Ok(caller) => {
+            caller.clone().map(|caller| request.extensions_mut().insert(caller));
+            Body::receive(request, &app, app.limits.request_bytes).await.map(|body| (caller, body))
+        }
         Err(problem) => Err(problem),
     };
     Ok(match received {

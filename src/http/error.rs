@@ -7,7 +7,10 @@ use axum::{
 use serde::Serialize;
 
 use super::App;
-use crate::{service, wire::Problem};
+use crate::{
+    service,
+    wire::{Code, Problem},
+};
 
 pub(super) type Reply = Result<Response, Problem>;
 
@@ -15,10 +18,10 @@ impl From<service::Error> for Problem {
     fn from(error: service::Error) -> Self {
         match error {
             service::Error::Pool(error) => error.into(),
-            service::Error::Unavailable => Self::new(503, "unavailable", error.to_string()),
-            service::Error::Overloaded => Self::new(503, "overloaded", error.to_string()),
-            service::Error::Damaged => Self::new(500, "damaged", error.to_string()),
-            service::Error::Internal => Self::new(500, "internal", error.to_string()),
+            service::Error::Unavailable => Self::new(Code::Unavailable, error.to_string()),
+            service::Error::Overloaded => Self::new(Code::Overloaded, error.to_string()),
+            service::Error::Damaged | service::Error::Outdated => Self::new(Code::Damaged, error.to_string()),
+            service::Error::Internal => Self::new(Code::Internal, error.to_string()),
         }
     }
 }
@@ -67,13 +70,13 @@ impl App {
 }
 
 pub(super) async fn no_such_route(uri: Uri) -> Problem {
-    Problem::new(404, "not_found", format!("there is no route {}; /docs lists them", uri.path()))
+    Problem::new(Code::NotFound, format!("there is no route {}; /docs lists them", uri.path()))
 }
 
 pub(super) async fn no_such_method(method: Method, uri: Uri) -> Problem {
-    Problem::new(405, "method_not_allowed", format!("{} does not take {method}", uri.path()))
+    Problem::new(Code::MethodNotAllowed, format!("{} does not take {method}", uri.path()))
 }
 
 pub(super) fn panicked() -> Problem {
-    Problem::new(500, "internal", "the service met an internal fault")
+    Problem::new(Code::Internal, "the service met an internal fault")
 }

@@ -1,5 +1,7 @@
 //! Path and query parameters, with problems for errors, and paging.
 
+use std::sync::Arc;
+
 use axum::{
     extract::{FromRequestParts, Path, Query},
     http::request::Parts,
@@ -7,6 +9,7 @@ use axum::{
 use serde::{Deserialize, de::DeserializeOwned};
 use utoipa::IntoParams;
 
+use super::access::Caller;
 use crate::{
     model::Name,
     wire::{self, Invalid, Page, Problem},
@@ -35,6 +38,12 @@ impl<S: Send + Sync> FromRequestParts<S> for PathNames {
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
         let undecodable = |_| Invalid::new("", "a name in the path is not percent-encoded UTF-8");
         let Path(pairs) = Path::<Vec<(String, String)>>::from_request_parts(parts, state).await.map_err(undecodable)?;
+        // Checked here, so that no route of a cluster can forget it.
+        if let Some(((_, cluster), caller)) =
+            pairs.iter().find(|(field, _)| field == "cluster").zip(parts.extensions.get::<Arc<Caller>>())
+        {
+            caller.sight.require_cluster(cluster)?;
+        }
         let mut names = pairs
             .into_iter()
             .map(|(field, text)| text.parse::<wire::Name>().map_err(|fault| Invalid::new(field, fault)));

@@ -17,8 +17,9 @@ use super::{
     body::Unread,
     catalogue::{self, Operation},
     error,
+    listen::LARGEST_HEAD,
 };
-use crate::wire::{Invalid, Problem};
+use crate::wire::{Code, Invalid, Problem};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// Orchestrators call these by any name, and every few seconds.
@@ -77,6 +78,10 @@ impl<'a> Visit<'a> {
 
     /// Returns the caller, unless the route is public.
     pub fn admit(&mut self, request: &Request) -> Result<Option<Arc<Caller>>, Problem> {
+        let head = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
+        if head.sum::<usize>() > LARGEST_HEAD {
+            return Err(Problem::new(Code::HeadersTooLarge, format!("the headers are over {LARGEST_HEAD} bytes")));
+        }
         if PROBES.contains(&self.route) {
             return Ok(None);
         }
@@ -145,8 +150,9 @@ fn method_label(method: &Method) -> &'static str {
 }
 
 fn status_label(status: u16) -> &'static str {
-    const KNOWN: [&str; 16] = [
-        "201", "200", "409", "304", "400", "401", "403", "404", "405", "408", "413", "415", "422", "499", "500", "503",
+    const KNOWN: [&str; 17] = [
+        "201", "200", "409", "304", "400", "401", "403", "404", "405", "408", "413", "415", "422", "431", "499", "500",
+        "503",
     ];
     KNOWN.into_iter().find(|known| known.parse() == Ok(status)).unwrap_or("other")
 }

@@ -8,7 +8,7 @@ use prometheus_client::{
 };
 
 use crate::{
-    model::Name,
+    model::{Name, limits},
     service,
     wire::{Cluster, Pool, Queue, Resources},
 };
@@ -87,15 +87,21 @@ fn add_clusters(gauges: &mut Gauges, pools: &[Pool]) {
     amounts("cluster_load_line", "The most that can be loaded and still survive", |cluster| &cluster.load_line);
 }
 
-fn add_queues(gauges: &mut Gauges, pools: &[Pool]) {
+fn add_queues<'a>(gauges: &mut Gauges, pools: &'a [Pool]) {
     let label = |pool: &Pool, queue: &Queue| vec![("pool", pool.name.to_string()), ("queue", queue.name.to_string())];
-    let queues: Vec<_> =
+    let mut queues: Vec<_> =
         pools.iter().flat_map(|pool| pool.queues.iter().map(move |queue| (label(pool, queue), pool, queue))).collect();
+    // A cluster can name any number of queues, and must not crowd out those that have quotas to watch.
+    queues.sort_by_key(|(_, _, queue)| queue.quota_left.0.is_empty());
+    let nothing = Resources::default();
+    let known = |pool: &'a Pool| Some(&pool.capacity).filter(|all| all.0.len() <= limits::RESOURCE_NAMES);
     let mut amounts = |name, help, value: fn(&Queue) -> &Resources| {
         gauges.add(
             name,
             help,
-            queues.iter().flat_map(|(labels, pool, queue)| by_resource(labels, &pool.capacity, value(queue))),
+            queues
+                .iter()
+                .flat_map(|(labels, pool, queue)| by_resource(labels, known(pool).unwrap_or(&nothing), value(queue))),
         );
     };
     amounts("queue_allocated", "What the queue's workloads are promised", |queue| &queue.allocated);

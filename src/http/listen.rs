@@ -12,10 +12,21 @@ use hyper_util::rt::TokioTimer;
 use tower::{make::Shared, service_fn};
 
 use super::{App, compression::compressing, connection::Doorman, dispatch};
+use crate::config::Tls;
 
 /// How long requests in flight get to finish.
 const GRACE: Duration = Duration::from_secs(20);
-const LARGEST_HEAD: usize = 64 * 1024;
+/// What is read before a request's head must have ended. One read can overshoot it, so its size is checked again.
+pub(super) const LARGEST_HEAD: usize = 64 * 1024;
+
+pub async fn load_tls(Tls { certificate, key }: &Tls) -> Result<Arc<rustls::ServerConfig>, String> {
+    let loaded = RustlsConfig::from_pem_file(certificate, key).await.map_err(|error| {
+        format!("cannot load the TLS certificate {} and key {}: {error}", certificate.display(), key.display())
+    })?;
+    let mut settings = rustls::ServerConfig::clone(&loaded.get_inner());
+    settings.alpn_protocols = vec![b"http/1.1".into()];
+    Ok(Arc::new(settings))
+}
 
 pub async fn serve(
     app: Arc<App>,
@@ -43,9 +54,6 @@ pub async fn serve(
         service_fn(move |request: Request<Incoming>| dispatch::dispatch(&shared.0, &shared.1, request.map(Body::new)));
     let routes = Shared::new(compressing(routes));
     let Some(tls) = tls else { return server.acceptor(doorman).serve(routes).await };
-    let mut settings = rustls::ServerConfig::clone(&tls.get_inner());
-    settings.alpn_protocols = vec![b"http/1.1".into()];
-    tls.reload_from_config(Arc::new(settings));
     server.acceptor(RustlsAcceptor::new(tls).handshake_timeout(patience).acceptor(doorman)).serve(routes).await
 }
 

@@ -17,7 +17,7 @@ mod routes;
 use std::sync::{Arc, atomic::AtomicBool};
 
 pub use access::Access;
-pub use listen::serve;
+pub use listen::{load_tls, serve};
 use tokio::sync::Semaphore;
 
 use crate::{config::Limits, model::Policy, service::Service, telemetry::Metrics};
@@ -27,7 +27,7 @@ pub struct App {
     /// Set once the stored pools are loaded.
     pub is_loaded: AtomicBool,
     metrics: Arc<Metrics>,
-    access: Access,
+    pub access: Access,
     limits: Limits,
     default_policy: Policy,
     /// In kibibytes.

@@ -13,9 +13,23 @@ pub const POD_PHASES: usize = 32;
 pub const RESOURCE_NAMES: usize = 128;
 pub const GANG_SIZE: usize = 100_000;
 pub const NODES_PER_CLUSTER: usize = 250_000;
+pub const WORKLOADS_PER_CLUSTER: usize = 1_500_000;
+/// Nodes times distinct resources: the ledger has an account for each pair.
+pub const ACCOUNTS_PER_CLUSTER: usize = 4_000_000;
+/// What a cluster's workloads weigh together. Equal ones share memory, but a snapshot spells each of them out.
+pub const CLUSTER_WEIGHT: usize = 768 << 20;
+/// What the copies that a request's `count`s ask for weigh together.
+pub const REQUEST_WEIGHT: usize = 64 << 20;
+/// Over all alternatives of one node affinity, since every node is tested against each.
+pub const EXPRESSIONS: usize = 512;
 pub const ADDED_NODES: usize = 100_000;
 pub const POOLS: usize = 1_000;
 pub const CLUSTERS_PER_POOL: usize = 1_000;
+/// Those that are configured. Only an admin adds to them, so no cluster can use them up.
 pub const QUEUES_PER_POOL: usize = 100_000;
+/// Those that hold work there.
+pub const QUEUES_PER_CLUSTER: usize = 100_000;
+/// Each is compared with all that are configured.
+pub const NEW_QUEUES_PER_REQUEST: usize = 256;
 pub const QUEUE_DEPTH: usize = 32;
 pub const OVERCOMMIT_RATIO: i64 = 1_000;

@@ -10,11 +10,17 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn add(&mut self, other: &Self) {
-        self.capacity.add(&other.capacity);
-        self.available.add(&other.available);
-        self.allocated.add(&other.allocated);
-        self.load_line.add(&other.load_line);
+    pub fn sum(mut loads: Vec<Self>) -> Self {
+        if loads.len() == 1 {
+            return loads.remove(0);
+        }
+        let sum = |part: fn(&Self) -> &Resources| Resources::sum(loads.iter().map(part));
+        Self {
+            capacity: sum(|load| &load.capacity),
+            available: sum(|load| &load.available),
+            allocated: sum(|load| &load.allocated),
+            load_line: sum(|load| &load.load_line),
+        }
     }
 }
 

@@ -121,6 +121,15 @@ impl Resources {
         }
     }
 
+    /// Linear in the entries, where adding one map after another would not be if their names differ.
+    pub fn sum<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut total = std::collections::BTreeMap::<&Name, Amount>::new();
+        for (name, amount) in parts.into_iter().flat_map(Self::iter).filter(|(_, amount)| !amount.is_zero()) {
+            total.entry(name).and_modify(|sum| *sum = *sum + *amount).or_insert(*amount);
+        }
+        Self(total.into_iter().map(|(name, amount)| (name.clone(), amount)).collect())
+    }
+
     /// What is left of each resource after `other`, never negative.
     pub fn less(&self, other: &Self) -> Self {
         Self(self.iter().map(|(name, amount)| (name.clone(), amount.less(other.amount(name)))).collect())

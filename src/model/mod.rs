@@ -8,6 +8,8 @@ mod policy;
 mod record;
 mod report;
 mod rules;
+mod spelling;
+mod weight;
 mod workload;
 
 pub use load::{Load, Sample};
@@ -16,10 +18,14 @@ pub use node::{Node, NodeState, Taint, TaintEffect};
 pub use policy::{FailureDomain, Policy, Strategy, WhenDegraded};
 pub use record::{
     Claimed, Effect, NodeRecord, Outcome, Placement, Pulse, QueueSettings, Receipt, ReceiptKey, Relocated, Route,
-    Stray, Transfer,
+    Stray, Transfer, Withdrawal,
 };
-pub use report::{QueueUsage, Report, ReportedNode, ReportedTotals, ReportedWorkload, Snapshot};
-pub use rules::{AntiAffinity, Expression, Operator, Rules, Selector, Toleration};
+pub use report::{
+    LeftOut, QueueUsage, Report, ReportedNode, ReportedServer, ReportedTotals, ReportedWorkload, Snapshot,
+};
+pub use rules::{AntiAffinity, Expression, Operator, Rules, Selector, Toleration, Values};
+pub use spelling::slips_between;
+pub use weight::Weight;
 pub use workload::{
     Claim, Cover, Details, Gap, Move, Placed, Port, Recovery, Restart, Server, Shape, Status, Workload,
 };

@@ -32,6 +32,12 @@ pub enum Effect {
         name: Name,
         placed: Option<Placed>,
     },
+    Withdrawal {
+        cluster: Name,
+        node: Name,
+        workload: Name,
+        withdrawal: Option<Withdrawal>,
+    },
     Queue {
         name: Name,
         settings: Option<QueueSettings>,
@@ -49,7 +55,8 @@ impl Effect {
             | Self::Pulse { cluster, .. }
             | Self::Totals { cluster, .. }
             | Self::Node { cluster, .. }
-            | Self::Workload { cluster, .. } => Some(cluster),
+            | Self::Workload { cluster, .. }
+            | Self::Withdrawal { cluster, .. } => Some(cluster),
             Self::Queue { .. } | Self::Receipt { .. } => None,
         }
     }
@@ -74,8 +81,20 @@ pub struct NodeRecord {
     /// Of the last partial report that listed it.
     pub report_time: Option<ReportTime>,
     pub strays: Vec<Stray>,
-    /// Workloads that were released while it was offline, and that its reports may go on listing.
-    pub dismissed: Vec<Name>,
+}
+
+/// A node was to run a workload and no longer is, but it may have acted already, and its reports may come late.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Withdrawal {
+    pub at: Time,
+    /// The workload's queue if a copy there is only a leftover, as after a release. `None` if it was sent elsewhere,
+    /// and a copy there may be the only one.
+    pub released_from: Option<Name>,
+}
+
+impl Withdrawal {
+    /// Stands for the time where the node was offline. However long it stays so, this one is not forgotten.
+    pub const WHILE_OFFLINE: Time = Time::MIN;
 }
 
 /// A second copy of a workload, as in a live migration. It counts as baseline.
@@ -89,7 +108,7 @@ pub struct Stray {
 
 impl NodeRecord {
     pub fn new(reported: Arc<Node>) -> Self {
-        Self { reported, cordoned: false, report_time: None, strays: Vec::new(), dismissed: Vec::new() }
+        Self { reported, cordoned: false, report_time: None, strays: Vec::new() }
     }
 
     pub fn effective(&self) -> Arc<Node> {
@@ -134,6 +153,8 @@ pub enum Route {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ReceiptKey {
     pub route: Route,
+    /// The name of the token that sent it. Empty where there are no tokens.
+    pub caller: Name,
     pub key: Name,
 }
 

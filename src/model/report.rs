@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    AntiAffinity, Expression, Labels, Name, Node, Placed, Policy, Recovery, ReportTime, Resources, Rules, Server,
+    AntiAffinity, Expression, Labels, Name, Node, Placed, Policy, Port, Recovery, ReportTime, Resources, Rules, Server,
     Shape, SortedMap, Status, Toleration,
 };
 
@@ -26,6 +26,55 @@ pub struct ReportedNode {
     pub node: Arc<Node>,
     /// `None` says that the executor does not track workloads.
     pub workloads: Option<Vec<ReportedWorkload>>,
+    /// Set for an entry without a capacity, which amends a known node instead of describing it whole.
+    pub left_out: Option<LeftOut>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LeftOut {
+    pub labels: bool,
+    pub taints: bool,
+    pub group: bool,
+    pub state: bool,
+    pub baseline: bool,
+}
+
+impl ReportedNode {
+    pub fn over(&self, old: Option<&Node>) -> Arc<Node> {
+        let Some((left_out, old)) = self.left_out.zip(old) else { return self.node.clone() };
+        let from = |is_left_out: bool| if is_left_out { old } else { &*self.node };
+        Arc::new(Node {
+            name: old.name.clone(),
+            labels: from(left_out.labels).labels.clone(),
+            taints: from(left_out.taints).taints.clone(),
+            group: from(left_out.group).group.clone(),
+            state: from(left_out.state).state,
+            capacity: old.capacity.clone(),
+            baseline: from(left_out.baseline).baseline.clone(),
+        })
+    }
+}
+
+/// A field that is `None` keeps the value that the server had.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ReportedServer {
+    pub state: Option<Name>,
+    pub address: Option<Name>,
+    pub ports: Option<Vec<Port>>,
+    pub deleting: Option<bool>,
+}
+
+impl ReportedServer {
+    pub fn over(&self, old: Option<&Server>) -> Server {
+        let blank = Server::default();
+        let old = old.unwrap_or(&blank);
+        Server {
+            state: self.state.as_ref().unwrap_or(&old.state).clone(),
+            address: self.address.as_ref().or(old.address.as_ref()).cloned(),
+            ports: self.ports.as_ref().unwrap_or(&old.ports).clone(),
+            deleting: self.deleting.unwrap_or(old.deleting),
+        }
+    }
 }
 
 /// A field that is `None` keeps the value that the workload had.
@@ -41,12 +90,13 @@ pub struct ReportedWorkload {
     pub status: Option<Status>,
     /// What a snapshot says. It lets a mirror that has lost its secondary be reported without one.
     pub covered: Option<bool>,
+    pub released: bool,
     pub replicated: Option<Vec<Name>>,
     pub node_selector: Option<Labels>,
     pub node_affinity: Option<Vec<Vec<Expression>>>,
     pub tolerations: Option<Vec<Toleration>>,
     pub anti_affinity: Option<Vec<AntiAffinity>>,
-    pub server: Option<Box<Server>>,
+    pub server: Option<Box<ReportedServer>>,
 }
 
 impl ReportedWorkload {

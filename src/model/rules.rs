@@ -44,7 +44,42 @@ fn has_all(labels: &Labels, wanted: &Labels) -> bool {
 pub struct Expression {
     pub key: Name,
     pub operator: Operator,
-    pub values: Vec<Name>,
+    pub values: Values,
+}
+
+/// A list of label values in the order in which it was given, which a long one is searched without.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Values {
+    given: Vec<Name>,
+    sorted: Vec<u32>,
+}
+
+impl Values {
+    const LONGEST_UNSORTED: usize = 16;
+
+    pub fn has(&self, value: &Name) -> bool {
+        match self.sorted.as_slice() {
+            [] => self.given.contains(value),
+            sorted => sorted.binary_search_by(|index| self.given[*index as usize].cmp(value)).is_ok(),
+        }
+    }
+}
+
+impl FromIterator<Name> for Values {
+    fn from_iter<I: IntoIterator<Item = Name>>(values: I) -> Self {
+        let given = Vec::from_iter(values);
+        let mut sorted = Vec::from_iter((0..given.len() as u32).filter(|_| given.len() > Self::LONGEST_UNSORTED));
+        sorted.sort_by_key(|index| &given[*index as usize]);
+        Self { given, sorted }
+    }
+}
+
+impl std::ops::Deref for Values {
+    type Target = Vec<Name>;
+
+    fn deref(&self) -> &Vec<Name> {
+        &self.given
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,7 +95,7 @@ pub enum Operator {
 impl Expression {
     pub fn matches(&self, labels: &Labels) -> bool {
         let value = labels.get(&self.key);
-        let listed = || value.is_some_and(|value| self.values.contains(value));
+        let listed = || value.is_some_and(|value| self.values.has(value));
         let numbers = || Some((value?.parse::<i64>().ok()?, self.values.first()?.parse::<i64>().ok()?));
         match self.operator {
             Operator::In => listed(),

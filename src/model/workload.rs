@@ -62,10 +62,10 @@ pub struct Workload {
     pub allocation: Option<Name>,
     /// A reservation that a report lacks after this moment is dropped.
     pub expires_at: Option<Time>,
-    details: Option<Box<Details>>,
+    details: Option<Arc<Details>>,
 }
 
-/// What most workloads lack, kept apart so that they stay small.
+/// What most workloads lack, kept apart so that they stay small. The copies that one request makes share it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Details {
     pub labels: Labels,
@@ -99,17 +99,24 @@ impl Workload {
     }
 
     pub fn set_details(&mut self, details: Details) {
-        self.details = (details != NO_DETAILS).then(|| Box::new(details));
+        self.details = (details != NO_DETAILS).then(|| Arc::new(details));
+    }
+
+    /// The same with other details.
+    pub fn with_details(&self, edit: impl FnOnce(&mut Details)) -> Arc<Self> {
+        let mut workload = self.clone();
+        workload.edit_details(edit);
+        Arc::new(workload)
     }
 
     pub fn edit_details(&mut self, edit: impl FnOnce(&mut Details)) {
-        let mut details = self.details.take().map(|boxed| *boxed).unwrap_or_default();
+        let mut details = self.details.take().map(Arc::unwrap_or_clone).unwrap_or_default();
         edit(&mut details);
         self.set_details(details);
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Server {
     pub state: Name,
     pub address: Option<Name>,

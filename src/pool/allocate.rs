@@ -9,12 +9,12 @@ use std::{
 use smallvec::SmallVec;
 use smol_str::format_smolstr;
 
-use super::{ClusterState, Context, Error, Pool};
+use super::{ClusterState, Context, Error, Pool, Sight, size::Growth};
 use crate::{
     engine::{Effort, Member, Reason, Refusal, Spot},
     model::{
-        Cover, Details, Name, NodeState, Outcome, PODS, Placed, Placement, Resources, Route, Shape, Status, Strategy,
-        Time, Workload, deadline, limits,
+        Cover, Name, Outcome, PODS, Placed, Placement, Resources, Route, Status, Strategy, Time, Weight, Workload,
+        deadline,
     },
     quantity::Amount,
 };
@@ -34,9 +34,8 @@ pub struct AllocationRequest {
 pub struct Template {
     pub name: Option<Name>,
     pub count: usize,
-    pub queue: Name,
-    pub shape: Arc<Shape>,
-    pub details: Details,
+    /// Each copy gets its own name, and shares the rest.
+    pub workload: Workload,
     pub nodes: Option<Arc<[Name]>>,
 }
 
@@ -56,6 +55,10 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    pub fn check(&self, sight: &Sight) -> Result<(), Error> {
+        sight.require_cluster(&self.cluster).and_then(|()| sight.require_queues(self.queues()))
+    }
+
     pub fn queues(&self) -> impl Iterator<Item = &Name> {
         self.workloads.iter().map(|placed| &placed.workload.queue)
     }
@@ -74,9 +77,13 @@ impl AllocationRequest {
         self.workloads.iter().map(|template| template.count).sum()
     }
 
+    pub fn weight(&self) -> usize {
+        self.workloads.iter().map(|template| template.count * template.workload.weight()).sum()
+    }
+
     /// The queues that it charges, in name order.
     pub fn queues(&self) -> Vec<&Name> {
-        let mut queues: Vec<_> = self.workloads.iter().map(|template| &template.queue).collect();
+        let mut queues: Vec<_> = self.workloads.iter().map(|template| &template.workload.queue).collect();
         queues.sort_unstable();
         queues.dedup();
         queues
@@ -84,8 +91,8 @@ impl AllocationRequest {
 
     pub(super) fn demand(&self) -> BTreeMap<&Name, Resources> {
         let mut by_queue = BTreeMap::<_, Resources>::new();
-        for template in &self.workloads {
-            by_queue.entry(&template.queue).or_default().add_times(&template.shape.resources, template.count as i128);
+        for Template { workload, count, .. } in &self.workloads {
+            by_queue.entry(&workload.queue).or_default().add_times(&workload.shape.resources, *count as i128);
         }
         by_queue
     }
@@ -94,7 +101,7 @@ impl AllocationRequest {
         let total = self.size();
         let mut members = Vec::with_capacity(total);
         for template in &self.workloads {
-            let shape = cluster.engine.share(&template.shape);
+            let shape = cluster.engine.share(&template.workload.shape);
             for index in 0..template.count {
                 let name = match &template.name {
                     Some(name) if template.count == 1 => name.clone(),
@@ -102,11 +109,10 @@ impl AllocationRequest {
                     None if total == 1 => format_smolstr!("w{}", context.id),
                     None => format_smolstr!("w{}-{}", context.id, members.len()),
                 };
-                let mut workload = Workload::new(name, shape.clone(), Status::Reserved);
-                workload.queue = template.queue.clone();
+                let mut workload = template.workload.clone();
+                (workload.name, workload.shape) = (name, shape.clone());
                 workload.allocation = Some(context.id.clone());
                 workload.expires_at = deadline(context.now, self.ttl_seconds);
-                workload.set_details(template.details.clone());
                 members.push(Member { workload: Arc::new(workload), nodes: template.nodes.clone() });
             }
         }
@@ -117,17 +123,20 @@ impl AllocationRequest {
 impl Pool {
     /// Places all of the request's workloads, in one cluster, or none.
     pub fn allocate(&mut self, request: &AllocationRequest, context: &Context) -> Result<Allocated, Error> {
+        let queues = request.queues();
+        context.sight.require_queues(queues.iter().copied())?;
+        if request.ignore_failover {
+            context.sight.require_all("is limited, and ignoreFailover spends everybody's cover")?;
+        }
         if let Some(receipt) = self.recall(Route::Allocations, context)?
             && let Outcome::Placed { cluster, placements } = receipt.outcome.clone()
         {
             return Ok(Allocated { id: receipt.id.clone(), cluster, placements, warnings: Vec::new() });
         }
-        if self.queues.len() + request.workloads.len() > limits::QUEUES_PER_POOL {
-            self.queues.check_room(request.queues())?;
-        }
-        let mut failures = Vec::new();
-        for name in self.candidates(request)? {
-            match self.place_in(&name, request, context) {
+        let (candidates, mut failures) = (self.candidates(request, &context.sight)?, Vec::new());
+        self.queues.check_spelling(&queues, &context.sight)?;
+        for name in candidates {
+            match self.place_in(&name, request, &queues, context) {
                 Ok(allocated) if request.dry_run => return Ok(allocated),
                 Ok(allocated) => {
                     let placed = || Outcome::Placed { cluster: name.clone(), placements: allocated.placements.clone() };
@@ -135,18 +144,17 @@ impl Pool {
                     self.commit(&name, context.now)?;
                     return Ok(allocated);
                 }
-                Err(error) => failures.push((name, error)),
+                Err(error) => failures.push((context.sight.redact(&self.clusters[&name], error), name)),
             }
         }
         Err(self.sum_up(failures))
     }
 
     /// The clusters to try, in order: the fullest first when packing, and otherwise the emptiest.
-    fn candidates(&self, request: &AllocationRequest) -> Result<SmallVec<[Name; 1]>, Error> {
-        let mut clusters = self.scope(request.cluster.as_deref())?;
+    fn candidates(&self, request: &AllocationRequest, sight: &Sight) -> Result<SmallVec<[Name; 1]>, Error> {
+        let mut clusters = self.scope(request.cluster.as_deref(), sight)?;
         if clusters.len() > 1 {
-            let mut total = Resources::new();
-            request.demand().values().for_each(|demand| total.add(demand));
+            let total = Resources::sum(request.demand().values());
             let packs = |cluster: &&ClusterState| {
                 request.strategy.unwrap_or(cluster.engine.policy().strategy) == Strategy::Packed
             };
@@ -156,26 +164,38 @@ impl Pool {
         Ok(clusters.into_iter().map(|cluster| cluster.name.clone()).collect())
     }
 
-    fn place_in(&mut self, name: &Name, request: &AllocationRequest, context: &Context) -> Result<Allocated, Error> {
+    fn place_in(
+        &mut self,
+        name: &Name,
+        request: &AllocationRequest,
+        queues: &[&Name],
+        context: &Context,
+    ) -> Result<Allocated, Error> {
         let cluster = self.clusters.get_mut(name).ok_or_else(|| Error::UnknownCluster(name.clone()))?;
         if cluster.engine.node_count() == 0 {
             return Err(Error::NoNodes(format!("cluster {name:?}")));
         }
         cluster.require_fresh(context.now)?;
+        cluster.check_growth(Growth {
+            workloads: request.size() as isize,
+            weight: request.weight() as isize,
+            queues: queues.iter().filter(|queue| !cluster.workload_counts.contains_key(**queue)).count() as isize,
+        })?;
         let members = request.members(cluster, context);
         if let Some(taken) = members.iter().find(|member| cluster.engine.has_workload(&member.workload.name)) {
             return Err(Error::NameTaken { cluster: name.clone(), workload: taken.workload.name.clone() });
         }
-        let has_quota = request.workloads.iter().any(|template| self.queues.has_quota(&template.queue));
+        let has_quota = queues.iter().any(|queue| self.queues.has_quota(queue));
         let mut demand = if has_quota { request.demand() } else { BTreeMap::new() };
         self.queues.check_quota(demand.iter().map(|(queue, demand)| (*queue, demand)))?;
 
         let engine = &mut cluster.engine;
         let (mark, strategy) = (engine.mark(), request.strategy.unwrap_or(engine.policy().strategy));
-        let (spots, uncovered) = match request.ignore_failover {
-            true => engine.place_in_emergency(&members, strategy)?,
-            false => (engine.place(&members, strategy)?, Vec::new()),
-        };
+        let interrupt = if request.dry_run { context.interrupt.clone() } else { Default::default() };
+        let (spots, uncovered) = engine.until(interrupt, |engine| match request.ignore_failover {
+            true => engine.place_in_emergency(&members, strategy),
+            false => engine.place(&members, strategy).map(|spots| (spots, Vec::new())),
+        })?;
         // Only now is it known which of them take a pod slot.
         let mut takes_pods = false;
         for (member, spot) in members.iter().zip(&spots).filter(|_| has_quota && engine.counts_pods()) {
@@ -202,21 +222,21 @@ impl Pool {
     }
 
     /// One answer for a request that every cluster turned down. A refusal accounts for all of the pool's nodes.
-    fn sum_up(&self, mut failures: Vec<(Name, Error)>) -> Error {
-        failures.sort_by_key(|(_, error)| match error {
+    fn sum_up(&self, mut failures: Vec<(Error, Name)>) -> Error {
+        failures.sort_by_key(|(error, _)| match error {
             Error::QuotaExceeded(_) => 0,
             Error::Refused(_) => 1,
             Error::NameTaken { .. } => 2,
-            Error::StaleCluster { .. } => 3,
+            Error::StaleCluster { .. } | Error::Full(_) => 3,
             _ => 4,
         });
         let mut failures = failures.into_iter();
         let mut total = match failures.next() {
-            Some((_, Error::Refused(refusal))) => refusal,
-            Some((_, error)) => return error,
+            Some((Error::Refused(refusal), _)) => refusal,
+            Some((error, _)) => return error,
             None => return Error::NoNodes(format!("pool {:?}", self.name)),
         };
-        for (name, error) in failures {
+        for (error, name) in failures {
             let all = |reason| Refusal::of_all(Name::default(), reason, self.clusters[&name].engine.node_count());
             total.merge(match error {
                 Error::Refused(refusal) => *refusal,
@@ -233,19 +253,31 @@ impl Pool {
         let allocation = self.allocation(id)?;
         let name = &allocation.cluster;
         for placed in &allocation.workloads {
+            let Placed { workload, node, .. } = placed;
+            let state = self.cluster(name)?;
+            let source = workload.details().moving.as_ref().and_then(|moving| moving.from.as_ref());
+            let running = match workload.status {
+                Status::Running => Some(placed.clone()).filter(|_| !state.is_offline(node)),
+                Status::Reserved if source.is_some_and(|source| state.runs_stray(source, &workload.name)) => {
+                    Some(self.move_back(name, placed, now)?)
+                }
+                Status::Reserved => None,
+            };
             let engine = &mut self.cluster_mut(name)?.engine;
-            let is_offline = engine.node(&placed.node).is_some_and(|node| node.state == NodeState::Offline);
-            if placed.workload.status == Status::Running && !is_offline {
-                let mut workload = Workload::clone(&placed.workload);
-                workload.edit_details(|details| details.released = true);
-                engine.put_workload(Placed { workload: Arc::new(workload), ..placed.clone() })?;
+            let Some(running) = running else {
+                engine.remove_workload(&workload.name);
+                self.withdraw(name, (node, &workload.name), Some(&workload.queue), now)?;
+                // It may have been started at the source of its move, unreported.
+                if let Some(source) = source.filter(|source| self.clusters[name].records.contains_key(*source)) {
+                    self.withdraw(name, (source, &workload.name), Some(&workload.queue), now)?;
+                }
                 continue;
-            }
-            engine.remove_workload(&placed.workload.name);
-            if placed.workload.status == Status::Running {
-                self.edit_node(name, &placed.node, |record| record.dismissed.push(placed.workload.name.clone()))?;
-            }
+            };
+            engine
+                .put_workload(Placed { workload: running.workload.with_details(|it| it.released = true), ..running })?;
         }
+        self.drop_returned_strays(name, &allocation.workloads)?;
+        self.withdraw_copies(name, &allocation.workloads, now)?;
         self.cluster_mut(name)?.engine.settle(Effort::Brief);
         self.commit(name, now)?;
         Ok(allocation)

@@ -1,9 +1,9 @@
 //! Hands out warm servers. A claim is part of its server's record, so it lasts exactly as long as that does.
 
-use std::{ops::Bound, sync::Arc};
+use std::ops::Bound;
 
-use super::{Context, Error, Pool, servers::Filter};
-use crate::model::{Claim, Claimed, Name, Outcome, Placed, Route, Selector, Strategy, Time, Workload, deadline};
+use super::{Context, Error, Pool, Sight, servers::Filter};
+use crate::model::{Claim, Claimed, Name, Outcome, Placed, Route, Selector, Strategy, Time, deadline};
 
 #[derive(Clone, Debug)]
 pub struct ClaimRequest {
@@ -13,13 +13,17 @@ pub struct ClaimRequest {
     pub ttl_seconds: u32,
     /// Tried in order. Never empty.
     pub selectors: Vec<Selector>,
-    /// The queues whose servers the caller may have. `None` is all.
-    pub queues: Option<Arc<[Name]>>,
 }
 
 pub struct HeldClaim {
     pub id: Name,
     pub claimed: Claimed,
+}
+
+impl HeldClaim {
+    pub fn check(&self, sight: &Sight) -> Result<(), Error> {
+        sight.require_cluster(&self.claimed.cluster).and_then(|()| sight.require_queues([&self.claimed.queue]))
+    }
 }
 
 pub(super) struct Location {
@@ -34,11 +38,11 @@ impl Pool {
         {
             return Ok(HeldClaim { id: receipt.id.clone(), claimed: claimed.clone() });
         }
-        let scope = self.scope(request.cluster.as_deref())?;
+        let scope = self.scope(request.cluster.as_deref(), &context.sight)?;
         if let Some(first) = scope.first().filter(|_| scope.iter().all(|cluster| cluster.is_stale(context.now))) {
             first.require_fresh(context.now)?;
         }
-        let chosen = request.selectors.iter().find_map(|selector| self.choose_server(request, selector, context.now));
+        let chosen = request.selectors.iter().find_map(|selector| self.choose_server(request, selector, context));
         let Location { cluster, server } = chosen.ok_or(Error::NoneReady)?;
         let claim =
             Claim { id: context.id.clone(), expires_at: deadline(context.now, request.ttl_seconds), confirmed: false };
@@ -66,17 +70,20 @@ impl Pool {
         ids.filter_map(|(id, _)| self.held_claim(id).ok())
     }
 
-    fn choose_server(&mut self, request: &ClaimRequest, selector: &Selector, now: Time) -> Option<Location> {
-        let filter = Filter { selector: selector.clone(), queues: request.queues.clone() };
+    fn choose_server(&mut self, request: &ClaimRequest, selector: &Selector, context: &Context) -> Option<Location> {
+        let Context { now, sight, .. } = context;
+        let filter = Filter { selector: selector.clone(), queues: sight.queues.clone() };
         let in_scope = self
             .clusters
             .values_mut()
             .filter(|cluster| request.cluster.as_ref().is_none_or(|name| *name == cluster.name));
-        let offers = in_scope.filter(|cluster| !cluster.is_stale(now)).filter_map(|cluster| {
-            let ((allocated, ready, node), server) = cluster.servers.choose(&filter, request.strategy)?;
-            let pair = if request.strategy == Strategy::Packed { (!allocated, !ready) } else { (allocated, ready) };
-            Some((pair, node, server, cluster.name.clone()))
-        });
+        let offers = in_scope.filter(|cluster| sight.has_cluster(&cluster.name) && !cluster.is_stale(*now)).filter_map(
+            |cluster| {
+                let ((allocated, ready, node), server) = cluster.servers.choose(&filter, request.strategy)?;
+                let pair = if request.strategy == Strategy::Packed { (!allocated, !ready) } else { (allocated, ready) };
+                Some((pair, node, server, cluster.name.clone()))
+            },
+        );
         offers.min().map(|(_, _, server, cluster)| Location { cluster, server })
     }
 
@@ -84,9 +91,9 @@ impl Pool {
         let state = self.cluster_mut(cluster)?;
         let placed = state.workload(server)?;
         let claimed = describe(cluster, &placed);
-        let mut workload = Workload::clone(&placed.workload);
-        workload.edit_details(|details| details.claim = claim);
-        state.engine.put_workload(Placed { workload: Arc::new(workload), ..placed })?;
+        state
+            .engine
+            .put_workload(Placed { workload: placed.workload.with_details(|it| it.claim = claim), ..placed })?;
         Ok(claimed)
     }
 }

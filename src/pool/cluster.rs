@@ -5,10 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{Error, servers::Servers};
+use super::{Error, servers::Servers, withdrawals::Withdrawals};
 use crate::{
     engine::Cluster,
-    model::{Name, NodeRecord, Placed, Policy, Pulse, QueueUsage, ReportedTotals, Resources, Time},
+    model::{Name, Node, NodeRecord, Placed, Policy, Pulse, QueueUsage, ReportedTotals, Resources, Stray, Time},
 };
 
 pub struct ClusterState {
@@ -24,7 +24,11 @@ pub struct ClusterState {
     pub(super) usage: BTreeMap<Name, QueueUsage>,
     /// Over all queues.
     pub(super) allocated: Resources,
+    pub(super) workload_counts: BTreeMap<Name, usize>,
+    /// Of all workloads.
+    pub(super) weight: usize,
     pub(super) servers: Servers,
+    pub(super) withdrawals: Withdrawals,
 }
 
 impl ClusterState {
@@ -43,11 +47,14 @@ impl ClusterState {
             removed: Vec::new(),
             usage: BTreeMap::new(),
             allocated: Resources::new(),
+            workload_counts: BTreeMap::new(),
+            weight: 0,
             servers: Servers::default(),
+            withdrawals: Withdrawals::default(),
         }
     }
 
-    /// Leaves out the index of servers, which no question needs.
+    /// Leaves out the index of servers and the withdrawals, which no question needs.
     pub(super) fn fork(&self) -> Self {
         Self {
             pulse: self.pulse,
@@ -56,6 +63,8 @@ impl ClusterState {
             nodes_with_strays: self.nodes_with_strays.clone(),
             usage: self.usage.clone(),
             allocated: self.allocated.clone(),
+            workload_counts: self.workload_counts.clone(),
+            weight: self.weight,
             ..Self::around(self.name.clone(), self.engine.clone())
         }
     }
@@ -74,6 +83,20 @@ impl ClusterState {
 
     pub fn record(&self, node: &str) -> Result<&Arc<NodeRecord>, Error> {
         self.records.get(node).ok_or_else(|| Error::unknown("node", node))
+    }
+
+    /// The copy of a workload that a node was last known to hold beside the expected one.
+    pub(super) fn stray(&self, node: &Name, workload: &Name) -> Option<&Stray> {
+        let strays = &self.records.get(self.nodes_with_strays.get(node)?)?.strays;
+        strays.binary_search_by(|stray| stray.name.cmp(workload)).ok().map(|index| &strays[index])
+    }
+
+    /// The node without those copies in its baseline.
+    pub(super) fn without_strays(&self, node: &Arc<Node>) -> Arc<Node> {
+        match self.nodes_with_strays.get(&node.name).map(|name| &self.records[name].reported) {
+            Some(reported) => Arc::new(Node { baseline: reported.baseline.clone(), ..Node::clone(node) }),
+            None => node.clone(),
+        }
     }
 
     pub fn is_stale(&self, now: Time) -> bool {
@@ -96,13 +119,16 @@ impl ClusterState {
 
     /// What each queue holds here, without its children.
     pub(super) fn queue_usage(&self) -> BTreeMap<Name, QueueUsage> {
-        let Some(totals) = self.totals.as_ref().filter(|_| self.queues_are_reported()) else {
-            return self.usage.clone();
-        };
-        let mut usage: BTreeMap<_, _> =
-            totals.queues.iter().map(|(name, usage)| (name.clone(), usage.clone())).collect();
-        for (name, own) in self.usage.iter().filter(|(_, own)| !own.reserved.is_zero()) {
-            usage.entry(name.clone()).or_default().reserved = own.reserved.clone();
+        let names = self.usage.keys().chain(self.totals.iter().flat_map(|totals| totals.queues.names()));
+        names.filter_map(|name| Some((name.clone(), self.usage_of(name)?))).collect()
+    }
+
+    pub(super) fn usage_of(&self, queue: &str) -> Option<QueueUsage> {
+        let own = self.usage.get(queue);
+        let Some(totals) = self.totals.as_ref().filter(|_| self.queues_are_reported()) else { return own.cloned() };
+        let mut usage = totals.queues.get(queue).cloned();
+        if let Some(own) = own.filter(|own| !own.reserved.is_zero()) {
+            usage.get_or_insert_default().reserved = own.reserved.clone();
         }
         usage
     }

@@ -9,7 +9,10 @@ use std::{
 use super::{ClusterState, Error, Pool};
 use crate::{
     engine::{Change, Charged},
-    model::{Effect, Name, NodeRecord, NodeState, PODS, Policy, Pulse, QueueUsage, ReportedTotals, Status, Time},
+    model::{
+        Effect, Name, NodeRecord, NodeState, PODS, Placed, Policy, Pulse, QueueUsage, ReportedTotals, Status, Time,
+        Weight,
+    },
     quantity::Amount,
 };
 
@@ -19,6 +22,8 @@ pub struct Batch {
     pub effects: Vec<Effect>,
     /// To be applied last to first.
     inverses: Vec<Effect>,
+    /// A retry was given the answer of an earlier write.
+    pub repeats_an_answer: bool,
 }
 
 impl Pool {
@@ -56,7 +61,8 @@ impl Pool {
 
     /// About how many effects [`Self::dump`] gives.
     pub fn record_count(&self) -> usize {
-        let in_clusters = self.clusters().map(|cluster| cluster.engine.node_count() + cluster.engine.workload_count());
+        let in_clusters =
+            self.clusters().map(|it| it.engine.node_count() + it.engine.workload_count() + it.withdrawals.len());
         self.queues.len() + self.receipts.len() + in_clusters.sum::<usize>()
     }
 
@@ -82,6 +88,9 @@ impl Pool {
             Effect::Totals { cluster, totals } => self.set_totals(&cluster, totals).map(|()| cluster)?,
             Effect::Node { cluster, record: Some(record), .. } => self.put_node(&cluster, record).map(|()| cluster)?,
             Effect::Node { cluster, name, record: None } => self.remove_node(&cluster, &name).map(|()| cluster)?,
+            Effect::Withdrawal { cluster, node, workload, withdrawal } => {
+                self.set_withdrawal(&cluster, (&node, &workload), withdrawal).map(|()| cluster)?
+            }
             Effect::Workload { cluster, name, placed } => {
                 let engine = &mut self.cluster_mut(&cluster)?.engine;
                 match placed {
@@ -153,7 +162,10 @@ impl Pool {
         Ok(())
     }
 
-    pub(super) fn put_node(&mut self, cluster_name: &Name, record: Arc<NodeRecord>) -> Result<(), Error> {
+    pub(super) fn put_node(&mut self, cluster_name: &Name, mut record: Arc<NodeRecord>) -> Result<(), Error> {
+        if !record.strays.is_sorted_by_key(|stray| &stray.name) {
+            Arc::make_mut(&mut record).strays.sort_by(|a, b| a.name.cmp(&b.name));
+        }
         let (cluster, name) = (self.cluster_mut(cluster_name)?, record.reported.name.clone());
         if cluster.records.get(&name) == Some(&record) {
             return Ok(());
@@ -203,6 +215,7 @@ impl Pool {
             change.before.iter().for_each(|before| count(&mut differences, before, -1));
             change.after.iter().for_each(|after| count(&mut differences, after, 1));
             cluster.servers.update(change);
+            cluster.count_size(change);
         }
         if now.is_some() && pulse != cluster.pulse {
             self.set_pulse(name, pulse)?;
@@ -223,6 +236,13 @@ impl Pool {
                 after.as_ref().map(|p| &*p.workload),
                 now,
             );
+            let is_sent = |after: &&Placed| {
+                after.workload.status == Status::Reserved
+                    && before.as_ref().is_none_or(|before| before.node != after.node)
+            };
+            if let Some((sent, now)) = after.as_ref().filter(is_sent).zip(now) {
+                self.note_arrival(name, sent, now)?;
+            }
             let effect = |placed| Effect::Workload { cluster: name.clone(), name: workload.clone(), placed };
             self.record(effect(after), effect(before));
         }
@@ -287,6 +307,20 @@ fn count(by_queue: &mut BTreeMap<Name, QueueUsage>, charged: &Charged, sign: i64
 }
 
 impl ClusterState {
+    fn count_size(&mut self, change: &Change) {
+        if let Some(after) = change.after.as_ref().map(|charged| &charged.placed.workload) {
+            self.weight += after.weight();
+            *self.workload_counts.entry(after.queue.clone()).or_default() += 1;
+        }
+        if let Some(before) = change.before.as_ref().map(|charged| &charged.placed.workload) {
+            self.weight -= before.weight();
+            match self.workload_counts.get_mut(&before.queue) {
+                Some(count @ 2..) => *count -= 1,
+                _ => drop(self.workload_counts.remove(&before.queue)),
+            }
+        }
+    }
+
     /// The effects that build this cluster from nothing.
     pub fn dump(&self) -> Vec<Effect> {
         let cluster = || self.name.clone();
@@ -304,6 +338,7 @@ impl ClusterState {
             name: placed.workload.name.clone(),
             placed: Some(placed),
         }));
+        effects.extend(self.withdrawals.dump(&self.name));
         effects
     }
 }

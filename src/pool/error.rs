@@ -11,8 +11,11 @@ pub enum Error {
     Unknown { kind: &'static str, name: Name },
     #[error("{detail}")]
     Invalid { field: String, detail: String },
-    #[error("this token may not act for queue {0:?}")]
-    ForeignQueue(Name),
+    #[error("this token {0}")]
+    Forbidden(&'static str),
+    /// The cluster is at one of its fixed limits.
+    #[error("{0}")]
+    Full(String),
     #[error("cluster {cluster:?} belongs to pool {pool:?}; delete it there before it joins another")]
     PoolMismatch { cluster: Name, pool: Name },
     #[error("{subject} has already sent a report with a later reportTime")]
@@ -25,7 +28,7 @@ pub enum Error {
     NameTaken { cluster: Name, workload: Name },
     #[error("{0}")]
     Refused(Box<Refusal>),
-    #[error("queue {:?} is limited to {} of {}: it holds {}, and {} more is asked for", .0.queue, .0.max, .0.resource, .0.allocated, .0.requested)]
+    #[error("{0}")]
     QuotaExceeded(Box<Quota>),
     #[error("{} workloads, {:?} among them, would have nowhere to go; set `partial` to move the rest", .stranded.len(), .stranded[0])]
     Stranded { stranded: Vec<Name>, proven: bool },
@@ -45,10 +48,28 @@ pub enum Error {
 #[derive(Clone, Debug)]
 pub struct Quota {
     pub queue: Name,
+    /// That queue, or the descendant that the request names.
+    pub asked_by: Name,
     pub resource: Name,
-    pub max: Amount,
-    pub allocated: Amount,
+    /// `None` for a caller who may not know them.
+    pub max_and_allocated: Option<(Amount, Amount)>,
     pub requested: Amount,
+}
+
+impl std::fmt::Display for Quota {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { queue, resource, requested, .. } = self;
+        match self.max_and_allocated {
+            Some((max, allocated)) => write!(
+                out,
+                "queue {queue:?} is limited to {max} of {resource}: it holds {allocated}, and {requested} more is asked for"
+            ),
+            None => write!(
+                out,
+                "the quota of queue {queue:?}, or of one above it, has less than {requested} of {resource} left"
+            ),
+        }
+    }
 }
 
 impl Error {

@@ -7,12 +7,12 @@ use std::{
 
 use smol_str::format_smolstr;
 
-use super::{ClusterState, Context, Error, Pool};
+use super::{ClusterState, Context, Error, Interrupt, Pool, Sight, sight::keep_only};
 use crate::{
     engine::{Effort, Relocation},
     model::{
         Labels, Move, Name, Node, NodeRecord, Outcome, Placed, Recovery, Relocated, Route, Selector, Status, Stray,
-        Time, Transfer, Workload, limits,
+        Time, Transfer, Workload,
     },
 };
 
@@ -61,16 +61,20 @@ impl Pool {
         cluster: &Name,
         remove: &Selection,
         add: &[AddedNodes],
+        (sight, interrupt): (&Sight, &Interrupt),
         now: Time,
     ) -> Result<Relocated, Error> {
+        let known = sight.known_workloads(self.cluster(cluster)?);
+        self.cluster_mut(cluster)?.engine.heed(interrupt.clone());
         let nodes = remove.resolve(self.cluster(cluster)?)?;
         self.add_supposed_nodes(cluster, add)?;
         let relocation = self.cluster(cluster)?.engine.relocation(&nodes);
-        let (mut answer, mirrors) = self.move_off(cluster, &nodes, relocation)?;
+        let (mut answer, mirrors) = self.move_off(cluster, &nodes, relocation, now)?;
         nodes.iter().try_for_each(|node| self.remove_node(cluster, node))?;
         self.mend(cluster, mirrors, &mut answer)?;
         self.commit(cluster, now)?;
         answer.redundant_after &= answer.stranded.is_empty();
+        known.inspect(|known| keep_only(&mut answer, known));
         Ok(answer)
     }
 
@@ -92,7 +96,7 @@ impl Pool {
         if !partial && !relocation.stranded.is_empty() {
             return Err(Error::Stranded { stranded: relocation.stranded, proven: relocation.proven });
         }
-        let (mut answer, mirrors) = self.move_off(cluster, &nodes, relocation)?;
+        let (mut answer, mirrors) = self.move_off(cluster, &nodes, relocation, context.now)?;
         self.mend(cluster, mirrors, &mut answer)?;
         self.remember(Route::Evacuations, context, || Outcome::Evacuated(answer.clone()));
         self.commit(cluster, context.now)?;
@@ -104,47 +108,81 @@ impl Pool {
         self.settle_and_commit(cluster, Effort::Thorough, now)
     }
 
-    /// Also cancels the moves off this node that no report has confirmed.
+    /// Also cancels the moves off this node that no report has confirmed, as far as that is safe. A workload that
+    /// the node is no longer known to run may be starting at its destination, so its move goes on.
     pub fn uncordon(&mut self, cluster: &Name, node: &str, now: Time) -> Result<u64, Error> {
-        let state = self.cluster_mut(cluster)?;
-        let mut strays: BTreeMap<_, _> =
-            state.record(node)?.strays.iter().map(|stray| (stray.name.clone(), stray.clone())).collect();
-        let leaves_here = |moving: &Move| moving.from.as_deref().or(moving.former_secondary.as_deref()) == Some(node);
-        let moved: Vec<_> = state
-            .engine
-            .workloads()
-            .filter(|placed| placed.workload.details().moving.as_ref().is_some_and(leaves_here))
-            .collect();
-        for placed in moved {
-            let mut workload = Workload::clone(&placed.workload);
-            let Some(moving) = workload.details().moving.clone() else { continue };
-            workload.edit_details(|details| details.moving = None);
-            let stray = moving.from.as_ref().and_then(|_| strays.remove(&workload.name));
-            workload.status = if stray.is_some() { Status::Running } else { moving.former_status };
-            if let Some(stray) = stray {
-                workload.shape = workload.shape.with_resources(workload.shape.resources.union_max(&stray.resources));
+        let state = self.cluster(cluster)?;
+        let (record, node) = (state.record(node)?, Name::from(node));
+        let is_cancelled = |Placed { workload, .. }: &Placed| match &workload.details().moving {
+            Some(Move { from: Some(from), former_status, .. }) => {
+                let never_ran = *former_status == Status::Reserved && !state.is_offline(from);
+                *from == node && (never_ran || state.runs_stray(from, &workload.name))
             }
-            let home = moving.from.unwrap_or_else(|| placed.node.clone());
-            let candidates = match workload.shape.recovery {
-                Recovery::Mirrored => [moving.former_secondary, placed.failover],
-                _ => [Some(placed.node), None],
-            };
-            let failover =
-                candidates.into_iter().flatten().find(|other| *other != home && state.records.contains_key(other));
-            state.engine.put_workload(Placed::unplanned(Arc::new(workload), home, failover))?;
+            Some(Move { former_secondary, .. }) => former_secondary.as_ref() == Some(&node),
+            None => false,
+        };
+        let moved: Vec<_> = state.engine.workloads().filter(|it| record.cordoned && is_cancelled(it)).collect();
+        for placed in &moved {
+            let back = self.move_back(cluster, placed, now)?;
+            self.cluster_mut(cluster)?.engine.put_workload(back)?;
         }
-        self.edit_node(cluster, node, |record| {
-            record.cordoned = false;
-            record.strays.retain(|stray| strays.contains_key(&stray.name));
-        })?;
+        self.drop_returned_strays(cluster, &moved)?;
+        self.edit_node(cluster, &node, |record| record.cordoned = false)?;
         self.settle_and_commit(cluster, Effort::Thorough, now)
     }
 
+    /// A moving workload as it is without its move.
+    pub(super) fn move_back(&mut self, cluster: &Name, placed: &Placed, now: Time) -> Result<Placed, Error> {
+        let state = self.cluster(cluster)?;
+        let mut workload = Workload::clone(&placed.workload);
+        let Some(moving) = workload.details().moving.clone() else { return Ok(placed.clone()) };
+        let home = moving.from.clone().unwrap_or_else(|| placed.node.clone());
+        let stray = moving.from.as_ref().and_then(|from| state.stray(from, &workload.name));
+        workload.status = if stray.is_some() { Status::Running } else { moving.former_status };
+        if let Some(stray) = stray {
+            workload.shape = workload.shape.with_resources(workload.shape.resources.union_max(&stray.resources));
+        }
+        // One that no report has shown may have been started at its destination, so it moves back from there.
+        let way_back = (home != placed.node && stray.is_none()).then(|| Move {
+            from: Some(placed.node.clone()),
+            former_secondary: None,
+            former_status: Status::Reserved,
+        });
+        workload.edit_details(|details| details.moving = way_back);
+        let candidates = match workload.shape.recovery {
+            Recovery::Mirrored => [moving.former_secondary, placed.failover.clone()],
+            _ => [Some(placed.node.clone()), None],
+        };
+        let failover =
+            candidates.into_iter().flatten().find(|other| *other != home && state.records.contains_key(other));
+        if home != placed.node {
+            self.withdraw(cluster, (&placed.node, &workload.name), None, now)?;
+        }
+        Ok(Placed::unplanned(Arc::new(workload), home, failover))
+    }
+
+    /// Those of these workloads that have been moved back are no longer strays at their source.
+    pub(super) fn drop_returned_strays(&mut self, cluster: &Name, moved: &[Placed]) -> Result<(), Error> {
+        let sources: BTreeSet<_> =
+            moved.iter().filter_map(|it| it.workload.details().moving.as_ref()?.from.as_ref()).collect();
+        for source in sources {
+            let state = self.cluster(cluster)?;
+            let Ok(record) = state.record(source) else { continue };
+            let is_back = |stray: &&Stray| state.engine.workload(&stray.name).is_some_and(|it| it.node == *source);
+            let strays = record.strays.iter().filter(|stray| !is_back(stray)).cloned().collect();
+            self.edit_node(cluster, source, |record| record.strays = strays)?;
+        }
+        Ok(())
+    }
+
     fn add_supposed_nodes(&mut self, cluster: &Name, add: &[AddedNodes]) -> Result<(), Error> {
-        let mut resources: BTreeSet<_> = self.cluster(cluster)?.engine.resource_names();
-        resources.extend(add.iter().flat_map(|added| added.node.capacity.names().chain(added.node.baseline.names())));
-        if resources.len() > 2 * limits::RESOURCE_NAMES {
-            return Err(Error::invalid("add", "the added nodes bring too many distinct resources"));
+        let state = self.cluster(cluster)?;
+        let count = state.records.len() + add.iter().map(|added| added.count).sum::<usize>();
+        let sizes = add.iter().flat_map(|added| [&added.node.capacity, &added.node.baseline]);
+        if !add.is_empty() {
+            let names = sizes.flat_map(|size| size.positive()).map(|(name, _)| name).collect();
+            state.check_breadth(count, names, true).map_err(|error| Error::invalid("add", error.to_string()))?;
+            self.cluster_mut(cluster)?.engine.prepare_for(count);
         }
         let mut serial = 0..;
         for (index, AddedNodes { count, node }) in add.iter().enumerate() {
@@ -176,11 +214,12 @@ impl Pool {
         cluster: &Name,
         nodes: &BTreeSet<Name>,
         relocation: Relocation,
+        now: Time,
     ) -> Result<(Relocated, BTreeMap<Name, Name>), Error> {
         let Relocation { moves, stranded, lost, proven } = relocation;
         let mut answer = Relocated { proven, stranded, lost, ..Relocated::default() };
         let (mut strays, mut mirrors) = (BTreeMap::<Name, Vec<Stray>>::new(), BTreeMap::new());
-        let state = self.cluster_mut(cluster)?;
+        let (state, mut passed_by) = (self.cluster_mut(cluster)?, Vec::new());
         for (name, to) in moves {
             let placed = state.workload(&name)?;
             let mut workload = Workload::clone(&placed.workload);
@@ -195,9 +234,15 @@ impl Pool {
                 former_status: workload.status,
             };
             // A workload that moves on before it has arrived still comes from where it last ran.
-            workload.edit_details(|details| {
-                details.moving = details.moving.take().filter(|first| first.from.is_some()).or(Some(moving))
-            });
+            let first = workload.details().moving.clone().filter(|first| first.from.is_some());
+            passed_by.extend((workload.status == Status::Reserved).then(|| (placed.node.clone(), name.clone())));
+            let moving = match first {
+                Some(first) if first.from.as_ref() == Some(&to) => {
+                    Move { former_status: first.former_status, ..moving }
+                }
+                first => first.unwrap_or(moving),
+            };
+            workload.edit_details(|details| details.moving = Some(moving));
             workload.status = Status::Reserved;
             state.engine.put_workload(Placed::unplanned(Arc::new(workload), to.clone(), None))?;
             mirrors.extend(is_mirror.then(|| (name.clone(), placed.node.clone())));
@@ -209,6 +254,7 @@ impl Pool {
                 .filter(|placed| placed.workload.shape.recovery == Recovery::Mirrored && !nodes.contains(&placed.node));
             mirrors.extend(losing.map(|placed| (placed.workload.name.clone(), node.clone())));
         }
+        passed_by.iter().try_for_each(|(node, workload)| self.withdraw(cluster, (node, workload), None, now))?;
         for node in nodes {
             self.edit_node(cluster, node, |record| {
                 record.cordoned = true;

@@ -4,16 +4,18 @@ use std::cmp::Reverse;
 
 use smol_str::format_smolstr;
 
-use super::{AllocationRequest, Context, Error, Pool};
+use super::{AllocationRequest, Context, Error, Pool, Sight};
 use crate::{
     engine::Reason,
-    model::{Load, Name, Resources, Snapshot, Time},
+    model::{Load, Name, Resources, Snapshot, Time, limits},
     quantity::Amount,
 };
 
 /// A forecast's work budget.
 const MOST_PLACEMENTS: usize = 1_000_000;
 const MOST_TIERS: usize = 1_000;
+/// What a supposed workload takes in a snapshot, beside its weight.
+const SNAPSHOT_LINE_BYTES: usize = 200;
 
 #[derive(Clone, Debug)]
 pub struct ForecastRequest {
@@ -52,7 +54,7 @@ pub struct Forecast {
 struct Fill {
     pool: Pool,
     request: AllocationRequest,
-    now: Time,
+    context: Context,
     serial: usize,
 }
 
@@ -61,14 +63,19 @@ impl Pool {
     pub fn forecast(
         self,
         request: &ForecastRequest,
+        sight: &Sight,
         now: Time,
         mut proceed: impl FnMut(usize) -> bool,
     ) -> Result<Forecast, Error> {
-        let (revision, before) = (self.revision, self.usage(now));
-        let mut size = request.allocation.workloads[0].shape.resources.clone();
-        let mut fill = Fill { pool: self, request: request.allocation.clone(), now, serial: 0 };
+        let (revision, before) = (self.revision, self.usage(sight, now));
+        let mut size = request.allocation.workloads[0].workload.shape.resources.clone();
+        let context = Context { sight: sight.clone(), ..Context::new(now, Name::default()) };
+        let mut fill = Fill { pool: self, request: request.allocation.clone(), context, serial: 0 };
         let (mut tiers, mut total) = (Vec::<(Resources, usize)>::new(), 0);
-        let limit = request.limit.map_or(MOST_PLACEMENTS, |limit| limit.min(MOST_PLACEMENTS));
+        // A snapshot spells out what the supposed workloads share.
+        let weight = if request.include_snapshot { limits::REQUEST_WEIGHT } else { limits::CLUSTER_WEIGHT };
+        let affordable = weight / (request.allocation.weight() + SNAPSHOT_LINE_BYTES);
+        let limit = request.limit.unwrap_or(usize::MAX).min(MOST_PLACEMENTS).min(affordable);
         let refusal = loop {
             // At the limit, a dry run tells a fill that was cut short from one that is complete.
             let stops = total >= limit || tiers.len() > MOST_TIERS || !proceed(total);
@@ -87,18 +94,19 @@ impl Pool {
                         None => break Some(refusal),
                     }
                 }
+                Err(Error::Full(_)) => break None,
                 Err(error) => return Err(error),
             }
         };
         let pool = fill.pool;
         let shown = pool.clusters().filter(|_| request.include_snapshot);
-        let snapshots = shown.map(|cluster| Snapshot { revision, ..pool.snapshot_of(cluster) }).collect();
-        Ok(Forecast { revision, tiers, refusal, before, after: pool.usage(now), snapshots })
+        let snapshots = shown.map(|cluster| Snapshot { revision, ..sight.snapshot(&pool, cluster) }).collect();
+        Ok(Forecast { revision, tiers, refusal, before, after: pool.usage(sight, now), snapshots })
     }
 
-    fn usage(&self, now: Time) -> Usage {
-        let mut usage = Usage { load: self.load(now), ..Usage::default() };
-        for cluster in self.clusters().filter(|cluster| !cluster.is_stale(now)) {
+    fn usage(&self, sight: &Sight, now: Time) -> Usage {
+        let mut usage = Usage { load: self.view(sight, now).load().clone(), ..Usage::default() };
+        for cluster in self.clusters().filter(|cluster| sight.queues.is_none() && !cluster.is_stale(now)) {
             let (free, reserve) = cluster.engine.free_and_reserve();
             usage.free.add(&free);
             usage.failover_reserve.add(&reserve);
@@ -110,8 +118,8 @@ impl Pool {
 impl Fill {
     fn offer(&mut self, size: &Resources, dry_run: bool) -> Result<(), Error> {
         let template = &mut self.request.workloads[0];
-        if template.shape.resources != *size {
-            template.shape = template.shape.with_resources(size.clone());
+        if template.workload.shape.resources != *size {
+            template.workload.shape = template.workload.shape.with_resources(size.clone());
         }
         let name = loop {
             let name = format_smolstr!("forecast-{}", self.serial);
@@ -122,7 +130,8 @@ impl Fill {
         };
         template.name = Some(name.clone());
         self.request.dry_run = dry_run;
-        self.pool.allocate(&self.request, &Context { now: self.now, id: name, idempotency: None })?;
+        self.context.id = name;
+        self.pool.allocate(&self.request, &self.context)?;
         self.serial += usize::from(!dry_run);
         Ok(())
     }
@@ -154,7 +163,7 @@ impl Fill {
     /// The resources that can still shrink: by the nodes that lack them, and then by how little is left of them,
     /// which is what decides when failover room blocks.
     fn culprits(&self, size: &Resources, tiers: &Tiers, refusal: &Error) -> Vec<Name> {
-        let load = self.pool.load(self.now);
+        let load = self.pool.view(Sight::ALL, self.context.now).load().clone();
         let room = load.load_line.less(&load.allocated);
         let blocked = |name: &Name| match refusal {
             Error::Refused(refusal) => refusal.reasons.get(&Reason::Insufficient(name.clone())).copied().unwrap_or(0),

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Error, Pool};
+use super::{Error, Pool, Sight, size::Growth};
 use crate::{
     engine::Effort,
-    model::{Effect, Name, Placed, Policy, QueueSettings, Resources, Status, Time, Workload},
+    model::{Effect, Name, Placed, Policy, QueueSettings, Resources, Status, Time, Weight, Workload, limits},
 };
 
 impl Pool {
@@ -43,16 +43,33 @@ impl Pool {
     }
 
     /// Resources that `changes` leaves out keep their values.
-    pub fn resize(&mut self, cluster: &Name, name: &str, changes: &Resources, now: Time) -> Result<u64, Error> {
+    pub fn resize(
+        &mut self,
+        cluster: &Name,
+        name: &str,
+        changes: &Resources,
+        sight: &Sight,
+        now: Time,
+    ) -> Result<u64, Error> {
+        let placed = sight.workload(self.cluster(cluster)?, name)?;
+        self.resize_placed(cluster, placed, changes, now).map_err(|error| sight.redact(&self.clusters[cluster], error))
+    }
+
+    fn resize_placed(&mut self, cluster: &Name, placed: Placed, changes: &Resources, now: Time) -> Result<u64, Error> {
         let state = self.cluster(cluster)?;
-        let placed = state.workload(name)?;
         let charged = &placed.workload.shape.resources;
         let mut size = placed.workload.details().resizing_to.as_ref().unwrap_or(charged).clone();
         changes.iter().for_each(|(resource, amount)| size.insert(resource.clone(), *amount));
 
+        if size.len() > limits::RESOURCE_NAMES {
+            return Err(Error::invalid(
+                "resources",
+                format!("a workload names at most {} resources", limits::RESOURCE_NAMES),
+            ));
+        }
+
         let mut workload = Workload::clone(&placed.workload);
-        let is_listed_on =
-            |node: &Name| state.record(node).is_ok_and(|it| it.strays.iter().any(|stray| stray.name == name));
+        let is_listed_on = |node: &Name| state.stray(node, &placed.workload.name).is_some();
         let is_moving = workload.details().moving.as_ref().is_some_and(|moving| {
             moving.former_status == Status::Running || moving.from.as_ref().is_some_and(is_listed_on)
         });
@@ -64,6 +81,8 @@ impl Pool {
         } else {
             workload.shape = workload.shape.with_resources(size);
         }
+        let weight = workload.weight() as isize - placed.workload.weight() as isize;
+        state.check_growth(Growth { weight, ..Growth::default() })?;
         let growth = workload.shape.resources.less(charged);
         if growth.is_zero() {
             self.cluster_mut(cluster)?.engine.put_workload(Placed { workload: Arc::new(workload), ..placed })?;
@@ -80,7 +99,7 @@ impl Pool {
         if let Some(parent) = &settings.parent {
             self.queues.check_parent(name, parent)?;
         }
-        self.queues.check_room([name])?;
+        self.queues.check_room(name)?;
         Ok(self.configure_queue(name, Some(settings.clone()), now))
     }
 

@@ -14,6 +14,7 @@ use crate::{
 
 pub(super) struct Merger<'a> {
     engine: &'a Cluster,
+    /// When the report was taken.
     now: Time,
     /// Only the report that creates a cluster may say that a workload is reserved.
     reads_status: bool,
@@ -78,7 +79,10 @@ impl<'a> Merger<'a> {
 
     fn details(&self, old: &Details, line: &ReportedWorkload) -> Details {
         let mut claim = old.claim.clone();
-        if let Some(server) = &line.server {
+        let server = line.server.as_ref().map(|given| given.over(old.server.as_ref()));
+        if let Some(server) =
+            server.as_ref().filter(|_| line.server.as_ref().is_some_and(|given| given.state.is_some()))
+        {
             let is_over = |claim: &Claim| claim.confirmed || claim.expires_at.is_some_and(|end| self.now >= end);
             claim = claim.filter(|claim| !(server.is_ready() && is_over(claim)));
             claim.iter_mut().for_each(|claim| claim.confirmed |= server.is_allocated());
@@ -88,11 +92,11 @@ impl<'a> Merger<'a> {
         Details {
             labels: line.labels.as_ref().unwrap_or(&old.labels).clone(),
             resources_used: line.resources_used.as_ref().unwrap_or(&old.resources_used).clone(),
-            server: line.server.as_deref().or(old.server.as_ref()).cloned(),
+            server: server.or_else(|| old.server.clone()),
             claim,
             moving: None,
             resizing_to: old.resizing_to.clone().filter(|size| !is_shown(size)),
-            released: old.released,
+            released: old.released || (self.reads_status && line.released),
         }
     }
 }
@@ -104,6 +108,7 @@ pub(super) fn take_over(former: &Placed, stray: &Stray, node: &Name, is_node: im
     let mut workload = Workload::clone(&said.workload);
     let size = old.resizing_to.as_ref().map_or_else(|| stray.resources.clone(), |size| stray.resources.union_max(size));
     (workload.shape, workload.allocation) = (workload.shape.with_resources(size), former.workload.allocation.clone());
+    workload.status = Status::Running;
     workload.edit_details(|details| {
         (details.claim, details.resizing_to, details.released) =
             (old.claim.clone(), old.resizing_to.clone(), old.released);

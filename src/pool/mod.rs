@@ -17,9 +17,12 @@ mod queues;
 mod receipts;
 mod report;
 mod servers;
+mod sight;
+mod size;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod withdrawals;
 
 use std::collections::BTreeMap;
 
@@ -31,8 +34,10 @@ pub use error::Error;
 pub use evacuate::{AddedNodes, Selection};
 pub use forecast::{Forecast, ForecastRequest, Tiers, Usage};
 pub use receipts::Idempotency;
-pub use summary::{ClusterSummary, QueueSummary};
+pub use sight::Sight;
+pub use summary::{ClusterSummary, QueueSummary, View};
 
+pub use crate::engine::Interrupt;
 use crate::model::{Name, Time};
 
 pub struct Pool {
@@ -56,6 +61,16 @@ pub struct Context {
     /// For the allocation, claim or evacuation. It must never have been used.
     pub id: Name,
     pub idempotency: Option<Idempotency>,
+    pub sight: Sight,
+    /// Ends a dry run whose caller has gone.
+    pub interrupt: Interrupt,
+}
+
+impl Context {
+    /// For a caller who may do anything, and waits.
+    pub fn new(now: Time, id: Name) -> Self {
+        Self { now, id, idempotency: None, sight: Sight::default(), interrupt: Interrupt::default() }
+    }
 }
 
 impl Pool {
@@ -91,8 +106,17 @@ impl Pool {
         !self.clusters.is_empty() || !self.queues.is_empty()
     }
 
-    pub fn existing(&self) -> Result<&Self, Error> {
-        if self.exists() { Ok(self) } else { Err(Error::UnknownPool(self.name.clone())) }
+    /// To a caller who is limited to clusters, it exists only while it has one of them.
+    pub fn exists_in(&self, sight: &Sight) -> bool {
+        if sight.clusters.is_some() { self.clusters_in(sight).next().is_some() } else { self.exists() }
+    }
+
+    pub fn existing(&self, sight: &Sight) -> Result<&Self, Error> {
+        if self.exists_in(sight) { Ok(self) } else { Err(Error::UnknownPool(self.name.clone())) }
+    }
+
+    fn clusters_in<'a>(&'a self, sight: &'a Sight) -> impl Iterator<Item = &'a ClusterState> {
+        self.clusters().filter(|cluster| sight.has_cluster(&cluster.name))
     }
 
     pub fn clusters(&self) -> impl Iterator<Item = &ClusterState> {
@@ -104,8 +128,8 @@ impl Pool {
     }
 
     /// A copy on which to ask questions: of one cluster or of all, with the queues of the whole pool.
-    pub fn fork(&self, cluster: Option<&str>) -> Result<Self, Error> {
-        let clusters = self.scope(cluster)?.into_iter().map(|cluster| (cluster.name.clone(), cluster.fork()));
+    pub fn fork(&self, cluster: Option<&str>, sight: &Sight) -> Result<Self, Error> {
+        let clusters = self.scope(cluster, sight)?.into_iter().map(|cluster| (cluster.name.clone(), cluster.fork()));
         Ok(Self {
             revision: self.revision,
             clusters: clusters.collect(),
@@ -118,11 +142,11 @@ impl Pool {
         self.clusters.get_mut(name).ok_or_else(|| Error::UnknownCluster(name.into()))
     }
 
-    /// The named cluster, or all of a pool that exists.
-    fn scope(&self, cluster: Option<&str>) -> Result<Vec<&ClusterState>, Error> {
+    /// The named cluster, or all that are in sight of a pool that exists.
+    fn scope<'a>(&'a self, cluster: Option<&str>, sight: &'a Sight) -> Result<Vec<&'a ClusterState>, Error> {
         match cluster {
-            Some(name) => Ok(vec![self.cluster(name)?]),
-            None => Ok(self.existing()?.clusters().collect()),
+            Some(name) => sight.require_cluster(name).and_then(|()| Ok(vec![self.cluster(name)?])),
+            None => Ok(self.existing(sight)?.clusters_in(sight).collect()),
         }
     }
 

@@ -3,8 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Error, error::Quota};
-use crate::model::{Effect, Name, QueueSettings, QueueUsage, Resources, limits};
+use super::{Error, Sight, error::Quota};
+use crate::model::{DEFAULT, Effect, Name, QueueSettings, QueueUsage, Resources, limits, slips_between};
+
+use crate::quantity::Amount;
 
 #[derive(Clone, Default)]
 pub(super) struct Queue {
@@ -25,6 +27,14 @@ impl Queue {
         self.settings.as_ref().map_or(1.0, |settings| settings.weight)
     }
 
+    fn max(&self) -> impl Iterator<Item = (&Name, &Amount)> {
+        self.settings.iter().flat_map(|settings| settings.max.iter())
+    }
+
+    fn allocated(&self, resource: &str) -> Amount {
+        self.total.running.amount(resource) + self.total.reserved.amount(resource)
+    }
+
     /// In billionths, so that sums of weights do not drift.
     fn exact_weight(&self) -> i128 {
         (self.weight() * 1e9).round() as i128
@@ -38,6 +48,7 @@ impl Queue {
 #[derive(Clone, Default)]
 pub(super) struct QueueTree {
     queues: BTreeMap<Name, Queue>,
+    configured: BTreeSet<Name>,
     busy_weight_at_top: i128,
 }
 
@@ -58,13 +69,36 @@ impl QueueTree {
         self.queues.keys()
     }
 
-    /// Fails if these distinct queues include new ones that would take the pool past its limit.
-    pub fn check_room<'a>(&self, names: impl IntoIterator<Item = &'a Name>) -> Result<(), Error> {
-        let new = names.into_iter().filter(|name| !self.queues.contains_key(*name)).count();
-        if new > 0 && self.len() + new > limits::QUEUES_PER_POOL {
-            return Err(Error::invalid("queue", format!("a pool holds at most {} queues", limits::QUEUES_PER_POOL)));
+    pub fn check_room(&self, name: &Name) -> Result<(), Error> {
+        if !self.configured.contains(name) && self.configured.len() >= limits::QUEUES_PER_POOL {
+            let detail = format!("a pool has at most {} configured queues", limits::QUEUES_PER_POOL);
+            return Err(Error::invalid("queue", detail));
         }
         Ok(())
+    }
+
+    /// The configured queue that a queue that does not exist may be a slip for.
+    pub fn meant_by(&self, name: &Name) -> Option<&Name> {
+        if self.queues.contains_key(name) || *name == DEFAULT {
+            return None;
+        }
+        let near = self.configured.iter().filter_map(|known| Some((slips_between(name, known)?, known)));
+        near.min().map(|(_, known)| known)
+    }
+
+    /// A slip would escape the quota. The queues that a token is limited to were spelt by an admin.
+    pub fn check_spelling(&self, names: &[&Name], sight: &Sight) -> Result<(), Error> {
+        let new = || names.iter().filter(|name| sight.queues.is_none() && !self.queues.contains_key(**name));
+        if new().count() > limits::NEW_QUEUES_PER_REQUEST {
+            let detail = format!("a request names at most {} new queues", limits::NEW_QUEUES_PER_REQUEST);
+            return Err(Error::invalid("queue", detail));
+        }
+        let Some((name, meant)) = new().find_map(|name| Some((name, self.meant_by(name)?))) else { return Ok(()) };
+        let advice = if sight.is_limited() { "check its spelling".into() } else { format!("did you mean {meant:?}") };
+        let detail = format!(
+            "there is no queue {name:?}, and one is spelt almost the same: {advice}? If it is new, configure it first"
+        );
+        Err(Error::invalid("queue", detail))
     }
 
     /// The queue, if it is known, and then its ancestors.
@@ -78,7 +112,20 @@ impl QueueTree {
             let (settings, total) = (queue.settings.clone(), queue.total.clone());
             (name.clone(), Queue { settings, total, children: BTreeSet::new(), busy_weight: queue.busy_weight })
         });
-        Self { queues: lines.collect(), busy_weight_at_top: self.busy_weight_at_top }
+        Self { queues: lines.collect(), busy_weight_at_top: self.busy_weight_at_top, ..Self::default() }
+    }
+
+    /// The settings of these queues and of their ancestors in sight, with nothing charged.
+    pub fn outline<'a>(&self, names: impl Iterator<Item = &'a Name>, sight: &Sight) -> Self {
+        let mut outline = Self::default();
+        let visible = |name| self.lineage(name).filter(|(name, _)| sight.has_queue(name));
+        let names: BTreeSet<_> = names.flat_map(|name| visible(name.as_str())).map(|(name, _)| name).collect();
+        for name in names {
+            let parent = visible(name).nth(1).map(|(parent, _)| parent.clone());
+            let settings = self.queues[name].settings.clone();
+            outline.configure(name, settings.map(|settings| QueueSettings { parent, ..settings }));
+        }
+        outline
     }
 
     pub fn dump(&self) -> impl Iterator<Item = Effect> + '_ {
@@ -103,6 +150,7 @@ impl QueueTree {
     }
 
     pub fn configure(&mut self, name: &Name, settings: Option<QueueSettings>) {
+        let _ = if settings.is_some() { self.configured.insert(name.clone()) } else { self.configured.remove(name) };
         let total = self.get(name).map(|queue| queue.total.clone()).unwrap_or_default();
         self.charge(name, &total, -1);
         let parent = settings.as_ref().and_then(|settings| settings.parent.clone());
@@ -143,39 +191,38 @@ impl QueueTree {
 
     /// Whether these queues can take that much more, all together.
     pub fn check_quota<'a>(&self, requests: impl Iterator<Item = (&'a Name, &'a Resources)>) -> Result<(), Error> {
-        let mut limited: Vec<(&Name, &Queue, &QueueSettings, Resources)> = Vec::new();
-        for (queue, request) in requests {
-            for (name, queue) in self.lineage(queue) {
-                let Some(settings) = queue.settings.as_ref().filter(|settings| !settings.max.is_empty()) else {
-                    continue;
-                };
-                match limited.iter_mut().find(|(known, ..)| *known == name) {
-                    Some((.., total)) => total.add(request),
-                    None => limited.push((name, queue, settings, request.clone())),
-                }
+        let mut limited = BTreeMap::<&Name, (usize, &Name, &Queue, Resources)>::new();
+        for (asked_by, request) in requests {
+            for (name, queue) in self.lineage(asked_by).filter(|(_, queue)| queue.max().next().is_some()) {
+                let order = limited.len();
+                limited.entry(name).or_insert((order, asked_by, queue, Resources::new())).3.add(request);
             }
         }
-        for (name, queue, settings, request) in limited {
-            for (resource, requested) in request.positive() {
-                let allocated = queue.total.running.amount(resource) + queue.total.reserved.amount(resource);
-                if let Some(&max) = settings.max.get(resource).filter(|max| allocated + requested > **max) {
-                    let quota = Quota { queue: name.clone(), resource: resource.clone(), max, allocated, requested };
-                    return Err(Error::QuotaExceeded(Box::new(quota)));
-                }
-            }
-        }
-        Ok(())
+        let exceeded = limited.into_iter().filter_map(|(name, (order, asked_by, queue, request))| {
+            let (resource, max) =
+                queue.max().find(|(resource, max)| request.amount(resource) > max.less(queue.allocated(resource)))?;
+            let quota = Quota {
+                queue: name.clone(),
+                asked_by: asked_by.clone(),
+                resource: resource.clone(),
+                max_and_allocated: Some((*max, queue.allocated(resource))),
+                requested: request.amount(resource),
+            };
+            Some((order, quota))
+        });
+        exceeded.min_by_key(|(order, _)| *order).map_or(Ok(()), |(_, quota)| Err(Error::QuotaExceeded(Box::new(quota))))
     }
 
-    /// Lowers `room` to what the queue and its ancestors may still take.
-    pub fn limit(&self, name: &str, mut room: Resources) -> Resources {
+    /// What the queue and its ancestors may still take, of the resources that any of them is limited in.
+    pub fn quota_left(&self, name: &str) -> Resources {
+        let mut least = Resources::new();
         for (_, queue) in self.lineage(name) {
-            for (resource, max) in queue.settings.iter().flat_map(|settings| settings.max.iter()) {
-                let left = max.less(queue.total.running.amount(resource) + queue.total.reserved.amount(resource));
-                room.insert(resource.clone(), left.min(room.amount(resource)));
+            for (resource, max) in queue.max() {
+                let left = max.less(queue.allocated(resource));
+                least.insert(resource.clone(), least.get(resource).map_or(left, |known| left.min(*known)));
             }
         }
-        room
+        least
     }
 
     pub fn fair_share(&self, name: &str) -> f64 {

@@ -5,7 +5,9 @@ use std::{
     sync::Arc,
 };
 
-use super::{Context, Error, Pool, claims::Location};
+use smol_str::format_smolstr;
+
+use super::{Context, Error, Pool, Sight, claims::Location};
 use crate::model::{Effect, Name, Outcome, Receipt, ReceiptKey, Route, Time, Workload};
 
 /// How long a retry is told that its allocation or claim has ended.
@@ -16,6 +18,8 @@ const MOST_FORGOTTEN_PER_WRITE: usize = 256;
 
 #[derive(Clone, Debug)]
 pub struct Idempotency {
+    /// The token's name. Keys of different callers never meet.
+    pub caller: Name,
     pub key: Name,
     /// Of the request's body.
     pub digest: Name,
@@ -38,23 +42,44 @@ impl Receipts {
     }
 }
 
+/// An allocation's queues are in its request, which has been checked.
+fn is_in_sight(outcome: &Outcome, sight: &Sight) -> bool {
+    match outcome {
+        Outcome::Placed { cluster, .. } => sight.has_cluster(cluster),
+        Outcome::Claimed(claimed) => sight.has_cluster(&claimed.cluster) && sight.has_queue(&claimed.queue),
+        Outcome::Evacuated(_) | Outcome::Ended => true,
+    }
+}
+
 impl Pool {
     /// The first answer to this request, if it is a retry.
-    pub(super) fn recall(&self, route: Route, context: &Context) -> Result<Option<Arc<Receipt>>, Error> {
-        let Some(Idempotency { key, digest }) = &context.idempotency else { return Ok(None) };
-        let receipt = self.receipts.by_key.get(&ReceiptKey { route, key: key.clone() });
-        match receipt.filter(|receipt| receipt.forget_at.is_none_or(|deadline| context.now < deadline)) {
-            Some(receipt) if receipt.digest != *digest => Err(Error::IdempotencyMismatch),
-            Some(receipt) if receipt.outcome == Outcome::Ended => Err(Error::Ended(receipt.id.clone())),
-            receipt => Ok(receipt.cloned()),
-        }
+    pub(super) fn recall(&mut self, route: Route, context: &Context) -> Result<Option<Arc<Receipt>>, Error> {
+        let Some(Idempotency { caller, key, digest }) = &context.idempotency else { return Ok(None) };
+        let find = |caller: &Name, key: Name| {
+            let receipt = self.receipts.by_key.get(&ReceiptKey { route, caller: caller.clone(), key });
+            receipt.filter(|receipt| receipt.forget_at.is_none_or(|deadline| context.now < deadline))
+        };
+        // A key that was stored without a caller, or with its quotes, is the caller's if the very request is.
+        let is_own =
+            |receipt: &&Arc<Receipt>| receipt.digest == *digest && is_in_sight(&receipt.outcome, &context.sight);
+        let unowned = |key| find(&Name::default(), key).filter(is_own);
+        let quoted = || format_smolstr!("\"{}\"", key.replace('\\', "\\\\").replace('"', "\\\""));
+        let receipt = match find(caller, key.clone()).or_else(|| unowned(key.clone())).or_else(|| unowned(quoted())) {
+            None => return Ok(None),
+            Some(receipt) if receipt.digest != *digest => return Err(Error::IdempotencyMismatch),
+            Some(receipt) if receipt.outcome == Outcome::Ended => return Err(Error::Ended(receipt.id.clone())),
+            Some(receipt) if !is_own(&receipt) => return Err(Error::Forbidden("may no longer see what that key made")),
+            Some(receipt) => receipt.clone(),
+        };
+        self.batch.repeats_an_answer = true;
+        Ok(Some(receipt))
     }
 
     pub(super) fn remember(&mut self, route: Route, context: &Context, outcome: impl FnOnce() -> Outcome) {
-        let Some(Idempotency { key, digest }) = context.idempotency.clone() else { return };
+        let Some(Idempotency { caller, key, digest }) = context.idempotency.clone() else { return };
         let forget_at = (route == Route::Evacuations).then_some(context.now + EVACUATION_MS);
         let receipt = Receipt { digest, id: context.id.clone(), outcome: outcome(), forget_at };
-        self.set_receipt(ReceiptKey { route, key }, Some(Arc::new(receipt)));
+        self.set_receipt(ReceiptKey { route, caller, key }, Some(Arc::new(receipt)));
     }
 
     pub(super) fn set_receipt(&mut self, key: ReceiptKey, receipt: Option<Arc<Receipt>>) {

@@ -1,23 +1,28 @@
 //! Takes in a usage report, so that each workload is charged once, by name. All is worked out and checked before
 //! anything changes.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    ClusterState, Error, Pool,
+    ClusterState, Error, Pool, Sight,
     merge::{BadSecondary, Merger, take_over},
 };
 use crate::{
     engine::Effort,
     model::{
         Name, Node, NodeRecord, NodeState, Placed, Pulse, Recovery, Report, ReportedNode, ReportedWorkload, Status,
-        Stray, Time, limits,
+        Stray, Time, Workload, limits,
     },
 };
 
 const MOST_AHEAD_MS: Time = 5 * 60 * 1000;
+/// A `reportTime` that is further behind is taken for a clock that is wrong, and not for a report that is late.
+const MOST_LATE_MS: Time = 10 * 60 * 1000;
 const MOST_WARNINGS: usize = 100;
 
 pub struct Reported {
@@ -29,7 +34,11 @@ pub struct Reported {
 struct Difference<'a> {
     records: Vec<NodeRecord>,
     puts: Vec<Placed>,
-    removals: Vec<Name>,
+    removals: Vec<Placed>,
+    /// The node and the workload of each withdrawal that ends.
+    settled: Vec<(Name, Name)>,
+    /// Nodes that were to run a workload which has since been seen where it belongs, so any copy is a leftover.
+    outrun: Vec<(Name, Arc<Workload>)>,
     hints: Vec<(&'a Name, &'a Name)>,
     omitted: Vec<Name>,
     warnings: Vec<String>,
@@ -49,16 +58,17 @@ struct Comparison<'a> {
     report: &'a Report,
     listed: HashMap<&'a str, &'a ReportedNode>,
     merger: Merger<'a>,
-    now: Time,
+    taken_at: Time,
     /// Workloads that their own node no longer lists.
     missing: HashMap<Name, Placed>,
     /// Workloads that a line has claimed, where another line might too.
-    settled: HashSet<&'a str>,
+    claimed: HashSet<&'a str>,
     placeholders: HashSet<Name>,
 }
 
 impl Pool {
-    pub fn report(&mut self, report: &Report, now: Time) -> Result<Reported, Error> {
+    pub fn report(&mut self, report: &Report, sight: &Sight, now: Time) -> Result<Reported, Error> {
+        sight.require_report(self, report)?;
         let name = &report.cluster;
         let blank = (!self.clusters.contains_key(name)).then(|| ClusterState::new(name.clone(), report.policy.clone()));
         let cluster = blank.as_ref().unwrap_or_else(|| &self.clusters[name]);
@@ -69,9 +79,13 @@ impl Pool {
             ));
         }
         check_time(cluster, report, now)?;
-        check_size(cluster, report)?;
-        let Difference { records, puts, removals, hints, omitted, mut warnings } =
+        let node_count = cluster.check_report(report)?;
+        let Difference { records, puts, removals, settled, outrun, hints, omitted, mut warnings } =
             compare(cluster, report, now, blank.is_some())?;
+        cluster.check_growth(cluster.growth_by(&puts, &removals))?;
+        if !sight.is_limited() {
+            warnings.extend(self.misspelt_queues(&puts));
+        }
         let hints: Vec<_> = hints.into_iter().map(|(workload, node)| (workload.clone(), node.clone())).collect();
         let is_full = report.nodes.is_some() && !report.partial;
         let pulse = Pulse {
@@ -88,9 +102,18 @@ impl Pool {
         if report.totals.is_some() || !report.partial {
             self.set_totals(name, report.totals.clone())?;
         }
+        self.cluster_mut(name)?.engine.prepare_for(node_count);
         records.into_iter().try_for_each(|record| self.put_node(name, Arc::new(record)))?;
+        outrun.iter().try_for_each(|(node, it)| self.withdraw(name, (node, &it.name), Some(&it.queue), now))?;
+        settled.iter().try_for_each(|(node, workload)| self.set_withdrawal(name, (node, workload), None))?;
+        self.withdraw_copies(name, &removals, now)?;
+        for Placed { workload, node, .. } in &removals {
+            if workload.details().released && self.cluster(name)?.is_offline(node) {
+                self.withdraw(name, (node, &workload.name), Some(&workload.queue), now)?;
+            }
+        }
         let engine = &mut self.cluster_mut(name)?.engine;
-        removals.iter().for_each(|workload| engine.remove_workload(workload));
+        removals.iter().for_each(|placed| engine.remove_workload(&placed.workload.name));
         puts.into_iter().try_for_each(|placed| engine.put_workload(placed))?;
         omitted.iter().try_for_each(|node| self.retire(name, node))?;
         let engine = &mut self.cluster_mut(name)?.engine;
@@ -108,11 +131,23 @@ impl Pool {
         Ok(Reported { redundant, warnings })
     }
 
+    /// A report is the truth, so here a slip can only be pointed out.
+    fn misspelt_queues(&self, puts: &[Placed]) -> Vec<String> {
+        let queues: BTreeSet<_> = puts.iter().map(|placed| &placed.workload.queue).collect();
+        let new =
+            queues.into_iter().filter(|queue| self.queues.get(queue).is_none()).take(limits::NEW_QUEUES_PER_REQUEST);
+        let near = new.filter_map(|queue| Some((queue, self.queues.meant_by(queue)?)));
+        near.map(|(queue, meant)| format!("queue {queue:?} is new, and is not held to the quota of {meant:?}"))
+            .collect()
+    }
+
     /// Drops a node that a report omits, unless a reservation or a mirror still needs it to be there.
     fn retire(&mut self, cluster: &Name, node: &Name) -> Result<(), Error> {
         let engine = &self.cluster(cluster)?.engine;
         let is_mirror = |placed: &Placed| placed.workload.shape.recovery == Recovery::Mirrored;
         if engine.workloads_on(node).len() == 0 && !engine.workloads_relying_on(node).iter().any(is_mirror) {
+            let withdrawn: Vec<_> = self.cluster(cluster)?.withdrawals.on(node).map(|(name, _)| name.clone()).collect();
+            withdrawn.iter().try_for_each(|workload| self.set_withdrawal(cluster, (node, workload), None))?;
             return self.remove_node(cluster, node);
         }
         self.edit_node(cluster, node, |record| {
@@ -139,41 +174,6 @@ fn check_time(cluster: &ClusterState, report: &Report, now: Time) -> Result<(), 
     subject.map_or(Ok(()), |subject| Err(Error::StaleReport { subject }))
 }
 
-fn check_size(cluster: &ClusterState, report: &Report) -> Result<(), Error> {
-    let nodes = report.nodes.as_deref().unwrap_or_default();
-    let mut names = HashSet::default();
-    for listed in nodes {
-        let sizes = listed.workloads.iter().flatten().filter_map(|line| line.resources.as_ref());
-        names.extend(
-            sizes
-                .chain([&listed.node.capacity, &listed.node.baseline])
-                .flat_map(|size| size.positive())
-                .map(|(name, _)| name),
-        );
-    }
-    if report.partial && names.len() + cluster.engine.known_resource_count() > limits::RESOURCE_NAMES {
-        names.extend(cluster.engine.resource_names());
-    }
-    if names.len() > limits::RESOURCE_NAMES {
-        let detail = format!(
-            "the cluster would have {} distinct resources; the limit is {}",
-            names.len(),
-            limits::RESOURCE_NAMES
-        );
-        return Err(Error::invalid("nodes", detail));
-    }
-    let lines = nodes.iter().flat_map(|listed| listed.workloads.iter().flatten());
-    if lines.filter_map(|line| line.queue.as_ref()).collect::<HashSet<_>>().len() > limits::QUEUES_PER_POOL {
-        return Err(Error::invalid("nodes", format!("a pool holds at most {} queues", limits::QUEUES_PER_POOL)));
-    }
-    let staying = if report.partial { cluster.records.len() } else { 0 };
-    let added = nodes.iter().filter(|listed| !report.partial || !cluster.records.contains_key(&listed.node.name));
-    if staying + added.count() > limits::NODES_PER_CLUSTER {
-        return Err(Error::invalid("nodes", format!("a cluster holds at most {} nodes", limits::NODES_PER_CLUSTER)));
-    }
-    Ok(())
-}
-
 fn compare<'a>(
     cluster: &'a ClusterState,
     report: &'a Report,
@@ -182,14 +182,16 @@ fn compare<'a>(
 ) -> Result<Difference<'a>, Error> {
     let mut difference = Difference::default();
     let Some(nodes) = &report.nodes else { return Ok(difference) };
+    let taken_at =
+        report.time.map(|time| time / 1000).filter(|time| (now - MOST_LATE_MS..now).contains(time)).unwrap_or(now);
     let mut comparison = Comparison {
         cluster,
         report,
         listed: nodes.iter().map(|listed| (listed.node.name.as_str(), listed)).collect(),
-        merger: Merger::new(&cluster.engine, now, is_new),
-        now,
+        merger: Merger::new(&cluster.engine, taken_at, is_new),
+        taken_at,
         missing: HashMap::default(),
-        settled: HashSet::default(),
+        claimed: HashSet::default(),
         placeholders: HashSet::default(),
     };
     let mut elsewhere = Vec::new();
@@ -202,7 +204,7 @@ fn compare<'a>(
         let orphans = difference.omitted.iter().flat_map(|node| cluster.engine.workloads_on(node));
         comparison.missing.extend(orphans.map(|placed| (placed.workload.name.clone(), placed)));
     }
-    comparison.settled.reserve(elsewhere.len());
+    comparison.claimed.reserve(elsewhere.len());
     difference.puts.reserve(elsewhere.len());
     for line in elsewhere {
         comparison.read_unexpected(line, &mut difference)?;
@@ -221,9 +223,9 @@ impl<'a> Comparison<'a> {
         difference: &mut Difference<'a>,
     ) -> Result<(), Error> {
         let (node, engine) = (&listed.node.name, &self.cluster.engine);
-        let is_offline = listed.node.state == NodeState::Offline;
-        let former = self.cluster.records.get(node);
-        let mut record = NodeRecord::new(listed.node.clone());
+        let (former, withdrawals) = (self.cluster.records.get(node), &self.cluster.withdrawals);
+        let mut record = NodeRecord::new(listed.over(former.map(|former| &*former.reported)));
+        let is_offline = record.reported.state == NodeState::Offline;
         if let Some(former) = former {
             (record.cordoned, record.report_time) = (former.cordoned, former.report_time);
             if listed.workloads.is_none() {
@@ -232,30 +234,36 @@ impl<'a> Comparison<'a> {
         }
         record.report_time = self.report.time.filter(|_| self.report.partial).or(record.report_time);
 
-        let mut dismissed = HashSet::default();
         if is_offline {
             let released = engine.workloads_on(node).filter(|placed| placed.workload.details().released);
-            dismissed.extend(former.iter().flat_map(|former| &former.dismissed).cloned());
-            for placed in released {
-                dismissed.insert(placed.workload.name.clone());
-                self.missing.insert(placed.workload.name.clone(), placed);
-            }
+            self.missing.extend(released.map(|placed| (placed.workload.name.clone(), placed)));
+        } else if listed.workloads.is_some() || listed.left_out.is_none() {
+            let settled = withdrawals.settled_by(node, self.taken_at);
+            difference.settled.extend(settled.map(|workload| (node.clone(), workload.clone())));
         }
         let mut found = 0;
         for (index, workload) in listed.workloads.iter().flatten().enumerate() {
-            if is_offline && dismissed.contains(&workload.name) {
-                record.dismissed.push(workload.name.clone());
-                continue;
-            }
-            let line = Line { node_index, index, node, workload };
-            let Some(placed) = engine.workload(&workload.name).filter(|placed| placed.node == *node) else {
-                elsewhere.push(line);
+            let (name, line) = (&workload.name, Line { node_index, index, node, workload });
+            let withdrawal = withdrawals.get(node, name);
+            let Some(placed) = engine.workload(name).filter(|placed| placed.node == *node) else {
+                // What a dead node was last seen to run may be listed for as long as it is dead.
+                elsewhere
+                    .extend((!is_offline || withdrawal.is_none_or(|it| it.released_from.is_none())).then_some(line));
                 continue;
             };
             found += 1;
-            if placed.workload.status == Status::Reserved {
-                self.settled.insert(&workload.name);
+            let is_reserved = placed.workload.status == Status::Reserved;
+            let is_of_an_earlier_stay = is_reserved && withdrawal.is_some_and(|it| self.taken_at < it.at);
+            if is_of_an_earlier_stay || (is_offline && placed.workload.details().released) {
+                continue;
             }
+            if is_reserved {
+                self.claimed.insert(name);
+            }
+            let is_answered = |other: &&Name| withdrawals.get(other, name).is_some_and(|it| it.at <= self.taken_at);
+            let outrun = withdrawals.former_destinations(name).filter(is_answered);
+            difference.outrun.extend(outrun.map(|other| (other.clone(), placed.workload.clone())));
+            difference.settled.extend(withdrawal.map(|_| (node.clone(), name.clone())));
             self.take(Some(&placed), line, difference)?;
         }
         if let Some(lines) = listed.workloads.as_ref().filter(|_| found < engine.workloads_on(node).len()) {
@@ -272,19 +280,34 @@ impl<'a> Comparison<'a> {
         let name = &line.workload.name;
         let former = self.cluster.engine.workload(name);
         let source = former.as_ref().and_then(|placed| placed.workload.details().moving.as_ref()?.from.as_ref());
-        let is_source = source.is_some_and(|from| from == line.node || difference.records[line.node_index].cordoned);
+        let (record, stray) = (&difference.records[line.node_index], self.cluster.stray(line.node, name));
+        let withdrawal = self.cluster.withdrawals.get(line.node, name);
+        let released_from = withdrawal.and_then(|withdrawal| withdrawal.released_from.as_ref());
+        let was_sent_on = record.cordoned || stray.is_some() || withdrawal.is_some();
+        // A copy that the workload has left behind: at the source of its move, or from before its name was used again.
+        let is_left_behind = source == Some(line.node)
+            || (former.is_some() && released_from.is_some())
+            || (former.is_some() && stray.is_some_and(|stray| is_dead_source(record, stray)));
+        let is_source = is_left_behind || (source.is_some() && was_sent_on);
         let has_left = former.as_ref().is_none_or(|placed| {
-            let is_untracked = self.listed.get(placed.node.as_str()).is_some_and(|home| home.workloads.is_none());
+            let home = self.listed.get(placed.node.as_str());
+            let is_untracked = home.is_some_and(|home| home.workloads.is_none() && home.left_out.is_none());
             placed.workload.status == Status::Reserved || is_untracked || self.missing.contains_key(name)
         });
-        if has_left && !is_source && self.settled.insert(name) {
+        if has_left && !is_source && self.claimed.insert(name) {
             self.missing.remove(name);
-            return self.take(former.as_ref(), line, difference);
+            self.take(former.as_ref(), line, difference)?;
+            if let Some((queue, placed)) = released_from.zip(difference.puts.last_mut()) {
+                let mut workload = Workload::clone(&placed.workload);
+                workload.queue = line.workload.queue.as_ref().unwrap_or(queue).clone();
+                placed.workload = workload.with_details(|details| details.released = true);
+            }
+            return Ok(());
         }
         let known = former.as_ref().map(|placed| &placed.workload.shape.resources);
         let resources = line.workload.resources.as_ref().or(known).cloned().unwrap_or_default();
         let merged = self.merger.merge(former.as_ref(), line.workload, line.node, |_| false).ok();
-        let takeover = merged.filter(|_| !is_source).map(|Placed { workload, node, failover, .. }| {
+        let takeover = merged.filter(|_| !is_left_behind).map(|Placed { workload, node, failover, .. }| {
             let secondary = failover.filter(|_| workload.shape.recovery == Recovery::Mirrored);
             Placed::unplanned(workload, node, secondary)
         });
@@ -331,22 +354,34 @@ impl<'a> Comparison<'a> {
         let mut missing: Vec<_> = std::mem::take(&mut self.missing).into_iter().collect();
         missing.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let mut survivors = if missing.is_empty() { HashMap::default() } else { self.repeated_strays() };
-        let mut promoted = HashMap::<&Name, HashSet<Name>>::default();
+        let mut promoted = BTreeMap::<&Name, HashSet<Name>>::new();
+        let settled: HashSet<_> = difference.settled.iter().map(|(node, workload)| (node, workload)).collect();
         for (name, placed) in missing {
+            let is_open = |node: &&Name| **node != placed.node && !settled.contains(&(*node, &name));
+            let unheard: Vec<_> = self.cluster.withdrawals.former_destinations(&name).filter(is_open).collect();
             if placed.workload.status == Status::Reserved {
-                difference.removals.extend(self.is_over(&placed).then_some(name));
+                difference.removals.extend(self.is_over(&placed).then_some(placed));
             } else if let Some((node, stray)) = survivors.remove(&name) {
                 let is_node = |other: &Name| self.cluster.records.contains_key(other);
                 difference.puts.push(take_over(&placed, stray, node, is_node));
-                promoted.entry(node).or_default().insert(name);
-            } else {
-                difference.removals.push(name);
+                promoted.entry(node).or_default().insert(name.clone());
+            } else if unheard.is_empty() || placed.workload.details().released {
+                difference.removals.push(placed);
+            } else if unheard.iter().all(|node| self.cluster.is_offline(node)) {
+                // A cancelled move may have taken it to a node that then died, so it is owed a start.
+                let mut workload = Workload::clone(&placed.workload);
+                (workload.status, workload.expires_at) = (Status::Reserved, None);
+                difference.puts.push(Placed { workload: Arc::new(workload), ..placed });
+            }
+            // Otherwise it stays until the destination of its cancelled move has said whether it got there.
+        }
+        for record in &mut difference.records {
+            if let Some(names) = promoted.remove(&record.reported.name) {
+                record.strays.retain(|stray| !names.contains(&stray.name));
             }
         }
         for (node, names) in promoted {
-            let listed = difference.records.iter().position(|record| record.reported.name == *node);
-            let mut record = listed
-                .map_or_else(|| NodeRecord::clone(&self.cluster.records[node]), |at| difference.records.remove(at));
+            let mut record = NodeRecord::clone(&self.cluster.records[node]);
             record.strays.retain(|stray| !names.contains(&stray.name));
             difference.records.push(record);
         }
@@ -356,22 +391,12 @@ impl<'a> Comparison<'a> {
         difference.records.extend(placeholders.into_iter().map(|name| NodeRecord::new(Arc::new(offline(name)))));
     }
 
-    /// Whether a reservation that its node does not list has ended. A move never expires, but there is nothing
-    /// left to move once a released workload has gone from its source.
+    /// Whether a reservation that its node does not list has ended. A move never expires, but the first release could
+    /// store one of a released workload, which nobody is to start.
     fn is_over(&self, placed: &Placed) -> bool {
         let (workload, details) = (&placed.workload, placed.workload.details());
-        let Some(moving) = &details.moving else {
-            let is_due = workload.expires_at.is_some_and(|end| self.now >= end);
-            return is_due && self.listed.contains_key(placed.node.as_str());
-        };
-        let lacks_it = |lines: &Vec<ReportedWorkload>| lines.iter().all(|line| line.name != workload.name);
-        details.released
-            && match moving.from.as_ref().and_then(|from| self.listed.get(from.as_str())) {
-                Some(source) => {
-                    source.node.state == NodeState::Offline || source.workloads.as_ref().is_some_and(lacks_it)
-                }
-                None => !self.report.partial,
-            }
+        let is_due = details.moving.is_none() && workload.expires_at.is_some_and(|end| self.taken_at >= end);
+        details.released || (is_due && self.listed.contains_key(placed.node.as_str()))
     }
 
     /// The copies on nodes whose workloads this report does not give, which count as listed again.
@@ -380,9 +405,19 @@ impl<'a> Comparison<'a> {
         let left_out = cluster.nodes_with_strays.iter().filter(|node| {
             self.listed.get(node.as_str()).map_or(self.report.partial, |listed| listed.workloads.is_none())
         });
-        let strays = left_out
-            .rev()
-            .flat_map(|node| cluster.records[node].strays.iter().map(move |stray| (&stray.name, (node, stray))));
+        let strays = left_out.rev().flat_map(|node| {
+            let record = &cluster.records[node];
+            let is_released = move |stray: &Stray| {
+                cluster.withdrawals.get(node, &stray.name).is_some_and(|it| it.released_from.is_some())
+            };
+            let live = record.strays.iter().filter(move |stray| !is_dead_source(record, stray) && !is_released(stray));
+            live.map(move |stray| (&stray.name, (node, stray)))
+        });
         strays.collect()
     }
+}
+
+/// Whether it is what an evacuation left on a node that is down.
+fn is_dead_source(record: &NodeRecord, stray: &Stray) -> bool {
+    record.reported.state == NodeState::Offline && stray.takeover.is_none()
 }

@@ -3,6 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    hash::BuildHasher,
     sync::Arc,
 };
 
@@ -10,17 +11,19 @@ use foldhash::{HashMap, HashSet};
 
 use crate::{
     engine::Change,
-    model::{Name, Placed, Selector, Status, Strategy, Workload},
+    model::{Name, Operator, Placed, Selector, Status, Strategy, Weight, Workload},
 };
 
 /// Every view adds to the cost of a server's change, so the least recently used are dropped.
 const MOST_VIEWS: usize = 64;
+/// The view of a selector that weighs more serves one claim.
+const HEAVIEST_KEPT: usize = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Filter {
     pub selector: Selector,
     /// `None` is any queue.
-    pub queues: Option<Arc<[Name]>>,
+    pub queues: Option<Arc<BTreeSet<Name>>>,
 }
 
 /// A node's Allocated and Ready servers, and its name. The order of the fields is the order of choice.
@@ -42,6 +45,8 @@ struct View {
 #[derive(Default)]
 pub(super) struct Servers {
     counted: BTreeMap<Name, (Arc<Workload>, Name, Counted)>,
+    /// How many of them have each label, by its digest. Most selectors that match nothing need no pass over them.
+    label_counts: HashMap<u64, usize>,
     unready_nodes: HashSet<Name>,
     /// The most recently used is last.
     views: Vec<View>,
@@ -66,6 +71,14 @@ impl Servers {
             } else {
                 self.counted.remove(&workload.name);
             }
+            for (key, value) in workload.details().labels.iter() {
+                let digest = self.digest(key, value);
+                match (self.label_counts.entry(digest).or_default(), present) {
+                    (count, true) => *count += 1,
+                    (count @ 2.., false) => *count -= 1,
+                    (_, false) => drop(self.label_counts.remove(&digest)),
+                }
+            }
             let is_ready = !self.unready_nodes.contains(node);
             self.views.iter_mut().for_each(|view| view.count(workload, node, counted, present, is_ready));
         }
@@ -80,25 +93,30 @@ impl Servers {
 
     /// The node that the strategy prefers, and its first Ready server.
     pub fn choose(&mut self, filter: &Filter, strategy: Strategy) -> Option<(Standing, Name)> {
-        if self.counted.is_empty() {
+        if self.counted.is_empty() || !self.may_match(&filter.selector) {
             return None;
         }
         let view = match self.views.iter().rposition(|view| view.filter == *filter) {
             Some(position) => self.views.remove(position),
             None => self.build(filter),
         };
-        if self.views.len() >= MOST_VIEWS {
-            self.views.remove(0);
+        let chosen = view.choose(strategy);
+        if filter.selector.weight() <= HEAVIEST_KEPT {
+            self.views.drain(..self.views.len().saturating_sub(MOST_VIEWS - 1));
+            self.views.push(view);
         }
-        self.views.push(view);
-        let view = self.views.last()?;
-        let standing = if strategy == Strategy::Packed {
-            let (allocated, ready, _) = view.standings.last()?;
-            view.standings.range((*allocated, *ready, Name::default())..).next()?
-        } else {
-            view.standings.first()?
-        };
-        Some((standing.clone(), view.nodes.get(&standing.2)?.1.first()?.clone()))
+        chosen
+    }
+
+    fn digest(&self, key: &Name, value: &Name) -> u64 {
+        self.label_counts.hasher().hash_one((key, value))
+    }
+
+    fn may_match(&self, selector: &Selector) -> bool {
+        let is_held = |key, value| self.label_counts.contains_key(&self.digest(key, value));
+        let mut listings = selector.expressions.iter().filter(|expression| expression.operator == Operator::In);
+        selector.labels.iter().all(|(key, value)| is_held(key, value))
+            && listings.all(|listing| listing.values.iter().any(|value| is_held(&listing.key, value)))
     }
 
     fn build(&self, filter: &Filter) -> View {
@@ -113,6 +131,16 @@ impl Servers {
 }
 
 impl View {
+    fn choose(&self, strategy: Strategy) -> Option<(Standing, Name)> {
+        let standing = if strategy == Strategy::Packed {
+            let (allocated, ready, _) = self.standings.last()?;
+            self.standings.range((*allocated, *ready, Name::default())..).next()?
+        } else {
+            self.standings.first()?
+        };
+        Some((standing.clone(), self.nodes.get(&standing.2)?.1.first()?.clone()))
+    }
+
     fn count(&mut self, workload: &Workload, node: &Name, counted: Counted, present: bool, is_listed: bool) {
         let Filter { selector, queues } = &self.filter;
         if !selector.matches(&workload.details().labels)

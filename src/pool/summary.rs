@@ -1,9 +1,15 @@
-//! Totals of pools, clusters and queues. None of them costs a pass over nodes or workloads.
+//! Totals of pools, clusters and queues, as one caller may see them. None of them costs a pass over nodes or
+//! workloads.
 
-use std::collections::BTreeMap;
+use std::{
+    borrow::Cow,
+    cell::OnceCell,
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
-use super::{AllocationRequest, ClusterState, Pool};
-use crate::model::{Load, Name, QueueSettings, QueueUsage, Resources, Sample, Snapshot, Time};
+use super::{AllocationRequest, ClusterState, Error, Pool, Sight, queues::QueueTree};
+use crate::model::{Load, Name, QueueSettings, QueueUsage, Resources, Sample, Snapshot, Time, limits};
 
 #[derive(Clone, Debug)]
 pub struct QueueSummary {
@@ -12,6 +18,7 @@ pub struct QueueSummary {
     /// With its descendants.
     pub usage: QueueUsage,
     pub headroom: Resources,
+    pub quota_left: Resources,
     pub share: f64,
     pub fair_share: f64,
 }
@@ -29,6 +36,17 @@ pub struct ClusterSummary {
     pub uncovered_count: usize,
     pub load: Load,
     pub queues: Vec<QueueSummary>,
+}
+
+/// A pool as if it held only what is in sight.
+pub struct View<'a> {
+    pub pool: &'a Pool,
+    pub now: Time,
+    sight: &'a Sight,
+    queues: Cow<'a, QueueTree>,
+    load: OnceCell<Load>,
+    /// The resources that every queue's headroom names.
+    common: OnceCell<Resources>,
 }
 
 impl ClusterState {
@@ -56,86 +74,17 @@ impl ClusterState {
 }
 
 impl Pool {
-    /// Over the clusters that are not stale.
-    pub fn load(&self, now: Time) -> Load {
-        let mut loads = self.clusters().filter(|cluster| !cluster.is_stale(now)).map(ClusterState::load);
-        let first = loads.next().unwrap_or_default();
-        loads.fold(first, |mut total, load| {
-            total.add(&load);
-            total
-        })
-    }
-
-    /// Every queue that is configured or holds something, in name order.
-    pub fn queue_summaries(&self, now: Time) -> Vec<QueueSummary> {
-        let load = self.load(now);
-        self.queues.names().map(|name| self.summarise(name, None, &load)).collect()
-    }
-
-    pub fn queue_summary(&self, name: &Name, now: Time) -> QueueSummary {
-        self.summarise(name, None, &self.load(now))
-    }
-
-    /// The queues that a request charges, as they stand after it. A dry run is added as if it had been placed.
-    pub fn charged_queues(&self, request: &AllocationRequest, now: Time) -> Vec<QueueSummary> {
-        let mut load = self.load(now);
-        if !request.dry_run {
-            return request.queues().into_iter().map(|name| self.summarise(name, None, &load)).collect();
+    pub fn view<'a>(&'a self, sight: &'a Sight, now: Time) -> View<'a> {
+        let (load, common) = Default::default();
+        let mut view = View { pool: self, now, sight, queues: Cow::Borrowed(&self.queues), load, common };
+        if sight.is_limited() {
+            let held: Vec<_> = view.clusters().flat_map(|cluster| view.usage(cluster)).collect();
+            let own = sight.queues.iter().flat_map(|queues| queues.iter());
+            let mut queues = self.queues.outline(held.iter().map(|(name, _)| name).chain(own), sight);
+            held.iter().for_each(|(name, usage)| queues.charge(name, usage, 1));
+            view.queues = Cow::Owned(queues);
         }
-        let mut supposed = Self::unrecorded(self.name.clone());
-        supposed.queues = self.queues.excerpt(&request.queues());
-        for (queue, reserved) in request.demand() {
-            load.allocated.add(&reserved);
-            supposed.queues.charge(queue, &QueueUsage { reserved, ..QueueUsage::default() }, 1);
-        }
-        request.queues().into_iter().map(|name| supposed.summarise(name, None, &load)).collect()
-    }
-
-    /// `pool_load` is [`Self::load`], which a caller with many clusters works out once.
-    pub fn cluster_summary(&self, cluster: &ClusterState, pool_load: &Load, now: Time) -> ClusterSummary {
-        let mut rolled_up = BTreeMap::<Name, QueueUsage>::new();
-        for (name, usage) in cluster.queue_usage() {
-            for (ancestor, _) in self.queues.lineage(&name).skip(1) {
-                rolled_up.entry(ancestor.clone()).or_default().add_times(&usage, 1);
-            }
-            rolled_up.entry(name).or_default().add_times(&usage, 1);
-        }
-        let engine = &cluster.engine;
-        ClusterSummary {
-            name: cluster.name.clone(),
-            pool: self.name.clone(),
-            revision: self.revision,
-            stale: cluster.is_stale(now),
-            received_at: cluster.pulse.received_at,
-            failure_domain: engine.policy().failure_domain.name().into(),
-            node_count: engine.node_count(),
-            workload_count: engine.workload_count(),
-            uncovered_count: engine.uncovered_count(),
-            load: cluster.load(),
-            queues: rolled_up.into_iter().map(|(name, usage)| self.summarise(&name, Some(usage), pool_load)).collect(),
-        }
-    }
-
-    pub fn cluster_summaries(&self, now: Time) -> Vec<ClusterSummary> {
-        let load = self.load(now);
-        self.clusters().map(|cluster| self.cluster_summary(cluster, &load, now)).collect()
-    }
-
-    pub fn sample_of(&self, cluster: &ClusterState, now: Time) -> Sample {
-        let summary = self.cluster_summary(cluster, &Load::default(), now);
-        Sample {
-            time: now,
-            revision: summary.revision,
-            node_count: summary.node_count,
-            workload_count: summary.workload_count,
-            uncovered_count: summary.uncovered_count,
-            load: summary.load,
-            queues: summary
-                .queues
-                .into_iter()
-                .map(|queue| (queue.name, queue.usage.allocated(), queue.usage.used))
-                .collect(),
-        }
+        view
     }
 
     pub fn snapshot_of(&self, cluster: &ClusterState) -> Snapshot {
@@ -149,20 +98,166 @@ impl Pool {
             workloads: cluster.engine.workloads().collect(),
         }
     }
+}
+
+impl<'a> View<'a> {
+    pub fn clusters(&self) -> impl Iterator<Item = &'a ClusterState> + use<'a> {
+        self.pool.clusters_in(self.sight)
+    }
+
+    /// Over the clusters that are not stale.
+    pub fn load(&self) -> &Load {
+        let fresh = self.clusters().filter(|cluster| !cluster.is_stale(self.now));
+        self.load.get_or_init(|| Load::sum(fresh.map(|cluster| self.load_of(cluster)).collect()))
+    }
+
+    /// Every queue that is configured or holds something, in name order.
+    pub fn queue_summaries(&self) -> Vec<QueueSummary> {
+        self.queues.names().map(|name| self.summarise(&self.queues, name, None)).collect()
+    }
+
+    pub fn queue_summary(&self, name: &Name) -> Result<QueueSummary, Error> {
+        self.sight.require_queues([name])?;
+        if self.sight.queues.is_none() && self.queues.get(name).is_none() {
+            self.sight.require_all("is limited to clusters in which that queue holds nothing")?;
+        }
+        Ok(self.summarise(&self.queues, name, None))
+    }
+
+    /// The queues that a request charges, as they stand after it. A dry run is added as if it had been placed.
+    pub fn charged_queues(mut self, request: &AllocationRequest) -> Vec<QueueSummary> {
+        let names = request.queues();
+        if request.dry_run {
+            let (mut load, mut queues) = (self.load().clone(), self.queues.excerpt(&names));
+            for (queue, reserved) in request.demand() {
+                load.allocated.add(&reserved);
+                queues.charge(queue, &QueueUsage { reserved, ..QueueUsage::default() }, 1);
+            }
+            (self.load, self.queues) = (load.into(), Cow::Owned(queues));
+        }
+        names.into_iter().map(|name| self.summarise(&self.queues, name, None)).collect()
+    }
+
+    pub fn cluster_summary(&self, cluster: &ClusterState) -> ClusterSummary {
+        let (engine, queues) = (&cluster.engine, self.roll_up(self.usage(cluster)).into_iter());
+        let (workload_count, uncovered_count) = match &self.sight.queues {
+            None => (engine.workload_count(), engine.uncovered_count()),
+            Some(own) => (
+                own.iter().filter_map(|queue| cluster.workload_counts.get(queue)).sum(),
+                self.sight.uncovered(cluster).len(),
+            ),
+        };
+        ClusterSummary {
+            name: cluster.name.clone(),
+            pool: self.pool.name.clone(),
+            revision: self.pool.revision,
+            stale: cluster.is_stale(self.now),
+            received_at: cluster.pulse.received_at,
+            failure_domain: engine.policy().failure_domain.name().into(),
+            node_count: engine.node_count(),
+            workload_count,
+            uncovered_count,
+            load: self.load_of(cluster),
+            queues: queues.map(|(name, usage)| self.summarise(&self.queues, &name, Some(usage))).collect(),
+        }
+    }
+
+    fn usage(&self, cluster: &ClusterState) -> BTreeMap<Name, QueueUsage> {
+        match &self.sight.queues {
+            None => cluster.queue_usage(),
+            Some(own) => own.iter().filter_map(|name| Some((name.clone(), cluster.usage_of(name)?))).collect(),
+        }
+    }
+
+    fn load_of(&self, cluster: &ClusterState) -> Load {
+        let mut load = cluster.load();
+        if self.sight.queues.is_some() {
+            load.allocated = Resources::sum(self.usage(cluster).values().flat_map(|it| [&it.running, &it.reserved]));
+        }
+        load
+    }
+
+    fn roll_up(&self, own: BTreeMap<Name, QueueUsage>) -> BTreeMap<Name, QueueUsage> {
+        let mut rolled_up = BTreeMap::<Name, QueueUsage>::new();
+        for (name, usage) in own {
+            for (ancestor, _) in self.queues.lineage(&name).skip(1) {
+                rolled_up.entry(ancestor.clone()).or_default().add_times(&usage, 1);
+            }
+            rolled_up.entry(name).or_default().add_times(&usage, 1);
+        }
+        rolled_up
+    }
+
+    pub fn sample_of(&self, cluster: &ClusterState) -> Sample {
+        let queues = self.roll_up(cluster.queue_usage()).into_iter();
+        Sample {
+            time: self.now,
+            revision: self.pool.revision,
+            node_count: cluster.engine.node_count(),
+            workload_count: cluster.engine.workload_count(),
+            uncovered_count: cluster.engine.uncovered_count(),
+            load: cluster.load(),
+            queues: queues.map(|(name, usage)| (name, usage.allocated(), usage.used)).collect(),
+        }
+    }
+
+    /// Cuts a sample of the whole cluster down to the queues in sight. Its counts of workloads are not by queue.
+    pub fn narrow(&self, sample: &mut Sample) {
+        let Some(visible) = &self.sight.queues else { return };
+        let mut own: BTreeMap<_, _> = (sample.queues.iter().filter(|(name, ..)| visible.contains(name)))
+            .map(|(name, running, used)| {
+                (name.clone(), QueueUsage { running: running.clone(), used: used.clone(), ..QueueUsage::default() })
+            })
+            .collect();
+        for (name, allocated, used) in &sample.queues {
+            if let Some(parent) = self.pool.queues.get(name).and_then(|queue| own.get_mut(queue.parent()?)) {
+                (parent.running, parent.used) = (parent.running.less(allocated), parent.used.less(used));
+            }
+        }
+        sample.load.allocated = Resources::sum(own.values().map(|usage| &usage.running));
+        sample.queues = self.roll_up(own).into_iter().map(|(name, it)| (name, it.running, it.used)).collect();
+    }
+
+    /// What is left under the load line. A pool may know far more resources than one cluster can, and then only those
+    /// that most clusters have are listed for every queue.
+    fn room(&self, also: &[&Resources]) -> Resources {
+        let load = self.load();
+        if load.load_line.len() <= limits::RESOURCE_NAMES {
+            return load.load_line.less(&load.allocated);
+        }
+        let common = self.common.get_or_init(|| {
+            let mut counts = BTreeMap::<Name, usize>::new();
+            for cluster in self.clusters() {
+                cluster.load().available.names().for_each(|name| *counts.entry(name.clone()).or_default() += 1);
+            }
+            let mut names: Vec<_> = counts.into_iter().map(|(name, count)| (Reverse(count), name)).collect();
+            names.sort_unstable();
+            names.into_iter().take(limits::RESOURCE_NAMES).map(|(_, name)| (name, Default::default())).collect()
+        });
+        let names: BTreeSet<_> = also.iter().flat_map(|amounts| amounts.names()).chain(common.names()).collect();
+        names.into_iter().map(|it| (it.clone(), load.load_line.amount(it).less(load.allocated.amount(it)))).collect()
+    }
 
     /// `usage` is that of one cluster; `None` takes the whole pool's.
-    fn summarise(&self, name: &Name, usage: Option<QueueUsage>, load: &Load) -> QueueSummary {
-        let queue = self.queues.get(name);
+    fn summarise(&self, queues: &QueueTree, name: &Name, usage: Option<QueueUsage>) -> QueueSummary {
+        let queue = queues.get(name);
         let usage = usage.or_else(|| queue.map(|queue| queue.total.clone())).unwrap_or_default();
-        let shares = load.available.positive().map(|(resource, available)| {
-            (usage.running.amount(resource) + usage.reserved.amount(resource)).as_f64() / available.as_f64()
+        let (allocated, quota_left) = (usage.allocated(), queues.quota_left(name));
+        let shares = allocated.iter().filter_map(|(resource, amount)| {
+            let available = self.load().available.get(resource).filter(|available| !available.is_zero())?;
+            Some(amount.as_f64() / available.as_f64())
         });
+        let mut headroom = self.room(&[&allocated, &quota_left]);
+        quota_left
+            .iter()
+            .for_each(|(resource, left)| headroom.insert(resource.clone(), headroom.amount(resource).min(*left)));
         QueueSummary {
             name: name.clone(),
             settings: queue.and_then(|queue| queue.settings.clone()).unwrap_or_default(),
-            headroom: self.queues.limit(name, load.load_line.less(&load.allocated)),
             share: shares.fold(0.0, f64::max),
-            fair_share: self.queues.fair_share(name),
+            fair_share: queues.fair_share(name),
+            headroom,
+            quota_left,
             usage,
         }
     }

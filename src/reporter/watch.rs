@@ -145,9 +145,10 @@ fn change<O: DeserializeOwned, T>(event: Event<DynamicObject>, convert: fn(O) ->
         Event::Delete(object) => Change::Removed(key(&object)),
         Event::Apply(mut object) | Event::InitApply(mut object) => {
             object.metadata.managed_fields = None;
-            // This reader gives each object a fresh budget of entries. Plain serde would use up one over the days.
-            let read = wire::read_lenient(&serde_json::to_vec(&object).unwrap_or_default());
-            Change::Put(key(&object), read.map_err(|error| error.to_string()).and_then(|(object, _)| convert(object)))
+            // The wire types' budget of entries is for one document, and would be used up over the days.
+            wire::renew_budget();
+            let read = serde_json::to_value(&object).and_then(serde_json::from_value);
+            Change::Put(key(&object), read.map_err(|error| error.to_string()).and_then(convert))
         }
     }
 }

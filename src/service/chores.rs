@@ -13,7 +13,7 @@ use super::{Error, Shared};
 use crate::{
     config::History,
     model::{Effect, Name, Time},
-    pool::Pool,
+    pool::{Pool, Sight},
     store::{Checkpoint, Entry, Head, HistoryKind, HistoryRow, encode_effects, encode_sample},
 };
 
@@ -101,7 +101,7 @@ impl Due {
         for (cluster, kind, slot) in records {
             let Ok(state) = pool.cluster(&cluster) else { continue };
             let (payload, effects) = match kind {
-                HistoryKind::Sample => (encode_sample(&pool.sample_of(state, at)), None),
+                HistoryKind::Sample => (encode_sample(&pool.view(Sight::ALL, at).sample_of(state)), None),
                 HistoryKind::Snapshot => (Vec::new(), Some(state.dump())),
             };
             tokio::spawn(record(

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     model::{Name, Sample, Snapshot, Time},
-    pool::{self, Pool},
+    pool::{self, Pool, Sight},
     store::{HistoryKind, StoreError, decode_sample},
 };
 
@@ -21,12 +21,14 @@ impl Service {
     pub async fn samples(
         &self,
         cluster: &Name,
-        from: Time,
-        to: Option<Time>,
+        sight: &Sight,
+        (from, to): (Time, Option<Time>),
         step: Time,
         limit: usize,
     ) -> Result<Vec<Sample>, Error> {
-        let present = self.read_cluster(cluster.clone(), |pool, cluster, now| Ok(pool.sample_of(cluster, now))).await?;
+        let present = self
+            .read_cluster(cluster.clone(), |pool, cluster, now| Ok(pool.view(Sight::ALL, now).sample_of(cluster)))
+            .await?;
         let failed = |error| self.shared.failed(error);
         let payloads = self
             .shared
@@ -41,12 +43,21 @@ impl Service {
         if to.is_none() && samples.len() < limit && from <= present.time {
             samples.push(present);
         }
-        Ok(samples)
+        if sight.queues.is_none() {
+            return Ok(samples);
+        }
+        let sight = sight.clone();
+        let narrowing = self.read_cluster(cluster.clone(), move |pool, _, now| {
+            let (view, mut samples) = (pool.view(&sight, now), samples.clone());
+            samples.iter_mut().for_each(|sample| view.narrow(sample));
+            Ok(samples)
+        });
+        narrowing.await
     }
 
     /// The cluster exactly as it was at `time` while the log reaches that far back, and after that, the last
     /// snapshot that was stored before `time`.
-    pub async fn snapshot_at(&self, cluster: &Name, time: Time) -> Result<Snapshot, Error> {
+    pub async fn snapshot_at(&self, cluster: &Name, sight: Sight, time: Time) -> Result<Snapshot, Error> {
         let (store, failed) = (&self.shared.store, |error| self.shared.failed(error));
         let pool = self.read_cluster(cluster.clone(), |pool, _, _| Ok(pool.name().clone())).await?;
         let slot = self.workers().questions.reserve().await?;
@@ -61,7 +72,7 @@ impl Service {
             } else if let Some((revision, payload)) = archived {
                 load::apply(&mut pool, &payload, revision)?;
             }
-            Ok::<_, StoreError>(pool.cluster(&name).ok().map(|cluster| pool.snapshot_of(cluster)))
+            Ok::<_, StoreError>(pool.cluster(&name).ok().map(|cluster| sight.snapshot(&pool, cluster)))
         });
         let missing = || pool::Error::unknown("snapshot from that time or before of cluster", cluster).into();
         building.await?.map_err(failed)?.ok_or_else(missing)

@@ -41,6 +41,8 @@ struct Keeper {
     pool: Option<Box<Pool>>,
     /// The last that is known to be stored.
     head: Head,
+    /// The last that this replica itself has seen acknowledged. What it only read may lack a standby.
+    confirmed: Head,
     /// Clusters that were loaded with cover that does not hold. The next batch starts by planning them afresh.
     unsound: Vec<Name>,
     takes_turns_until: Instant,
@@ -56,6 +58,7 @@ pub(super) async fn keep(name: Name, shared: Arc<Shared>, inbox: Inbox) {
         inbox,
         pool: None,
         head,
+        confirmed: head,
         unsound: Vec::new(),
         takes_turns_until: now,
         pace: Pace::new(now),
@@ -90,7 +93,7 @@ impl Keeper {
         let mut next = store.holding(turn.as_mut(), self.decide(self.head)).await?;
         let mut has_caught_up = !writes;
         while let Some(Decided { jobs, batch, append }) = next {
-            let Some(append) = append else { return self.answer_if_current(jobs, turn, has_caught_up).await };
+            let Some(append) = append else { return self.answer_if_current(jobs, &batch, turn, has_caught_up).await };
             next = self.commit(jobs, batch, append, turn.take()).await?;
             has_caught_up = false;
         }
@@ -98,12 +101,22 @@ impl Keeper {
     }
 
     /// For jobs that changed nothing. A refusal, too, must rest on the latest state.
-    async fn answer_if_current(&mut self, jobs: Jobs, turn: Option<Turn>, has_caught_up: bool) -> Result<(), Error> {
-        let is_current = match turn {
+    async fn answer_if_current(
+        &mut self,
+        jobs: Jobs,
+        batch: &Batch,
+        turn: Option<Turn>,
+        has_caught_up: bool,
+    ) -> Result<(), Error> {
+        let mut is_current = match turn {
             Some(turn) => self.shared.store.release(turn).await.map(|()| true),
             None if has_caught_up => Ok(true),
             None => self.shared.store.head(&self.name).await.map(|head| head == self.head),
         };
+        if matches!(is_current, Ok(true)) && batch.repeats_an_answer && self.confirmed != self.head {
+            is_current = self.shared.store.confirm(&self.name).await.map(|()| true);
+            self.confirmed = if is_current.is_ok() { self.head } else { self.confirmed };
+        }
         if let Ok(true) = is_current {
             jobs.into_iter().for_each(|job| job.finish(Ok(())));
             return Ok(());
@@ -144,7 +157,7 @@ impl Keeper {
             }
         };
         if let Ok(Appended::Done) = outcome {
-            self.head = entry.head;
+            (self.head, self.confirmed) = (entry.head, entry.head);
             self.unsound.clear();
             self.chores.add_to_log(load::weight(batch.effects.len(), &entry.payload));
             if let Ok(None) = next {

@@ -27,7 +27,7 @@ use self::{inbox::Door, job::Intent};
 use crate::{
     config::History,
     model::{Name, Time, limits},
-    pool::{self, ClusterState, Pool},
+    pool::{self, ClusterState, Interrupt, Pool},
     store::{Store, StoreError},
     telemetry::Metrics,
 };
@@ -45,8 +45,12 @@ pub enum Error {
     Unavailable,
     #[error("too many requests are waiting; try again shortly")]
     Overloaded,
-    #[error("a pool's stored data is damaged or needs a newer release; the server's log and `plimsoll verify` name it")]
+    #[error("a pool's stored data is damaged; the server's log and `plimsoll verify` name it")]
     Damaged,
+    #[error(
+        "a pool's stored data needs a newer release than this replica's, which leaves it as it is; upgrade the replica"
+    )]
+    Outdated,
     #[error("the service met an internal fault, and this request changed nothing")]
     Internal,
 }
@@ -79,13 +83,36 @@ impl Shared {
     fn failed(&self, error: StoreError) -> Error {
         self.metrics.store_errors.inc();
         tracing::error!(%error, "the store failed");
-        if matches!(error, StoreError::Corrupt(_)) { Error::Damaged } else { Error::Unavailable }
+        match error {
+            StoreError::Corrupt(_) => Error::Damaged,
+            StoreError::Newer(_) => Error::Outdated,
+            _ => Error::Unavailable,
+        }
     }
 }
 
 /// What a request does to a pool. It may be run again, if the state that it saw turns out to be out of date.
 pub trait Action<T>: Fn(&mut Pool, Time) -> Result<T, pool::Error> + Send + Sync + 'static {}
 impl<T, F: Fn(&mut Pool, Time) -> Result<T, pool::Error> + Send + Sync + 'static> Action<T> for F {}
+
+/// Held by a request. Its interrupt is raised when that is dropped, as when its caller hangs up.
+pub struct Presence(Interrupt);
+
+impl Presence {
+    pub fn new() -> Self {
+        Self(Interrupt::new())
+    }
+
+    pub fn interrupt(&self) -> Interrupt {
+        self.0.clone()
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        self.0.raise();
+    }
+}
 
 pub fn now() -> Time {
     chrono::Utc::now().timestamp_millis()
@@ -247,20 +274,19 @@ impl Service {
         Err(pool::Error::unknown(kind, id).into())
     }
 
-    /// Runs a long question on a copy, off the pool's keeper. `ask` should stop once `is_wanted` says that its
-    /// caller has gone.
+    /// Runs a long question on a copy, off the pool's keeper.
     pub async fn ask<T: Send + 'static>(
         &self,
         scope: &Scope,
         copy: impl Fn(&Pool) -> Result<Pool, pool::Error> + Send + Sync + 'static,
-        ask: impl FnOnce(Pool, Time, &dyn Fn() -> bool) -> Result<T, pool::Error> + Send + 'static,
+        ask: impl FnOnce(Pool, Time, &Interrupt) -> Result<T, pool::Error> + Send + 'static,
     ) -> Result<T, Error> {
         // The slot comes first, so that the number of copies is bounded too.
         let slot = self.workers().questions.reserve().await?;
         let (copy, now) = self.read(scope, move |pool, now| Ok((copy(pool)?, now))).await?;
-        let caller = Arc::new(());
-        let presence = Arc::downgrade(&caller);
-        Ok(slot.run(move || ask(copy, now, &|| presence.strong_count() > 0)).await??)
+        let presence = Presence::new();
+        let interrupt = presence.interrupt();
+        Ok(slot.run(move || ask(copy, now, &interrupt)).await??)
     }
 
     /// Here and in `submit`, the rare calls to the store are boxed. Their futures are kilobytes long, and would be

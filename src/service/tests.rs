@@ -39,16 +39,20 @@ async fn reported() -> (Service, Store, TempDir) {
     let service = start(&store);
     let node = |name: &str, cpu: u8| json!({"name": name, "capacity": {"cpu": 4}, "workloads": [{"name": name, "resources": {"cpu": cpu}}]});
     let text = json!({"clusterId": "c", "nodes": [node("a", 3), node("b", 3), node("spare", 0)]}).to_string();
-    let report =
-        wire::read_lenient::<wire::UsageReport>(text.as_bytes()).unwrap().0.into_model(&Policy::default()).unwrap();
-    service.create(&DEFAULT, Some("c".into()), move |pool, now| pool.report(&report, now).map(drop)).await.unwrap();
+    let report = wire::read_report(text.as_bytes()).unwrap().0.into_model(&Policy::default()).unwrap();
+    service
+        .create(&DEFAULT, Some("c".into()), move |pool, now| {
+            pool.report(&report, crate::pool::Sight::ALL, now).map(drop)
+        })
+        .await
+        .unwrap();
     (service, store, dir)
 }
 
 fn place(pool: &mut Pool, now: Time, name: &str) -> Result<(), pool::Error> {
     let text = json!({"workloads": [{"name": name, "resources": {"cpu": "1m"}}]}).to_string();
     let request = wire::read_strict::<wire::AllocationRequest>(text.as_bytes()).unwrap().into_model().unwrap();
-    pool.allocate(&request, &Context { now, id: new_id(pool), idempotency: None }).map(drop)
+    pool.allocate(&request, &Context::new(now, new_id(pool))).map(drop)
 }
 
 fn names(pool: &Pool) -> Vec<Name> {
@@ -92,10 +96,20 @@ async fn a_panic_while_deciding_costs_that_request_alone() {
 async fn a_panic_in_a_question_frees_its_thread() {
     let (service, _, _dir) = reported().await;
     for _ in 0..=std::thread::available_parallelism().unwrap().get().max(2) {
-        let asking = service.ask::<()>(&POOL, |pool| pool.fork(None), |_, _, _| panic!("the test's own"));
+        let asking = service.ask::<()>(
+            &POOL,
+            |pool| pool.fork(None, crate::pool::Sight::ALL),
+            |_, _, _| panic!("the test's own"),
+        );
         assert!(matches!(asking.await, Err(Error::Internal)));
     }
-    assert_eq!(service.ask(&POOL, |pool| pool.fork(None), |copy, _, _| Ok(copy.revision())).await.unwrap(), 1);
+    assert_eq!(
+        service
+            .ask(&POOL, |pool| pool.fork(None, crate::pool::Sight::ALL), |copy, _, _| Ok(copy.revision()))
+            .await
+            .unwrap(),
+        1
+    );
 }
 
 #[tokio::test]

@@ -33,7 +33,9 @@ impl Lease {
     }
 
     pub fn give_back(mut self) {
-        if let (Some(Raw::Postgres(connection)), Backend::Postgres { pool, kept }) = (self.raw.take(), &*self.store.0) {
+        if let (Some(Raw::Postgres(connection)), Backend::Postgres { pool, kept, .. }) =
+            (self.raw.take(), &*self.store.0)
+        {
             kept.offer(connection, pool);
         }
     }
@@ -118,7 +120,7 @@ impl Store {
     pub(super) async fn reader(&self) -> Result<Lease, StoreError> {
         let lease = |raw| Lease { raw: Some(raw), store: self.clone(), _writer: None };
         let (pool, kept) = match &*self.0 {
-            Backend::Postgres { pool, kept } => (pool, kept),
+            Backend::Postgres { pool, kept, .. } => (pool, kept),
             Backend::Sqlite { pool, .. } => return Ok(lease(Raw::Sqlite(pool.acquire().await?))),
         };
         if let Some((connection, idle_for)) = kept.take() {

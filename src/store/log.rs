@@ -144,6 +144,18 @@ impl Store {
         .await
     }
 
+    /// Returns once all that the pool's log shows is as durable as an acknowledged append. A commit that waited in vain
+    /// for a standby becomes visible when its session ends, and only a later commit that writes waits for it again.
+    pub async fn confirm(&self, pool: &str) -> Result<(), StoreError> {
+        self.promptly(0, async {
+            let mut lease = self.writer().await?;
+            sql!(lease, execute, query("UPDATE pools SET stamp = stamp WHERE name = $1").bind(pool))?;
+            lease.give_back();
+            Ok(())
+        })
+        .await
+    }
+
     /// The newest that was taken no later than `time`.
     pub async fn checkpoint(&self, pool: &str, time: Time) -> Result<Option<Checkpoint>, StoreError> {
         const TEXT: &str = "SELECT revision, stamp, at, payload FROM checkpoints WHERE pool = $1 AND at <= $2 ORDER BY revision DESC LIMIT 1";

@@ -7,8 +7,10 @@ mod history;
 mod kept;
 mod log;
 mod open;
+mod postgres_url;
 #[cfg(test)]
 pub mod tests;
+mod tunnel;
 mod turn;
 
 use std::sync::Arc;
@@ -26,6 +28,7 @@ enum Backend {
     Postgres {
         pool: sqlx::PgPool,
         kept: kept::Kept,
+        _tunnel: Option<tunnel::Tunnel>,
     },
     Sqlite {
         pool: sqlx::SqlitePool,
@@ -47,4 +50,6 @@ pub enum StoreError {
     Timeout,
     #[error("the stored data is damaged: {0}")]
     Corrupt(String),
+    #[error("a stored record needs a newer release, and is left as it is; this one does not know: {0}")]
+    Newer(String),
 }

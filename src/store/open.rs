@@ -3,7 +3,6 @@
 use std::{
     fs::{self, File, TryLockError},
     path::Path,
-    str::FromStr,
     sync::Arc,
     time::Duration,
 };
@@ -11,28 +10,30 @@ use std::{
 use sqlx::{
     ConnectOptions, Connection,
     migrate::{MigrateError, Migrator},
-    postgres::{PgConnectOptions, PgPoolOptions},
+    postgres::PgPoolOptions,
     sqlite::{SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
 
 use super::{
     Backend, Store, StoreError,
     kept::{Kept, test_if_idle},
+    postgres_url,
+    tunnel::Tunnel,
 };
 
 static POSTGRES_MIGRATIONS: Migrator = sqlx::migrate!("migrations/postgres");
 static SQLITE_MIGRATIONS: Migrator = sqlx::migrate!("migrations/sqlite");
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// A frozen replica must not hold a pool's lock for long, and an acknowledged write must be on disk whatever the
-/// server's default is. The fenced append relies on seeing the row that it waited for.
+/// A frozen replica must not hold a pool's lock for long, and an acknowledged write must be on disk and on any
+/// synchronous standby, whatever the server's default is or becomes. The fenced append relies on seeing the row that it
+/// waited for.
 const SESSION: &str = "
     SET lock_timeout = '3s';
     SET idle_in_transaction_session_timeout = '4s';
     SET statement_timeout = '300s';
     SET default_transaction_isolation = 'read committed';
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+    SELECT set_config('synchronous_commit',
+        CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -57,7 +58,7 @@ impl Store {
     pub async fn close(&self) {
         let closing = async {
             match &*self.0 {
-                Backend::Postgres { pool, kept } => {
+                Backend::Postgres { pool, kept, .. } => {
                     let closing = pool.close();
                     drop(kept.take());
                     closing.await;
@@ -71,22 +72,22 @@ impl Store {
 }
 
 async fn postgres(url: &str, access: Access, connections: u32) -> Result<(Backend, String), StoreError> {
-    // The parser's own message may quote a piece of the password.
-    let malformed = || {
-        StoreError::Setup(
-            "the Postgres URL is malformed; special characters in a password need percent-encoding".into(),
-        )
-    };
-    let options = PgConnectOptions::from_str(url).map_err(|_| malformed())?;
-    if has_cut_password(url) {
-        return Err(malformed());
-    }
-    let options = options.application_name("plimsoll").disable_statement_logging();
-    let description = format!("Postgres at {}:{}", options.get_host(), options.get_port());
+    let mut settings = postgres_url::read(url, |name| std::env::var(name).ok()).map_err(StoreError::Setup)?;
+    let name = settings.options.get_application_name().unwrap_or("plimsoll").to_owned();
+    settings.options = settings.options.application_name(&name).disable_statement_logging();
+    let description = format!("Postgres at {}:{}", settings.options.get_host(), settings.options.get_port());
     let unreachable =
         |cause: &dyn std::fmt::Display| StoreError::Setup(format!("cannot connect to {description}: {cause}"));
-    let connecting = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await;
-    let mut connection = connecting.map_err(|_| unreachable(&"no answer"))?.map_err(|error| unreachable(&error))?;
+    let connecting = tokio::time::timeout(settings.connect_timeout, async {
+        let (tunnel, options) = match &settings.roots {
+            Some(roots) => Tunnel::open(&settings, roots).await.map(|(tunnel, options)| (Some(tunnel), options))?,
+            // Or the driver would take `system` for the name of a file.
+            None => (None, settings.options.clone().ssl_root_cert_from_pem(Vec::new())),
+        };
+        Ok::<_, sqlx::Error>((options.connect().await?, options, tunnel))
+    });
+    let (mut connection, options, tunnel) =
+        connecting.await.map_err(|_| unreachable(&"no answer"))?.map_err(|error| unreachable(&error))?;
     if access == Access::Serve {
         // On a connection of its own, because a failed migration keeps its advisory lock until the session ends.
         POSTGRES_MIGRATIONS.run_direct(None, &mut connection, false).await.map_err(migration_failed)?;
@@ -103,16 +104,7 @@ async fn postgres(url: &str, access: Access, connections: u32) -> Result<(Backen
             Box::pin(async move { sqlx::Executor::execute(connection, SESSION).await.map(drop) })
         })
         .connect_lazy_with(options);
-    Ok((Backend::Postgres { pool, kept: Kept::default() }, description))
-}
-
-/// A bare `/`, `?` or `#` in a password ends the URL's authority, and its pieces would be shown as the host, the
-/// port and the database.
-fn has_cut_password(url: &str) -> bool {
-    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
-    let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    // A parameter's value, such as a user name, may hold an `@`.
-    authority.contains(':') && tail.split('=').next().is_some_and(|start| start.contains('@'))
+    Ok((Backend::Postgres { pool, kept: Kept::default(), _tunnel: tunnel }, description))
 }
 
 async fn sqlite(path: &Path, access: Access) -> Result<(Backend, String), StoreError> {
@@ -126,6 +118,8 @@ async fn sqlite(path: &Path, access: Access) -> Result<(Backend, String), StoreE
         Access::Serve => {
             // With NORMAL, a power cut can take acknowledged commits out of the write-ahead log.
             let durable = options.journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full);
+            // On macOS a plain fsync stops at the drive's cache.
+            let durable = durable.pragma("fullfsync", "on");
             let flat = durable.auto_vacuum(SqliteAutoVacuum::None).pragma("journal_size_limit", "8388608");
             (flat.create_if_missing(true), Some(lock(path)?))
         }

@@ -200,11 +200,3 @@ fn a_record_with_any_byte_changed_or_missing_is_refused() {
         }
     }
 }
-
-#[test]
-fn a_forgotten_receipt_keeps_its_stored_form() {
-    // It is written ten minutes after an allocation ends, so the stored fixtures hold none.
-    let key = crate::model::ReceiptKey { route: crate::model::Route::Claims, key: "k".into() };
-    let payload = encode_effects(&[Effect::Receipt { key, receipt: None }]);
-    assert_eq!(&payload[..payload.len() - 4], b"\x01\x00[{\"receipt\":[\"Claims\",\"k\",null]}]");
-}

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::{Invalid, Name, Queue, Status, Strategy, WorkloadRequest, each, json::long_list};
 use crate::{
-    model::{DEFAULT, DEFAULT_TTL_SECONDS, Time, limits},
+    model::{DEFAULT, DEFAULT_TTL_SECONDS, limits},
     pool::{self, Allocated, Template},
 };
 
@@ -81,15 +81,28 @@ impl AllocationRequest {
                 ));
             }
         }
-        Ok(pool::AllocationRequest {
+        let request = pool::AllocationRequest {
             cluster: self.cluster.map(Into::into),
             strategy: self.strategy.map(Into::into),
             dry_run: self.dry_run.unwrap_or(false),
             ignore_failover: self.ignore_failover.unwrap_or(false),
             ttl_seconds: self.ttl_seconds.unwrap_or(DEFAULT_TTL_SECONDS),
             workloads,
-        })
+        };
+        check_weight("workloads", request.weight()).map(|()| request)
     }
+}
+
+/// A few kilobytes with a `count` can ask for gigabytes.
+pub(super) fn check_weight(field: &str, weight: usize) -> Result<(), Invalid> {
+    if weight > limits::REQUEST_WEIGHT {
+        let (asked, most) = (weight >> 20, limits::REQUEST_WEIGHT >> 20);
+        let detail = format!(
+            "the copies' resources, labels and rules come to {asked} MiB, and the limit is {most}; lower `count`"
+        );
+        return Err(Invalid::new(field, detail));
+    }
+    Ok(())
 }
 
 fn check_names(workloads: &[Template]) -> Result<(), Invalid> {
@@ -106,8 +119,8 @@ fn check_names(workloads: &[Template]) -> Result<(), Invalid> {
 }
 
 impl AllocationReply {
-    /// `pool` is as the request left it.
-    pub fn of(allocated: Allocated, request: &pool::AllocationRequest, pool: &pool::Pool, now: Time) -> Self {
+    /// `view` is of the pool as the request left it.
+    pub fn of(allocated: Allocated, request: &pool::AllocationRequest, view: pool::View) -> Self {
         let placements = allocated.placements.iter().map(|placement| Placement {
             workload: (&placement.workload).into(),
             cluster: (&allocated.cluster).into(),
@@ -118,8 +131,8 @@ impl AllocationReply {
         Self {
             placements: placements.collect(),
             id: (!request.dry_run).then_some(Name(allocated.id)),
-            revision: pool.revision(),
-            queues: pool.charged_queues(request, now).into_iter().map(Into::into).collect(),
+            revision: view.pool.revision(),
+            queues: view.charged_queues(request).into_iter().map(Into::into).collect(),
             warnings: allocated.warnings,
         }
     }

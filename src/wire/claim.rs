@@ -47,7 +47,6 @@ impl ClaimRequest {
             strategy: self.strategy.unwrap_or(Strategy::Packed).into(),
             ttl_seconds: self.ttl_seconds.unwrap_or(0),
             selectors: each("selectors", selectors, Selector::into_model)?,
-            queues: None,
         })
     }
 }

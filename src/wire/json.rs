@@ -8,16 +8,23 @@ use serde::{
 };
 use serde_ignored::Path;
 
-use super::Invalid;
+use super::{Invalid, UsageReport, find_slip};
 use crate::model::limits;
 
 /// Three bytes of JSON can stand for a large struct, so a limit on the body alone would not bound memory.
-const MOST_PARSED_BYTES: usize = 2 << 30;
+const MOST_PARSED_BYTES: usize = 3 << 29;
 const MOST_UNKNOWN_KEYS: usize = 20;
 
 thread_local! {
     /// Serde has no way to pass a budget down to the lists that it reads.
     static PARSED_BYTES: Cell<usize> = const { Cell::new(0) };
+    static PARSED_WORKLOADS: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Call it before a document is read by other means than this module's.
+pub fn renew_budget() {
+    PARSED_BYTES.set(0);
+    PARSED_WORKLOADS.set(0);
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -41,47 +48,29 @@ pub fn read_strict<T: DeserializeOwned>(body: &[u8]) -> Result<T, ReadError> {
     }
 }
 
-/// For reports, where it is a warning, given once for each kind of place.
-pub fn read_lenient<T: DeserializeOwned>(body: &[u8]) -> Result<(T, Vec<String>), ReadError> {
-    let mut unknown = UnknownKeys::default();
-    let value = read(body, |path| unknown.note(None, &path))?;
-    Ok((value, unknown.into_warnings()))
-}
-
-/// The first place of each kind, by its path without indices.
-#[derive(Default)]
-pub(super) struct UnknownKeys(BTreeMap<String, String>);
-
-impl UnknownKeys {
-    /// `entry` is the list and index from which the path starts, if not from the top.
-    pub fn note(&mut self, entry: Option<(&str, usize)>, path: &Path) {
-        if self.0.len() < MOST_UNKNOWN_KEYS {
-            let kind = entry.map_or_else(String::new, |(list, _)| format!("{list}.")) + &describe(path, false);
-            let start = || entry.map_or_else(String::new, |(list, index)| format!("{list}[{index}]."));
-            self.0.entry(kind).or_insert_with(|| start() + &describe(path, true));
+/// In a report an unknown key is a warning, given once for each kind of place, unless it is a slip for a known one.
+pub fn read_report(body: &[u8]) -> Result<(UsageReport, Vec<String>), ReadError> {
+    let mut unknown = BTreeMap::new();
+    let report = read(body, |path| {
+        if unknown.len() < MOST_UNKNOWN_KEYS {
+            unknown.entry(describe(&path, false)).or_insert_with(|| describe(&path, true));
         }
+    });
+    if !unknown.is_empty()
+        && !matches!(report, Err(ReadError::Malformed(_)))
+        && let Some(slip) = find_slip(&mut serde_json::Deserializer::from_slice(without_mark(body)))
+    {
+        return Err(slip.into());
     }
-
-    pub fn merge(&mut self, later: Self) {
-        for (kind, place) in later.0 {
-            if self.0.len() < MOST_UNKNOWN_KEYS {
-                self.0.entry(kind).or_insert(place);
-            }
-        }
-    }
-
-    pub fn into_warnings(self) -> Vec<String> {
-        self.0.into_values().map(|field| format!("unknown key {field} was ignored")).collect()
-    }
+    Ok((report?, unknown.into_values().map(|field| format!("unknown key {field} was ignored")).collect()))
 }
 
-/// Leaves this thread its part of the memory for one body, which so many threads are reading.
-pub(super) fn share_budget(threads: usize) {
-    PARSED_BYTES.set(MOST_PARSED_BYTES - MOST_PARSED_BYTES / threads);
+fn without_mark(body: &[u8]) -> &[u8] {
+    body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body)
 }
 
-pub(super) fn read<T: DeserializeOwned>(body: &[u8], on_unknown: impl FnMut(Path)) -> Result<T, ReadError> {
-    let body = body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body);
+fn read<T: DeserializeOwned>(body: &[u8], on_unknown: impl FnMut(Path)) -> Result<T, ReadError> {
+    let body = without_mark(body);
     let text = str::from_utf8(body).map_err(|error| {
         let hint =
             if body.starts_with(b"\xFF\xFE") || body.starts_with(b"\xFE\xFF") { "; it looks like UTF-16" } else { "" };
@@ -89,7 +78,7 @@ pub(super) fn read<T: DeserializeOwned>(body: &[u8], on_unknown: impl FnMut(Path
     })?;
     let is_object = text.trim_start().starts_with('{');
     let mut json = serde_json::Deserializer::from_str(text);
-    PARSED_BYTES.set(0);
+    renew_budget();
     if is_object
         && let Ok(value) = serde_ignored::deserialize(&mut json, on_unknown)
         && json.end().is_ok()
@@ -99,7 +88,7 @@ pub(super) fn read<T: DeserializeOwned>(body: &[u8], on_unknown: impl FnMut(Path
     // Tracking the path is slow, so it is done only once something is known to be wrong.
     serde_json::from_str::<IgnoredAny>(text)
         .map_err(|error| ReadError::Malformed(format!("the body is not JSON: {error}")))?;
-    PARSED_BYTES.set(0);
+    renew_budget();
     let fault = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text)).err();
     Err(fault.filter(|_| is_object).map_or_else(|| Invalid::new("", "the body must be a JSON object"), locate).into())
 }
@@ -167,6 +156,7 @@ impl<'de, T: Deserialize<'de>, const MOST: usize> Deserialize<'de> for Bounded<T
                     admit::<T, _>(list.len(), MOST)?;
                     list.push(entry);
                 }
+                list.shrink_to_fit();
                 Ok(Bounded(list))
             }
         }
@@ -177,6 +167,25 @@ impl<'de, T: Deserialize<'de>, const MOST: usize> Deserialize<'de> for Bounded<T
 /// Taints, tolerations and the like.
 pub(super) fn short_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Option<Vec<T>>, D::Error> {
     Ok(Option::<Bounded<T, { limits::LIST_ENTRIES }>>::deserialize(input)?.map(|list| list.0))
+}
+
+/// One node's workloads. Those of all nodes are counted together, so that too many are refused before they are kept.
+pub(super) fn workload_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    input: D,
+) -> Result<Option<Vec<T>>, D::Error> {
+    struct Counted<T>(T);
+
+    impl<'de, T: Deserialize<'de>> Deserialize<'de> for Counted<T> {
+        fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+            if PARSED_WORKLOADS.replace(PARSED_WORKLOADS.get() + 1) >= limits::WORKLOADS_PER_CLUSTER {
+                renew_budget();
+                let most = limits::WORKLOADS_PER_CLUSTER;
+                return Err(de::Error::custom(format_args!("a cluster holds at most {most} workloads")));
+            }
+            T::deserialize(input).map(Self)
+        }
+    }
+    Ok(long_list::<_, Counted<T>>(input)?.map(|list| list.into_iter().map(|counted| counted.0).collect()))
 }
 
 /// Nodes, workloads and queues.

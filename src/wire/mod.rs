@@ -12,16 +12,16 @@ mod question;
 mod report;
 mod rules;
 mod scalar;
-mod shards;
+mod slips;
 mod summary;
 mod workload;
 
 pub use allocation::{Allocation, AllocationReply, AllocationRequest};
 pub use claim::{Claim, ClaimRequest};
-pub use json::{ReadError, read_lenient, read_strict};
+pub use json::{ReadError, read_report, read_strict, renew_budget};
 pub use node::{Node, NodeLedger, NodeState};
 pub use policy::{Policy, Strategy, WhenDegraded};
-pub use problem::{Problem, ReasonCount, reason_name, status_and_code};
+pub use problem::{Code, Problem, ReasonCount, reason_name};
 pub use question::{
     AddedNodes, EvacuationRequest, Forecast, ForecastRequest, Relocation, Removal, Tiered, WhatIfRequest,
 };
@@ -30,7 +30,7 @@ pub use rules::{
     AntiAffinity, Expression, Operator, Selector, Taint, TaintEffect, Term, Toleration, TolerationOperator,
 };
 pub use scalar::{Labels, Name, Quantity, Resources, Text, Timestamp};
-pub use shards::read_report;
+pub use slips::find_slip;
 pub use summary::{
     Capacity, Cluster, Gap, HistoryPoint, Page, Pool, Queue, QueueRequest, Redundancy, Revision, Uncovered,
     WithRevision,

@@ -9,13 +9,13 @@ use utoipa::ToSchema;
 
 use super::{
     Invalid, Labels, Name, Resources, Taint, Text, Workload, each,
-    json::{long_list, short_list},
+    json::{short_list, workload_list},
     non_empty,
     scalar::wire_enum,
 };
 use crate::{
-    model::{self, DEFAULT, ReportedNode},
-    pool::{self, ClusterState},
+    model::{self, DEFAULT, LeftOut, ReportedNode},
+    pool::{self, ClusterState, Sight},
 };
 
 wire_enum!(NodeState for model::NodeState { Ready = "ready", Cordoned = "cordoned", Offline = "offline" });
@@ -30,11 +30,12 @@ pub struct Node {
     /// Workloads fail over only inside their node's group.
     pub group: Option<Name>,
     pub state: Option<NodeState>,
+    /// An entry without it amends a known node, which keeps all that the entry leaves out.
     pub capacity: Option<Resources>,
     /// Used by things that are not listed as workloads.
     pub baseline: Option<Resources>,
     /// `[]` says that nothing runs here. Absent says that the executor does not track workloads.
-    #[serde(default, deserialize_with = "long_list")]
+    #[serde(default, deserialize_with = "workload_list")]
     pub workloads: Option<Vec<Workload>>,
 }
 
@@ -74,6 +75,13 @@ impl Node {
                 format!("{name:?} is listed twice on this node"),
             ));
         }
+        let left_out = self.capacity.is_none().then(|| LeftOut {
+            labels: self.labels.is_none(),
+            taints: self.taints.is_none(),
+            group: self.group.is_none(),
+            state: self.state.is_none(),
+            baseline: self.baseline.is_none(),
+        });
         let node = model::Node {
             name: self.name.0,
             labels: self.labels.unwrap_or_default().0,
@@ -83,7 +91,7 @@ impl Node {
             capacity: self.capacity.unwrap_or_default().0,
             baseline: self.baseline.unwrap_or_default().0,
         };
-        Ok(ReportedNode { node: Arc::new(node), workloads })
+        Ok(ReportedNode { node: Arc::new(node), workloads, left_out })
     }
 
     pub(super) fn of(node: &model::Node, workloads: Vec<Workload>) -> Self {
@@ -106,8 +114,8 @@ pub(super) fn first_repeat<'a>(names: impl Iterator<Item = &'a model::Name>) -> 
 }
 
 impl NodeLedger {
-    pub fn of(cluster: &ClusterState, name: &str) -> Result<Self, pool::Error> {
-        let ledger = cluster.engine().ledger(name).ok_or_else(|| pool::Error::unknown("node", name))?;
+    pub fn of(cluster: &ClusterState, name: &str, sight: &Sight) -> Result<Self, pool::Error> {
+        let (ledger, free) = sight.ledger(cluster, name)?;
         let node = &ledger.node;
         Ok(Self {
             name: (&node.name).into(),
@@ -123,7 +131,7 @@ impl NodeLedger {
             workload_count: ledger.workload_count,
             uncovered_count: ledger.uncovered_count,
             workload_total: Resources(ledger.workload_total),
-            free: Resources::total(node.capacity.less(&ledger.used)),
+            free: Resources::total(free),
             used: Resources(ledger.used),
             failover_reserve: Resources(ledger.failover_reserve),
         })

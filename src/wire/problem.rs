@@ -5,11 +5,54 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
-use super::{Invalid, Name, ReadError};
+use super::{Invalid, Name, ReadError, scalar::wire_enum};
 use crate::{
     engine::{Reason, Refusal},
     pool::Error,
 };
+
+macro_rules! codes {
+    ($($code:ident = $status:literal $text:literal,)+) => {
+        wire_enum!(Code { $($code = $text),+ });
+
+        impl Code {
+            pub fn status(self) -> u16 {
+                match self { $(Self::$code => $status),+ }
+            }
+        }
+    };
+}
+
+codes! {
+    BadJson = 400 "bad_json",
+    BadRequest = 400 "bad_request",
+    Unauthorized = 401 "unauthorized",
+    Forbidden = 403 "forbidden",
+    ForeignHost = 403 "foreign_host",
+    ForeignOrigin = 403 "foreign_origin",
+    NotFound = 404 "not_found",
+    MethodNotAllowed = 405 "method_not_allowed",
+    Timeout = 408 "timeout",
+    Refused = 409 "refused",
+    QuotaExceeded = 409 "quota_exceeded",
+    NameTaken = 409 "name_taken",
+    StaleCluster = 409 "stale_cluster",
+    NoNodes = 409 "no_nodes",
+    NoneReady = 409 "none_ready",
+    AllocationEnded = 409 "allocation_ended",
+    StaleReport = 409 "stale_report",
+    PoolMismatch = 409 "pool_mismatch",
+    QueueHasChildren = 409 "queue_has_children",
+    TooLarge = 413 "too_large",
+    UnsupportedEncoding = 415 "unsupported_encoding",
+    Invalid = 422 "invalid",
+    IdempotencyMismatch = 422 "idempotency_mismatch",
+    HeadersTooLarge = 431 "headers_too_large",
+    Internal = 500 "internal",
+    Damaged = 500 "damaged",
+    Unavailable = 503 "unavailable",
+    Overloaded = 503 "overloaded",
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[serde(transparent)]
@@ -20,7 +63,8 @@ pub struct Problem(Box<ProblemDetails>);
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct ProblemDetails {
     pub status: u16,
-    /// Stable, for programs.
+    /// Stable, for programs. A later release may add codes.
+    #[schema(value_type = Code)]
     pub code: String,
     /// For people.
     pub detail: String,
@@ -70,8 +114,13 @@ impl std::ops::Deref for Problem {
 }
 
 impl Problem {
-    pub fn new(status: u16, code: &str, detail: impl Into<String>) -> Self {
-        Self(Box::new(ProblemDetails { status, code: code.into(), detail: detail.into(), ..ProblemDetails::default() }))
+    pub fn new(code: Code, detail: impl Into<String>) -> Self {
+        Self(Box::new(ProblemDetails {
+            status: code.status(),
+            code: code.as_str().into(),
+            detail: detail.into(),
+            ..ProblemDetails::default()
+        }))
     }
 
     pub(super) fn reason_counts(&self) -> Vec<ReasonCount> {
@@ -90,9 +139,9 @@ impl Problem {
 impl From<Invalid> for Problem {
     fn from(invalid: Invalid) -> Self {
         if invalid.field.is_empty() {
-            return Self::new(422, "invalid", invalid.detail);
+            return Self::new(Code::Invalid, invalid.detail);
         }
-        let mut problem = Self::new(422, "invalid", invalid.to_string());
+        let mut problem = Self::new(Code::Invalid, invalid.to_string());
         problem.0.field = Some(invalid.field);
         problem
     }
@@ -101,7 +150,7 @@ impl From<Invalid> for Problem {
 impl From<ReadError> for Problem {
     fn from(error: ReadError) -> Self {
         match error {
-            ReadError::Malformed(detail) => Self::new(400, "bad_json", detail),
+            ReadError::Malformed(detail) => Self::new(Code::BadJson, detail),
             ReadError::Invalid(invalid) => invalid.into(),
         }
     }
@@ -112,8 +161,7 @@ impl From<Error> for Problem {
         if let Error::Invalid { field, detail } = error {
             return Invalid::new(field, detail).into();
         }
-        let (status, code) = status_and_code(&error);
-        let mut problem = Self::new(status, code, error.to_string());
+        let mut problem = Self::new(Code::of(&error), error.to_string());
         let details = &mut problem.0;
         match error {
             Error::Refused(refusal) => {
@@ -133,23 +181,25 @@ impl From<Error> for Problem {
     }
 }
 
-pub fn status_and_code(error: &Error) -> (u16, &'static str) {
-    match error {
-        Error::Invalid { .. } => (422, "invalid"),
-        Error::UnknownPool(_) | Error::UnknownCluster(_) | Error::Unknown { .. } => (404, "not_found"),
-        Error::ForeignQueue(_) => (403, "forbidden"),
-        Error::PoolMismatch { .. } => (409, "pool_mismatch"),
-        Error::StaleReport { .. } => (409, "stale_report"),
-        Error::StaleCluster { .. } => (409, "stale_cluster"),
-        Error::NoNodes(_) => (409, "no_nodes"),
-        Error::NameTaken { .. } => (409, "name_taken"),
-        Error::Refused(_) | Error::Stranded { .. } => (409, "refused"),
-        Error::QuotaExceeded(_) => (409, "quota_exceeded"),
-        Error::NoneReady => (409, "none_ready"),
-        Error::Ended(_) => (409, "allocation_ended"),
-        Error::HasChildren { .. } => (409, "queue_has_children"),
-        Error::IdempotencyMismatch => (422, "idempotency_mismatch"),
-        Error::Inconsistent(_) => (500, "internal"),
+impl Code {
+    pub fn of(error: &Error) -> Self {
+        match error {
+            Error::Invalid { .. } | Error::Full(_) => Self::Invalid,
+            Error::UnknownPool(_) | Error::UnknownCluster(_) | Error::Unknown { .. } => Self::NotFound,
+            Error::Forbidden(_) => Self::Forbidden,
+            Error::PoolMismatch { .. } => Self::PoolMismatch,
+            Error::StaleReport { .. } => Self::StaleReport,
+            Error::StaleCluster { .. } => Self::StaleCluster,
+            Error::NoNodes(_) => Self::NoNodes,
+            Error::NameTaken { .. } => Self::NameTaken,
+            Error::Refused(_) | Error::Stranded { .. } => Self::Refused,
+            Error::QuotaExceeded(_) => Self::QuotaExceeded,
+            Error::NoneReady => Self::NoneReady,
+            Error::Ended(_) => Self::AllocationEnded,
+            Error::HasChildren { .. } => Self::QueueHasChildren,
+            Error::IdempotencyMismatch => Self::IdempotencyMismatch,
+            Error::Inconsistent(_) => Self::Internal,
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use super::{
     json::{long_list, short_list},
 };
 use crate::{
-    model::{self, DEFAULT, Relocated, limits},
+    model::{self, DEFAULT, Relocated, Weight, limits},
     pool,
 };
 
@@ -155,11 +155,11 @@ impl ForecastRequest {
             .workload
             .into_model(&self.queue.map_or(DEFAULT, Into::into))
             .map_err(|fault| fault.within("workload"))?;
-        if template.shape.resources.is_zero() {
+        if template.workload.shape.resources.is_zero() {
             return Err(Invalid::new("workload.resources", "a workload that needs nothing would fit without end"));
         }
         Ok(pool::ForecastRequest {
-            tiers: self.tiered.map(|tiered| tiered.into_model(&template.shape.resources)).transpose()?,
+            tiers: self.tiered.map(|tiered| tiered.into_model(&template.workload.shape.resources)).transpose()?,
             limit: self.limit,
             include_snapshot: self.include_snapshot.unwrap_or(false),
             allocation: pool::AllocationRequest {
@@ -262,6 +262,7 @@ impl WhatIfRequest {
             };
             Ok(pool::AddedNodes { count, node: Arc::unwrap_or_clone(node.into_model()?.node) })
         })?;
+        super::allocation::check_weight("add", added.iter().map(|added| added.count * added.node.weight()).sum())?;
         let selection = pool::Selection::from(self.remove.unwrap_or_default());
         if added.is_empty() {
             require_nodes(&selection)?;

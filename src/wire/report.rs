@@ -36,7 +36,7 @@ pub struct UsageReport {
     /// This and the next two are Armada's legacy shape, which node types override.
     #[serde(alias = "cluster_capacity")]
     pub cluster_capacity: Option<Resources>,
-    #[serde(alias = "cluster_available_capacity")]
+    #[serde(default, alias = "cluster_available_capacity", deserialize_with = "super::scalar::remainder")]
     pub cluster_available_capacity: Option<Resources>,
     #[serde(default, deserialize_with = "long_list")]
     pub queues: Option<Vec<QueueReport>>,
@@ -50,7 +50,7 @@ pub struct UsageReport {
 #[serde(rename_all = "camelCase")]
 pub struct NodeTypeReport {
     pub capacity: Option<Resources>,
-    #[serde(alias = "available_capacity")]
+    #[serde(default, alias = "available_capacity", deserialize_with = "super::scalar::remainder")]
     pub available_capacity: Option<Resources>,
     #[serde(alias = "cordoned_usage")]
     pub cordoned_usage: Option<Resources>,
@@ -179,7 +179,7 @@ impl UsageReport {
                 queues.entry(queue.name.map_or(DEFAULT, Into::into)).or_default().add_times(&usage, 1);
                 check_breadth(field, all.running.len().max(all.used.len()), limits::RESOURCE_NAMES, "resources")?;
                 check_breadth(field, all.pods_by_phase.len(), limits::POD_PHASES, "pod phases")?;
-                check_breadth(field, queues.len(), limits::QUEUES_PER_POOL, "queues")?;
+                check_breadth(field, queues.len(), limits::QUEUES_PER_CLUSTER, "queues")?;
             }
         }
         Ok(Some(ReportedTotals { queues: queues.into_iter().collect(), ..totals }))

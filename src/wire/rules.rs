@@ -147,7 +147,7 @@ impl From<&model::Toleration> for Toleration {
 
 impl Expression {
     fn into_model(self) -> Result<model::Expression, Invalid> {
-        let values: Vec<_> = self.values.into_iter().flatten().map(|value| value.0).collect();
+        let values: model::Values = self.values.into_iter().flatten().map(|value| value.0).collect();
         let (is_valid, wanted) = match self.operator {
             Operator::In | Operator::NotIn => (!values.is_empty(), "at least one value"),
             Operator::Exists | Operator::DoesNotExist => (values.is_empty(), "no values"),

@@ -13,7 +13,7 @@ use utoipa::{
 use super::json::{admit, shorten};
 use crate::{
     model::{self, SortedMap, Time, limits},
-    quantity::Amount,
+    quantity::{Amount, QuantityError},
 };
 
 pub(super) fn schema(description: serde_json::Value) -> RefOr<Schema> {
@@ -258,6 +258,30 @@ impl<'de> Deserialize<'de> for Resources {
     }
 }
 
+/// Reads what is left of a capacity. Armada subtracts without a floor, so a device that has failed under a pod leaves
+/// less than nothing, which counts as nothing.
+pub(super) fn remainder<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Resources>, D::Error> {
+    #[derive(Deserialize)]
+    struct Amounts(#[serde(deserialize_with = "amounts")] Resources);
+    struct Left(Amount);
+
+    impl<'de> Deserialize<'de> for Left {
+        fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+            let given = super::loose::Loose::deserialize(input)?.0;
+            let text = given.get("string").unwrap_or(&given).to_string();
+            match text.trim_matches('"').parse::<Amount>() {
+                Err(QuantityError::Negative) => Ok(Self(Amount::ZERO)),
+                _ => Quantity::deserialize(given).map(|quantity| Self(quantity.0)).map_err(de::Error::custom),
+            }
+        }
+    }
+
+    fn amounts<'de, D: Deserializer<'de>>(input: D) -> Result<Resources, D::Error> {
+        read_map::<_, Name, _, _>(input, limits::RESOURCE_NAMES, |left: Left| left.0).map(Resources)
+    }
+    Ok(Option::<Amounts>::deserialize(input)?.map(|amounts| amounts.0))
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Labels(pub model::Labels);
 
@@ -364,9 +388,15 @@ macro_rules! wire_enum {
             }
         }
 
+        impl $type {
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $text),+ }
+            }
+        }
+
         impl std::fmt::Display for $type {
             fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                out.pad(match self { $(Self::$variant => $text),+ })
+                out.pad(self.as_str())
             }
         }
 

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use super::{Invalid, Name, Resources, Timestamp, scalar::wire_enum};
 use crate::{
     model::{self, Load, QueueSettings, Time},
-    pool::{self, ClusterState, ClusterSummary, QueueSummary},
+    pool::{self, ClusterState, ClusterSummary, QueueSummary, Sight},
 };
 
 const WEIGHTS: std::ops::RangeInclusive<f64> = 1e-6..=1e9;
@@ -105,8 +105,13 @@ pub struct Queue {
     pub pods_by_phase: BTreeMap<String, i64>,
     pub max: Resources,
     pub weight: f64,
-    /// What it may still take, by its own limits, its ancestors' and the pool's load line.
+    /// A guide to how much more work with a failover node it can take: the lesser of `quotaLeft` and what is left under
+    /// the pool's load line. It is no limit. Work with `recovery: none` needs no reserve, so placements can succeed at
+    /// zero; a forecast gives the real count.
     pub headroom: Resources,
+    /// A hard limit: `max` less `allocated`, the least over it and its ancestors. A resource that is left out is unlimited.
+    #[serde(default)]
+    pub quota_left: Resources,
     /// Its dominant share of the pool's `available`.
     pub share: f64,
     /// Advisory: its share by weight among the siblings that hold work.
@@ -148,8 +153,9 @@ pub struct HistoryPoint {
     pub revision: u64,
     pub redundant: bool,
     pub node_count: usize,
-    pub workload_count: usize,
-    pub uncovered_count: usize,
+    /// This and the next are `null` for a token that is limited to queues.
+    pub workload_count: Option<usize>,
+    pub uncovered_count: Option<usize>,
     pub capacity: Resources,
     pub available: Resources,
     pub allocated: Resources,
@@ -166,11 +172,8 @@ pub struct QueuePoint {
 
 impl Capacity {
     pub fn of(pools: Vec<Pool>) -> Self {
-        let sum = |part: fn(&Pool) -> &Resources| {
-            let mut total = model::Resources::new();
-            pools.iter().for_each(|pool| total.add(&part(pool).0));
-            Resources(total)
-        };
+        let sum =
+            |part: fn(&Pool) -> &Resources| Resources(model::Resources::sum(pools.iter().map(|pool| &part(pool).0)));
         Self {
             capacity: sum(|pool| &pool.capacity),
             available: sum(|pool| &pool.available),
@@ -182,8 +185,8 @@ impl Capacity {
 }
 
 impl Pool {
-    pub fn of(pool: &pool::Pool, now: Time) -> Self {
-        let Load { capacity, available, allocated, load_line } = pool.load(now);
+    pub fn of(view: &pool::View) -> Self {
+        let (pool, Load { capacity, available, allocated, load_line }) = (view.pool, view.load().clone());
         Self {
             name: pool.name().into(),
             revision: pool.revision(),
@@ -191,8 +194,8 @@ impl Pool {
             available: Resources::total(available),
             allocated: Resources::total(allocated),
             load_line: Resources::total(load_line),
-            clusters: pool.cluster_summaries(now).into_iter().map(|summary| Cluster::of(summary, now)).collect(),
-            queues: pool.queue_summaries(now).into_iter().map(Into::into).collect(),
+            clusters: view.clusters().map(|cluster| Cluster::of(view.cluster_summary(cluster), view.now)).collect(),
+            queues: view.queue_summaries().into_iter().map(Into::into).collect(),
         }
     }
 }
@@ -222,7 +225,7 @@ impl Cluster {
 
 impl From<QueueSummary> for Queue {
     fn from(summary: QueueSummary) -> Self {
-        let QueueSummary { name, settings, usage, headroom, share, fair_share } = summary;
+        let QueueSummary { name, settings, usage, headroom, quota_left, share, fair_share } = summary;
         let phases = usage.pods_by_phase.iter().filter(|(_, pods)| **pods != 0);
         Self {
             name: Name(name),
@@ -234,6 +237,7 @@ impl From<QueueSummary> for Queue {
             max: Resources(settings.max),
             weight: settings.weight,
             headroom: Resources::total(headroom),
+            quota_left: Resources(quota_left),
             share,
             fair_share,
         }
@@ -255,26 +259,27 @@ impl QueueRequest {
 
 impl Redundancy {
     /// `limit` cuts the list, and not the count.
-    pub fn of(cluster: &ClusterState, limit: usize) -> Self {
-        let engine = cluster.engine();
-        let uncovered = engine.uncovered().into_iter().take(limit).map(|(placed, gap)| Uncovered {
+    pub fn of(cluster: &ClusterState, sight: &Sight, limit: usize) -> Self {
+        let (engine, uncovered) = (cluster.engine(), sight.uncovered(cluster));
+        let uncovered_count = uncovered.len();
+        let uncovered = uncovered.into_iter().take(limit).map(|(placed, gap)| Uncovered {
             workload: (&placed.workload.name).into(),
             node: Name(placed.node),
             reason: gap.into(),
             resources: Resources(placed.workload.shape.resources.clone()),
         });
         Self {
-            redundant: engine.uncovered_count() == 0,
+            redundant: uncovered_count == 0,
             failure_domain: Name(engine.policy().failure_domain.name().into()),
-            uncovered_count: engine.uncovered_count(),
+            uncovered_count,
             uncovered: uncovered.collect(),
             warnings: cluster.label_warning().into_iter().collect(),
         }
     }
 }
 
-impl From<model::Sample> for HistoryPoint {
-    fn from(sample: model::Sample) -> Self {
+impl HistoryPoint {
+    pub fn of(sample: model::Sample, sight: &Sight) -> Self {
         let queues = sample.queues.into_iter().map(|(name, allocated, used)| QueuePoint {
             name: Name(name),
             allocated: Resources::total(allocated),
@@ -285,8 +290,8 @@ impl From<model::Sample> for HistoryPoint {
             revision: sample.revision,
             redundant: sample.uncovered_count == 0,
             node_count: sample.node_count,
-            workload_count: sample.workload_count,
-            uncovered_count: sample.uncovered_count,
+            workload_count: sight.queues.is_none().then_some(sample.workload_count),
+            uncovered_count: sight.queues.is_none().then_some(sample.uncovered_count),
             capacity: Resources::total(sample.load.capacity),
             available: Resources::total(sample.load.available),
             allocated: Resources::total(sample.load.allocated),

@@ -20,7 +20,7 @@ use crate::{
 wire_enum!(Recovery for model::Recovery { Restart = "restart", Mirrored = "mirrored", None = "none" });
 wire_enum!(Status for model::Status { Reserved = "reserved", Running = "running" });
 
-/// Makes a workload claimable.
+/// Makes a workload claimable. In a report, a field that is left out keeps the value that it had.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Server {
@@ -67,6 +67,10 @@ macro_rules! with_workload_fields {
         impl $type {
             /// Takes the shared fields out.
             fn take_description(&mut self) -> Result<ReportedWorkload, Invalid> {
+                let terms = self.node_affinity.iter().flatten();
+                if terms.flat_map(|term| &term.match_expressions).map(Vec::len).sum::<usize>() > limits::EXPRESSIONS {
+                    return Err(Invalid::new("nodeAffinity", format!("more than {} expressions in all", limits::EXPRESSIONS)));
+                }
                 Ok(ReportedWorkload {
                     resources: self.resources.take().map(|resources| resources.0),
                     queue: self.queue.take().map(|queue| queue.0),
@@ -97,10 +101,12 @@ with_workload_fields! {
         pub failover_node: Option<Name>,
         /// Read only from the report that creates the cluster.
         pub status: Option<Status>,
-        /// Whether the promise holds for it. Set by the service, as are the next four.
+        /// Whether the promise holds for it. Set by the service, as are the next five.
         pub covered: Option<bool>,
         pub allocation: Option<Name>,
         pub claim: Option<Name>,
+        /// Its allocation was released, and it stays charged until its node stops listing it.
+        pub released: Option<bool>,
         /// The node that an evacuation is moving it from.
         pub moving_from: Option<Name>,
         /// The size that was asked for and that no report has shown yet.
@@ -128,16 +134,16 @@ pub struct ResizeRequest {
 }
 
 impl Server {
-    fn into_model(self) -> Result<model::Server, Invalid> {
-        let ports: Vec<_> = self.ports.into_iter().flatten().map(|port| Port(port.to_string().into())).collect();
-        if let Some(index) = ports.iter().position(|port| port.0.len() > limits::TEXT_CHARS) {
+    fn into_model(self) -> Result<model::ReportedServer, Invalid> {
+        let ports = self.ports.map(|ports| Vec::from_iter(ports.iter().map(|port| Port(port.to_string().into()))));
+        if let Some(index) = ports.iter().flatten().position(|port| port.0.len() > limits::TEXT_CHARS) {
             return Err(Invalid::new(
                 format!("server.ports[{index}]"),
                 format!("longer than {} bytes", limits::TEXT_CHARS),
             ));
         }
-        let (state, address) = (self.state.unwrap_or_default().0, self.address.map(Into::into));
-        Ok(model::Server { state, address, ports, deleting: self.deleting.unwrap_or(false) })
+        let (state, address) = (self.state.map(Into::into), self.address.map(Into::into));
+        Ok(model::ReportedServer { state, address, ports, deleting: self.deleting })
     }
 }
 
@@ -153,6 +159,7 @@ impl Workload {
             failover: self.failover_node.map(Into::into),
             status: self.status.map(Into::into),
             covered: self.covered,
+            released: self.released.unwrap_or(false),
             ..description
         })
     }
@@ -169,6 +176,7 @@ impl From<&Placed> for Workload {
             covered: Some(placed.cover == Cover::Covered),
             allocation: workload.allocation.as_ref().map(Into::into),
             claim: details.claim.as_ref().map(|claim| (&claim.id).into()),
+            released: details.released.then_some(true),
             moving_from: details.moving.as_ref().and_then(|moving| moving.from.as_ref()).map(Into::into),
             resizing_to: details.resizing_to.clone().map(Resources),
             resources: Some(Resources(shape.resources.clone())),
@@ -205,17 +213,19 @@ impl WorkloadRequest {
                 .map_err(|fault| Invalid::new("name", format!("with its suffix, {fault}")))?;
         }
         let description = self.take_description()?;
+        let shape = Arc::new(description.shape_over(&model::Shape::default()));
+        let mut workload = model::Workload::new(model::Name::default(), shape, model::Status::Reserved);
+        workload.queue = description.queue.unwrap_or_else(|| queue.clone());
+        workload.set_details(model::Details {
+            labels: description.labels.unwrap_or_default(),
+            resources_used: description.resources_used.unwrap_or_default(),
+            server: description.server.map(|server| server.over(None)),
+            ..model::Details::default()
+        });
         Ok(Template {
             name: self.name.map(Into::into),
             count,
-            queue: description.queue.clone().unwrap_or_else(|| queue.clone()),
-            shape: Arc::new(description.shape_over(&model::Shape::default())),
-            details: model::Details {
-                labels: description.labels.unwrap_or_default(),
-                resources_used: description.resources_used.unwrap_or_default(),
-                server: description.server.map(|server| *server),
-                ..model::Details::default()
-            },
+            workload,
             nodes: self.nodes.map(|names| names.into_iter().map(Into::into).collect()),
         })
     }

@@ -7,6 +7,7 @@ mod placements;
 mod questions;
 mod queues;
 mod reports;
+mod slips;
 #[path = "../support/mod.rs"]
 pub mod support;
 

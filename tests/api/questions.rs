@@ -116,6 +116,21 @@ fn a_move_outlasts_reports_and_restarts_until_it_is_confirmed_or_cancelled() {
 }
 
 #[test]
+fn a_move_goes_on_if_its_source_is_dead_or_has_come_back_empty() {
+    for state in ["offline", "ready"] {
+        let api = Server::start();
+        api.report([with(node("a", 8, &[4]), json!({"state": "offline"})), node("b", 8, &[])]);
+        api.post(EVACUATIONS, json!({"remove": {"nodes": ["a"]}})).expect(201);
+        let after =
+            [with(node("a", 8, if state == "ready" { &[] } else { &[4] }), json!({"state": state})), node("b", 8, &[])];
+        api.report(after.clone());
+        api.delete("/v1/clusters/c/nodes/a/cordon").expect(200);
+        api.report(after);
+        assert_eq!((each(&api, "node"), each(&api, "status")), (json!({"a0": "b"}), json!({"a0": "reserved"})));
+    }
+}
+
+#[test]
 fn a_mirror_that_loses_either_node_gets_a_new_secondary() {
     for (lost, home) in [("a", "b"), ("b", "a")] {
         let api = Server::start();
@@ -163,13 +178,17 @@ fn a_move_is_charged_once_and_ends_with_a_released_workload() {
     report(&[], 0);
     let id = api.place(with(work("w", 4), json!({"nodes": ["a"]}))).expect(201)["id"].clone();
     report(&[work("w", 4)], 4);
-    api.delete(&format!("/v1/allocations/{}", id.as_str().unwrap())).expect(200);
     api.post(EVACUATIONS, json!({"remove": {"nodes": ["a"]}})).expect(201);
-    report(&[work("w", 4)], 4);
-    assert_eq!(
-        (each(&api, "node"), &api.get("/v1/clusters/c").expect(200)["allocated"]),
-        (json!({"w": "b"}), &json!({"memory": "4"}))
-    );
+    let charged = |node| {
+        report(&[work("w", 4)], 4);
+        assert_eq!(each(&api, "node"), json!({"w": node}));
+        assert_eq!(api.get("/v1/clusters/c").expect(200)["allocated"], json!({"memory": "4"}));
+    };
+    charged("b");
+    api.delete(&format!("/v1/allocations/{}", id.as_str().unwrap())).expect(200);
+    charged("a");
+    assert_eq!(api.post(EVACUATIONS, json!({"remove": {"nodes": ["a"]}})).expect(201)["moves"], json!([]));
+    assert_eq!(each(&api, "released"), json!({"w": true}));
     report(&[], 0);
     assert!(api.verified().is_empty());
 }

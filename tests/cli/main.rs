@@ -1,6 +1,7 @@
 //! The command line, through the real binary.
 
 mod dumps;
+mod limits;
 mod questions;
 mod reports;
 mod served;

@@ -29,7 +29,7 @@ fn a_fault_in_a_report_is_traced_to_its_line() {
     for (content, message) in cases {
         desk.pipe(content, "check -").exits(2).says(message);
     }
-    desk.pipe(yaml.replace("labels: {fleet", "lables: {fleet"), "check -").exits(0).says("lables was ignored");
+    desk.pipe(yaml.replace("labels: {fleet", "stickers: {fleet"), "check -").exits(0).says("stickers was ignored");
 }
 
 #[test]

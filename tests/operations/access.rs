@@ -12,7 +12,7 @@ use crate::{
 const PUBLIC: &str = "anyone";
 
 /// Who may call each route, besides an admin. It is written from the manual, not from the code.
-const ROUTES: [(&str, &str); 39] = [
+pub const ROUTES: [(&str, &str); 39] = [
     ("GET /healthz", PUBLIC),
     ("GET /readyz", PUBLIC),
     ("GET /metrics", "viewer"),
@@ -55,7 +55,7 @@ const ROUTES: [(&str, &str); 39] = [
 ];
 
 /// A server with a token for each set of flags to `plimsoll token`, and a client for each.
-fn guarded<const N: usize>(toml: &str, flags: [&str; N]) -> (Server, [Api; N]) {
+pub fn guarded<const N: usize>(toml: &str, flags: [&str; N]) -> (Server, [Api; N]) {
     let mut toml = toml.to_owned();
     let tokens = flags.map(|flags| {
         let output = plimsoll()
@@ -122,7 +122,7 @@ fn a_token_reaches_only_its_own_clusters_and_queues() {
 
     let allocation = unlimited.post("/v1/allocations", request("theirs", work("foreign", 1))).expect(201);
     let claim = unlimited.post_once("/v1/claims", "key", json!({})).expect(201);
-    limited.post_once("/v1/claims", "key", json!({})).problem(403, "forbidden");
+    limited.post_once("/v1/claims", "key", json!({})).problem(409, "none_ready");
     for (kind, made, own) in [("allocations", allocation, 1), ("claims", claim, 0)] {
         let path = format!("/v1/{kind}/{}", made["id"].as_str().unwrap());
         limited.get(&path).problem(403, "forbidden");

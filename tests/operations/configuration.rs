@@ -63,7 +63,6 @@ fn a_bad_setting_is_named() {
         ("[log]\nlevel = 'loud'".into(), "log.level"),
         (token("roles = ['root']"), "root"),
         (token("roles = ['executor']\ncluster = ['c']"), "cluster"),
-        (token("roles = ['admin']\nqueues = ['q']"), "an admin cannot be limited"),
         (token("roles = ['admin']") + &token("roles = ['viewer']"), "the same sha256"),
     ];
     for (toml, culprit) in files {
@@ -102,7 +101,7 @@ fn no_complaint_repeats_a_secret() {
 #[ignore = "needs Postgres: run scripts/test"]
 fn the_databases_password_stays_out_of_the_log_when_it_fails() {
     let database = Database::postgres();
-    let url = database.url.replace('@', ":hunter2@") + "?unknown=hunter2";
+    let url = database.url.replace('@', ":hunter2@") + "?password=hunter2";
     let server = Database::at(&url).serve("log.level = 'trace'");
     database.execute("DROP TABLE pools");
     let reply = server.get("/v1/pools").problem(503, "unavailable");

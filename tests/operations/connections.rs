@@ -55,7 +55,9 @@ fn a_refusal_says_that_it_ends_the_connection_only_if_it_leaves_the_body_unread(
 #[test]
 fn huge_headers_are_refused() {
     let server = Server::start();
-    assert_eq!(Socket::open(&server, &PROBE.replace("localhost", &"a".repeat(200_000))).status(), 431);
+    for length in [66_000, 100_000, 200_000] {
+        assert_eq!(Socket::open(&server, &PROBE.replace("localhost", &"a".repeat(length))).status(), 431);
+    }
 }
 
 #[test]

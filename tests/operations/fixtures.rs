@@ -124,7 +124,16 @@ fn fill(api: &Api, database: &Database) -> Vec<Value> {
     // The next compaction would drop these, and they are most of the bytes.
     database.execute("DELETE FROM log WHERE pool = 'default' AND revision <= (SELECT revision FROM checkpoints)");
     api.delete("/v1/clusters/churn").expect(200);
+    api.post_once("/v1/allocations", "forgotten", json!({"cluster": "c", "workloads": [work("past", 1)]})).expect(201);
+    api.delete("/v1/clusters/c/workloads/past").expect(200);
+    if std::env::var_os("PLIMSOLL_TEST_NEW_FIXTURE").is_some() {
+        // The first write after ten minutes forgets the key, which is a kind of record too.
+        std::thread::sleep(std::time::Duration::from_secs(605));
+    }
     fill_releases(api);
+    let quoted = json!({"cluster": "c", "workloads": [work("quoted", 1)]});
+    api.post_once("/v1/allocations", "\"quoted\"", quoted.clone()).expect(201);
+    questions.push(json!({"path": "/v1/allocations", "key": "\"quoted\"", "request": quoted}));
     api.post_once("/v1/allocations", "ended", json!({"cluster": "c", "workloads": [work("over", 1)]})).expect(201);
     api.delete("/v1/clusters/c/workloads/over").expect(200);
     api.call("PUT", "/v1/pools/batch/queues/gone", json!({})).expect(200);

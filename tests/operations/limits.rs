@@ -145,7 +145,7 @@ fn requests_for_too_many_things_are_refused() {
 }
 
 #[test]
-fn no_route_takes_a_pool_past_its_limit_of_queues() {
+fn a_cluster_uses_up_its_own_limit_of_queues_and_nobody_elses() {
     let server = Server::start();
     let listed = |count: usize, fields: &str| {
         Vec::from_iter((0..count).map(|n| format!("{{{}}}", fields.replace('#', &n.to_string())))).join(",")
@@ -154,11 +154,17 @@ fn no_route_takes_a_pool_past_its_limit_of_queues() {
     send(&server, REPORTS, format!(r#"{{"clusterId": "c", "nodes": [{{"name": "a", "workloads": [{workloads}]}}]}}"#))
         .problem(422, "invalid");
     server.report([node("a", 8, &[]), node("b", 8, &[])]);
-    let queues = listed(100_000, r##""name":"#","resources":{"cpu":1}"##);
-    send(&server, REPORTS, format!(r#"{{"clusterId": "d", "queues": [{queues}]}}"#)).expect(200);
-    server.call("PUT", "/v1/pools/default/queues/new", json!({})).problem(422, "invalid");
-    server.place(with(sized(1), json!({"queue": "new"}))).problem(422, "invalid");
-    server.place(with(sized(1), json!({"queue": "7"}))).expect(201);
+    let workloads = listed(100_000, r##""name":"#","queue":"#","recovery":"none""##);
+    let nodes = format!(r#"[{{"name": "a", "capacity": {{"memory": 9}}, "workloads": [{workloads}]}}]"#);
+    send(&server, REPORTS, format!(r#"{{"clusterId": "d", "nodes": {nodes}}}"#)).expect(200);
+    let place = |cluster, queue| {
+        let workload = with(sized(1), json!({"queue": queue, "recovery": "none"}));
+        server.post("/v1/allocations", json!({"cluster": cluster, "workloads": [workload]}))
+    };
+    place("d", "fresh").problem(422, "invalid");
+    place("d", "7").expect(201);
+    place("c", "fresh").expect(201);
+    server.call("PUT", "/v1/pools/default/queues/new", json!({})).expect(200);
 }
 
 #[test]

@@ -27,9 +27,11 @@ mod proxy;
 mod socket;
 
 mod access;
+mod amplification;
 mod backup;
 mod configuration;
 mod connections;
+mod durability;
 mod faults;
 mod fixtures;
 mod history;
@@ -39,4 +41,5 @@ mod metrics;
 mod openapi;
 mod replicas;
 mod report_parser;
+mod tenants;
 mod tls;

@@ -43,6 +43,13 @@ fn it_serves_https_and_drops_a_handshake_that_stalls() {
     assert_eq!(server.verified().len(), 1);
     assert!(Reply::of(server.client.get(server.url.replace("https", "http") + "/healthz")).is_err());
     assert_eq!(stalled.rest(), "");
+
+    make_certificate(dir.path(), "server");
+    let renewed = reqwest::Certificate::from_pem(&fs::read(dir.path().join("server-ca.crt")).unwrap()).unwrap();
+    server.api.client = client().tls_certs_only([renewed]).build().unwrap();
+    assert!(Reply::of(server.request("GET", "/healthz")).is_err());
+    server.signal("HUP");
+    server.wait_until_ready();
 }
 
 #[test]
@@ -69,4 +76,26 @@ fn it_verifies_the_certificate_of_postgres() {
         "SELECT count(*) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'plimsoll' AND";
     let count = |condition| Database::at(&postgres.url).number(&format!("{sessions} {condition}"));
     assert!(count("ssl") > 0 && count("NOT ssl") == 0);
+
+    // As with libpq, a file of authorities is checked even under `require`, and takes the place of the system's.
+    let requiring = trusting("stranger").replace("verify-full", "require");
+    let mut command = plimsoll();
+    command.env("SSL_CERT_FILE", dir.join("server-ca.crt")).args(["verify", "--database-url", &requiring]);
+    assert!(matches!(outcome(command.output().unwrap()), (2, text) if text.contains("certificate")));
+}
+
+#[test]
+#[ignore = "needs Postgres: run scripts/test"]
+fn a_self_signed_postgres_is_trusted_as_its_own_authority_and_its_name_is_checked() {
+    let postgres = Instance::create();
+    let dir = postgres.dir.path();
+    ["server", "stranger"].iter().for_each(|name| make_certificate(dir, name));
+    succeed(Command::new("chown").args(["--reference", "data", "server-ca.key"]).current_dir(dir));
+    postgres.crash();
+    postgres.start("-c ssl=on -c ssl_cert_file=../server-ca.crt -c ssl_key_file=../server-ca.key");
+    let url = |mode, name| format!("{}?sslmode={mode}&sslrootcert={}/{name}-ca.crt", postgres.url, dir.display());
+    Server::on(&url("verify-ca", "server")).report([node("a", 8, &[1])]);
+    for refused in [url("verify-ca", "stranger"), url("verify-full", "server")] {
+        assert!(matches!(Database::at(&refused).verify(), (2, text) if text.contains("certificate")));
+    }
 }

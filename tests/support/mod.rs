@@ -104,6 +104,10 @@ impl Server {
         fs::read_to_string(self.dir.path().join("log")).unwrap()
     }
 
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
     /// As with `kill -9`.
     pub fn kill(&mut self) {
         let _ = self.process.kill();

@@ -11,8 +11,12 @@ use super::{
 use crate::{
     formats::{kubernetes, name_a_few},
     model::{Cover, FailureDomain, Load, Snapshot},
+    pool::Sight,
     wire::{Gap, Redundancy},
 };
+
+/// Each row's explanation costs a pass over the nodes.
+const MOST_ROWS: usize = 200;
 
 /// Say whether a cluster survives the loss of any one node, rack or zone
 ///
@@ -48,7 +52,7 @@ impl Check {
         let (cluster, snapshot) = (local.cluster()?, local.snapshot()?);
         let doubts = doubts(&snapshot, &local::audit(&snapshot)?);
         terminal::warn(&doubts);
-        let mut verdict = served.unwrap_or_else(|| Redundancy::of(cluster, usize::MAX));
+        let mut verdict = served.unwrap_or_else(|| Redundancy::of(cluster, Sight::ALL, usize::MAX));
         verdict.warnings = [local.warnings.clone(), doubts].concat();
         self.target.output.show(&verdict, |page| {
             draw_verdict(page, &verdict, &snapshot);
@@ -117,7 +121,8 @@ fn draw_load(page: &mut Page, load: &Load) {
 
 fn draw_uncovered(page: &mut Page, verdict: &Redundancy, mut explainer: Explainer) {
     let mut table = Table::new(["uncovered", "node", "reason", "shortfall"]);
-    for each in &verdict.uncovered {
+    let shown = &verdict.uncovered[..verdict.uncovered.len().min(MOST_ROWS)];
+    for each in shown {
         table.row([
             (&each.workload).into(),
             (&each.node).into(),
@@ -126,7 +131,7 @@ fn draw_uncovered(page: &mut Page, verdict: &Redundancy, mut explainer: Explaine
         ]);
     }
     page.table(table);
-    if verdict.uncovered_count > verdict.uncovered.len() {
-        page.line(format!("and {} more", verdict.uncovered_count - verdict.uncovered.len()));
+    if verdict.uncovered_count > shown.len() {
+        page.line(format!("and {} more, which `-o json` lists", verdict.uncovered_count - shown.len()));
     }
 }

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     formats::name_a_few,
+    pool::Sight,
     quantity::Amount,
     wire::{self, ForecastRequest, Name, Resources, Strategy, Tiered, WorkloadRequest},
 };
@@ -137,7 +138,7 @@ impl Forecast {
                 Subject::Local(local) => {
                     warn_if_exposed(local.cluster()?.engine().uncovered_count());
                     let progress = terminal::progress("Filling", request.limit.map(|limit| limit as u64));
-                    let forecast = local.fork()?.forecast(&request.into_model()?, NOW, |placed| {
+                    let forecast = local.fork()?.forecast(&request.into_model()?, Sight::ALL, NOW, |placed| {
                         if placed % PROGRESS_EVERY == 0 {
                             progress.set_position(placed as u64);
                             progress.set_message(format!("Filling: {placed} placed"));

@@ -4,7 +4,7 @@ use super::{Result, terminal};
 use crate::{
     formats::name_a_few,
     model::{self, Snapshot, Time},
-    pool::{ClusterState, Pool},
+    pool::{ClusterState, Pool, Sight},
     verify,
     wire::UsageReport,
 };
@@ -28,7 +28,7 @@ impl Local {
             );
         }
         let mut pool = Pool::unrecorded(report.pool.clone());
-        let warnings = pool.report(&report, NOW)?.warnings;
+        let warnings = pool.report(&report, Sight::ALL, NOW)?.warnings;
         Ok(Self { pool, name: report.cluster, warnings })
     }
 
@@ -42,7 +42,7 @@ impl Local {
 
     /// A copy to change.
     pub fn fork(&self) -> Result<Pool> {
-        Ok(self.pool.fork(Some(&self.name))?)
+        Ok(self.pool.fork(Some(&self.name), Sight::ALL)?)
     }
 }
 

@@ -111,7 +111,7 @@ fn run(local: &Local, offers: &[Offer], strategy: Strategy, advance: impl Fn()) 
         let request = pool::AllocationRequest { strategy: Some(strategy.into()), ..offer.request.clone() };
         for _ in 0..offer.times {
             let position = admitted + refused + 1;
-            let context = Context { now: NOW, id: format_smolstr!("replay-{position}"), idempotency: None };
+            let context = Context::new(NOW, format_smolstr!("replay-{position}"));
             match pool.allocate(&request, &context) {
                 Ok(_) => admitted += 1,
                 Err(pool::Error::Refused(_)) => {

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     formats::{kubernetes, notation},
+    pool::Sight,
     wire::{AddedNodes, Name, Node, Recovery, Relocation, Text, WhatIfRequest},
 };
 
@@ -53,7 +54,10 @@ impl WhatIf {
             Subject::Local(local) => {
                 let ((remove, add), pool) = (request.into_model()?, local.fork()?);
                 let revision = pool.revision();
-                Relocation::of(pool.what_if(&local.name, &remove, &add, NOW)?, revision)
+                Relocation::of(
+                    pool.what_if(&local.name, &remove, &add, (Sight::ALL, &Default::default()), NOW)?,
+                    revision,
+                )
             }
         };
         drop(progress);

@@ -15,6 +15,10 @@ use crate::{
 /// A rule that needs more groups than this gets one, which is stricter than the rule.
 const MOST_GROUPS: usize = 64;
 
+/// Pods by namespace and by a label's key and value. `None` stands for any.
+type PodIndex<'a> =
+    foldhash::HashMap<(Option<&'a Name>, Option<(&'a model::Name, Option<&'a model::Name>)>), Vec<usize>>;
+
 #[derive(Clone, Debug)]
 pub(super) struct Rule {
     /// Equal for equal rules.
@@ -54,6 +58,24 @@ impl Rule {
         Some(Self { text, selector, namespaces, topology_key: term.topology_key.clone() })
     }
 
+    /// Holds every pod that it selects: those that meet the one requirement that the fewest do.
+    fn candidates<'a>(&'a self, index: &'a PodIndex<'a>) -> impl Iterator<Item = usize> {
+        let equal = self.selector.labels.iter().map(|(key, value)| vec![Some((key, Some(value)))]);
+        let others = self.selector.expressions.iter().map(|each| match each.operator {
+            model::Operator::In => each.values.iter().map(|value| Some((&each.key, Some(value)))).collect(),
+            model::Operator::NotIn | model::Operator::DoesNotExist => vec![None],
+            _ => vec![Some((&each.key, None))],
+        });
+        let namespaces = self.namespaces.as_ref().map_or(vec![None], |names| names.iter().map(Some).collect());
+        let lists = |labels: Vec<_>| -> Vec<_> {
+            let keys = namespaces.iter().flat_map(|namespace| labels.iter().map(|label| (*namespace, *label)));
+            keys.filter_map(|key| index.get(&key)).collect()
+        };
+        let requirements = equal.chain(others).chain([vec![None]]).map(lists);
+        let fewest = requirements.min_by_key(|lists| lists.iter().map(|pods| pods.len()).sum::<usize>());
+        fewest.into_iter().flatten().flatten().copied()
+    }
+
     pub fn selects(&self, pod: &Pod) -> bool {
         self.namespaces.as_ref().is_none_or(|namespaces| namespaces.contains(&pod.namespace))
             && self.selector.matches(&pod.labels)
@@ -77,20 +99,22 @@ pub(super) struct Entries {
 /// One for each pod, in their order.
 pub(super) fn resolve(pods: &[&Pod]) -> Vec<Entries> {
     let mut rules = BTreeMap::<_, (&Rule, BTreeSet<usize>)>::new();
-    let mut by_namespace = BTreeMap::<&Name, Vec<usize>>::new();
+    let (mut by_label, has_rules) = (PodIndex::default(), pods.iter().any(|pod| !pod.avoids.is_empty()));
     for (index, pod) in pods.iter().enumerate() {
-        by_namespace.entry(&pod.namespace).or_default().push(index);
+        for namespace in [Some(&pod.namespace), None] {
+            by_label.entry((namespace, None)).or_default().push(index);
+            for (key, value) in pod.labels.iter().filter(|_| has_rules) {
+                by_label.entry((namespace, Some((key, Some(value))))).or_default().push(index);
+                by_label.entry((namespace, Some((key, None)))).or_default().push(index);
+            }
+        }
         for rule in &pod.avoids {
             rules.entry((&rule.text, &rule.topology_key)).or_insert((rule, BTreeSet::new())).1.insert(index);
         }
     }
     let mut resolved = vec![Entries::default(); pods.len()];
     for (rule, owners) in rules.into_values() {
-        let in_scope: Vec<_> = match &rule.namespaces {
-            Some(namespaces) => namespaces.iter().filter_map(|name| by_namespace.get(name)).collect(),
-            None => by_namespace.values().collect(),
-        };
-        let selected = in_scope.into_iter().flatten().copied().filter(|index| rule.selects(pods[*index])).collect();
+        let selected = rule.candidates(&by_label).filter(|index| rule.selects(pods[*index])).collect();
         apply(rule, &owners, &selected, pods, &mut resolved);
     }
     for pod in resolved.iter_mut().filter(|pod| pod.entries.len() > limits::LIST_ENTRIES) {

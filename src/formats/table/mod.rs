@@ -12,7 +12,10 @@ use super::{
     inventory::{Inventory, Located},
     name_a_few, quoted, request_for,
 };
-use crate::wire::{Name, Recovery, Workload, WorkloadRequest};
+use crate::{
+    model::limits,
+    wire::{Name, Recovery, Workload, WorkloadRequest},
+};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How far down a header is looked for.
@@ -78,6 +81,16 @@ impl<'a> Table<'a> {
                 unplaced.push(workload.name.to_string());
                 continue;
             }
+            inventory.weight += count as usize * row_weight(row);
+            if inventory.workloads.len() + count as usize > limits::WORKLOADS_PER_CLUSTER
+                || inventory.weight > limits::CLUSTER_WEIGHT
+            {
+                let (most, mib) = (limits::WORKLOADS_PER_CLUSTER, limits::CLUSTER_WEIGHT >> 20);
+                let cause = format!(
+                    "a cluster holds at most {most} workloads with {mib} MiB of labels and rules; check the counts"
+                );
+                return Err(source.fault(line, cause));
+            }
             let copies = copies(workload, count).map_err(|cause| source.fault(line, cause))?;
             inventory.workloads.extend(copies.into_iter().map(|value| Located { value, source, line }));
         }
@@ -118,6 +131,11 @@ impl<'a> Table<'a> {
         }
         Ok((rows::Reader::new(&self, columns, warnings), self.rows))
     }
+}
+
+/// At least what one workload of the row takes: two letters of a cell can make a label or a rule.
+fn row_weight(row: &Row) -> usize {
+    row.cells.iter().map(|cell| cell.len() + 64 * cell.split([',', ';', ' ', '|']).count()).sum()
 }
 
 /// The workloads that a row with a node stands for.

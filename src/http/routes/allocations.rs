@@ -12,7 +12,7 @@ use crate::{
         extract::{PageParams, Paging, Params, PathName},
     },
     model::Name,
-    pool::Pool,
+    pool::{Context, Pool, Sight},
     service::{self, Service},
     wire::{self, Allocation, AllocationReply, AllocationRequest, Page},
 };
@@ -36,10 +36,12 @@ impl Filter {
     pub(super) async fn pages<T: Send + 'static>(
         self,
         service: &Service,
+        sight: Sight,
         page: impl Fn(&Self, &Pool) -> T + Send + Sync + 'static,
     ) -> Result<Vec<T>, service::Error> {
         let mut only = self.pool.clone().map(Name::from);
         if let Some(cluster) = &self.cluster {
+            sight.require_cluster(cluster)?;
             only = service.pool_of(cluster).await?.filter(|pool| only.as_ref().is_none_or(|only| only == pool));
             if only.is_none() {
                 return Ok(Vec::new());
@@ -66,19 +68,17 @@ pub async fn allocate(app: State, Extension(caller): Caller, body: Body) -> Repl
     let parsed =
         body.parse(&app, |it: AllocationRequest| Ok((Target::new(&it.cluster, &it.pool), it.into_model()?))).await?;
     let ((target, request), idempotency) = (parsed.value, parsed.idempotency);
-    let (scope, is_dry_run) = (target.scope(), request.dry_run);
-    let queues = request.workloads.iter().map(|template| &template.queue);
-    if is_dry_run {
-        caller.require_sight_of(queues)?;
-    } else {
+    let (scope, is_dry_run) = (target.scope(&caller.sight)?, request.dry_run);
+    if !is_dry_run {
         caller.require_any(&[Role::Controller])?;
-        caller.require_queues(queues)?;
     }
+    let presence = service::Presence::new();
+    let interrupt = presence.interrupt();
     let placing = app.service.assign(&scope, request.size(), move |pool, now| {
         target.check(pool)?;
-        let revision = pool.revision();
-        let allocated = pool.allocate(&request, &context(pool, now, &idempotency))?;
-        Ok((AllocationReply::of(allocated, &request, pool, now), pool.revision() > revision))
+        let (revision, context) = (pool.revision(), context(pool, now, &caller, &idempotency));
+        let allocated = pool.allocate(&request, &Context { interrupt: interrupt.clone(), ..context })?;
+        Ok((AllocationReply::of(allocated, &request, pool.view(&caller.sight, now)), pool.revision() > revision))
     });
     let (reply, is_new) =
         placing.await.map_err(|error| if is_dry_run { error.into() } else { app.note_refusal(error) })?;
@@ -101,10 +101,9 @@ pub async fn list_allocations(
     Params(filter): Params<Filter>,
 ) -> Reply {
     let each = paging.clone();
-    let pages = filter.pages(&app.service, move |filter, pool| {
+    let pages = filter.pages(&app.service, caller.sight.clone(), move |filter, pool| {
         let all = pool.allocations_after(each.after());
-        let shown =
-            all.filter(|it| filter.admits(&it.cluster, it.queues()) && caller.require_sight_of(it.queues()).is_ok());
+        let shown = all.filter(|it| filter.admits(&it.cluster, it.queues()) && it.check(&caller.sight).is_ok());
         each.page(shown.map(|allocation| Allocation::of(allocation, pool)), |allocation| &allocation.id)
     });
     let pages = pages.await?;
@@ -118,7 +117,7 @@ pub async fn get_allocation(app: State, Extension(caller): Caller, PathName(id):
     let wanted = id.clone();
     let reading = app.service.with_owner("allocation", &id, false, move |pool, _| {
         let allocation = pool.allocation(&wanted)?;
-        caller.require_sight_of(allocation.queues())?;
+        allocation.check(&caller.sight)?;
         Ok(Allocation::of(allocation, pool))
     });
     let allocation = reading.await?;
@@ -133,8 +132,8 @@ pub async fn get_allocation(app: State, Extension(caller): Caller, PathName(id):
 pub async fn release_allocation(app: State, Extension(caller): Caller, PathName(id): PathName) -> Reply {
     let wanted = id.clone();
     let releasing = app.service.with_owner("allocation", &id, true, move |pool, now| {
-        if caller.queues.is_some() {
-            caller.require_queues(pool.allocation(&wanted)?.queues())?;
+        if caller.sight.is_limited() {
+            pool.allocation(&wanted)?.check(&caller.sight)?;
         }
         Ok(Allocation { released: true, ..Allocation::of(pool.release(&wanted, now)?, pool) })
     });

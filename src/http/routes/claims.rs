@@ -18,15 +18,12 @@ use crate::{
 pub async fn claim(app: State, Extension(caller): Caller, body: Body) -> Reply {
     let parsed =
         body.parse(&app, |it: ClaimRequest| Ok((Target::new(&it.cluster, &it.pool), it.into_model()?))).await?;
-    let ((target, mut request), idempotency) = (parsed.value, parsed.idempotency);
-    request.queues = caller.queues.clone();
-    let scope = target.scope();
+    let ((target, request), idempotency) = (parsed.value, parsed.idempotency);
+    let scope = target.scope(&caller.sight)?;
     let claiming = app.service.assign(&scope, 1, move |pool, now| {
         target.check(pool)?;
         let revision = pool.revision();
-        let held = pool.claim(&request, &context(pool, now, &idempotency))?;
-        // A retry returns what its key first got, which may have been for another token.
-        caller.require_queues([&held.claimed.queue])?;
+        let held = pool.claim(&request, &context(pool, now, &caller, &idempotency))?;
         Ok((Claim::of(held, pool.revision()), pool.revision() > revision))
     });
     let (claim, is_new) = claiming.await.map_err(|error| app.note_refusal(error))?;
@@ -44,10 +41,9 @@ pub async fn list_claims(
     Params(filter): Params<Filter>,
 ) -> Reply {
     let each = paging.clone();
-    let pages = filter.pages(&app.service, move |filter, pool| {
+    let pages = filter.pages(&app.service, caller.sight.clone(), move |filter, pool| {
         let shown = pool.claims_after(each.after()).filter(|held| {
-            let queues = [&held.claimed.queue];
-            filter.admits(&held.claimed.cluster, queues.into_iter()) && caller.require_sight_of(queues).is_ok()
+            filter.admits(&held.claimed.cluster, [&held.claimed.queue].into_iter()) && held.check(&caller.sight).is_ok()
         });
         each.page(shown.map(|held| Claim::of(held, pool.revision())), |claim| &claim.id)
     });
@@ -62,7 +58,7 @@ pub async fn get_claim(app: State, Extension(caller): Caller, PathName(id): Path
     let wanted = id.clone();
     let reading = app.service.with_owner("claim", &id, false, move |pool, _| {
         let held = pool.held_claim(&wanted)?;
-        caller.require_sight_of([&held.claimed.queue])?;
+        held.check(&caller.sight)?;
         Ok(Claim::of(held, pool.revision()))
     });
     ok(&reading.await?)
@@ -74,7 +70,7 @@ pub async fn get_claim(app: State, Extension(caller): Caller, PathName(id): Path
 pub async fn release_claim(app: State, Extension(caller): Caller, PathName(id): PathName) -> Reply {
     let wanted = id.clone();
     let releasing = app.service.with_owner("claim", &id, true, move |pool, now| {
-        caller.require_queues([&pool.held_claim(&wanted)?.claimed.queue])?;
+        pool.held_claim(&wanted)?.check(&caller.sight)?;
         Ok(Claim::of(pool.release_claim(&wanted, now)?, pool.revision()))
     });
     ok(&releasing.await?)

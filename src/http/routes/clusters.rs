@@ -1,7 +1,8 @@
-use axum::http::StatusCode;
+use axum::{Extension, http::StatusCode};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use super::Caller;
 use crate::{
     http::{
         State,
@@ -22,10 +23,11 @@ pub struct Cut {
 /// List clusters
 #[utoipa::path(get, path = "/v1/clusters", tag = "capacity", security(("token" = ["viewer"])),
     params(PageParams), responses((status = 200, description = "In name order", body = Page<Cluster>)))]
-pub async fn list_clusters(app: State, paging: Paging) -> Reply {
+pub async fn list_clusters(app: State, Extension(caller): Caller, paging: Paging) -> Reply {
     let each = paging.clone();
     let pages = app.service.read_all(move |pool, now| {
-        each.page(pool.cluster_summaries(now).into_iter().map(|summary| Cluster::of(summary, now)), |cluster| {
+        let view = pool.view(&caller.sight, now);
+        each.page(view.clusters().map(|cluster| Cluster::of(view.cluster_summary(cluster), now)), |cluster| {
             &cluster.name
         })
     });
@@ -36,9 +38,9 @@ pub async fn list_clusters(app: State, paging: Paging) -> Reply {
 /// Show a cluster's totals and queues
 #[utoipa::path(get, path = "/v1/clusters/{cluster}", tag = "capacity", security(("token" = ["viewer"])),
     params(("cluster" = String, Path)), responses((status = 200, description = "The cluster", body = Cluster)))]
-pub async fn get_cluster(app: State, PathName(name): PathName) -> Reply {
-    let reading = app.service.read_cluster(name, |pool, cluster, now| {
-        Ok(Cluster::of(pool.cluster_summary(cluster, &pool.load(now), now), now))
+pub async fn get_cluster(app: State, Extension(caller): Caller, PathName(name): PathName) -> Reply {
+    let reading = app.service.read_cluster(name, move |pool, cluster, now| {
+        Ok(Cluster::of(pool.view(&caller.sight, now).cluster_summary(cluster), now))
     });
     let cluster = reading.await?;
     app.large(StatusCode::OK, || cluster).await
@@ -47,7 +49,8 @@ pub async fn get_cluster(app: State, PathName(name): PathName) -> Reply {
 /// Forget a cluster, with its workloads, allocations, claims and history
 #[utoipa::path(delete, path = "/v1/clusters/{cluster}", tag = "clusters", security(("token" = ["admin"])),
     params(("cluster" = String, Path)), responses((status = 200, description = "Forgotten", body = Revision)))]
-pub async fn delete_cluster(app: State, PathName(name): PathName) -> Reply {
+pub async fn delete_cluster(app: State, Extension(caller): Caller, PathName(name): PathName) -> Reply {
+    caller.sight.require_all_queues()?;
     ok(&Revision { revision: app.service.write_cluster(name, |pool, name, now| pool.delete_cluster(name, now)).await? })
 }
 
@@ -61,7 +64,8 @@ pub async fn get_policy(app: State, PathName(name): PathName) -> Reply {
 /// Replace a cluster's policy
 #[utoipa::path(put, path = "/v1/clusters/{cluster}/policy", tag = "clusters", security(("token" = ["admin"])),
     params(("cluster" = String, Path)), request_body = Policy, responses((status = 200, description = "The policy in force", body = Policy)))]
-pub async fn put_policy(app: State, PathName(name): PathName, body: Body) -> Reply {
+pub async fn put_policy(app: State, Extension(caller): Caller, PathName(name): PathName, body: Body) -> Reply {
+    caller.sight.require_all_queues()?;
     let defaults = app.default_policy.clone();
     let policy = body.parse(&app, move |policy: Policy| policy.into_model(&defaults)).await?.value;
     let putting = app.service.write_cluster(name, move |pool, name, now| {
@@ -82,10 +86,17 @@ pub async fn put_policy(app: State, PathName(name): PathName, body: Body) -> Rep
 /// Say whether a cluster survives the loss of any one failure domain
 #[utoipa::path(get, path = "/v1/clusters/{cluster}/redundancy", tag = "capacity", security(("token" = ["viewer"])),
     params(("cluster" = String, Path), Cut), responses((status = 200, description = "The verdict", body = Redundancy)))]
-pub async fn get_redundancy(app: State, PathName(name): PathName, Params(cut): Params<Cut>) -> Reply {
+pub async fn get_redundancy(
+    app: State,
+    Extension(caller): Caller,
+    PathName(name): PathName,
+    Params(cut): Params<Cut>,
+) -> Reply {
     let verdict = app
         .service
-        .read_cluster(name, move |_, cluster, _| Ok(Redundancy::of(cluster, cut.limit.unwrap_or(usize::MAX))))
+        .read_cluster(name, move |_, cluster, _| {
+            Ok(Redundancy::of(cluster, &caller.sight, cut.limit.unwrap_or(usize::MAX)))
+        })
         .await?;
     app.large(StatusCode::OK, || verdict).await
 }

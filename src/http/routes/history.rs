@@ -1,7 +1,8 @@
-use axum::http::StatusCode;
+use axum::{Extension, http::StatusCode};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use super::Caller;
 use crate::{
     http::{
         State,
@@ -46,10 +47,17 @@ fn read_time(field: &str, text: Option<String>) -> Result<Option<Time>, Invalid>
 /// With `at`, the state is exact while the log reaches that far back, and after that the last stored snapshot.
 #[utoipa::path(get, path = "/v1/clusters/{cluster}/snapshot", tag = "clusters", security(("token" = ["viewer"])),
     params(("cluster" = String, Path), Moment), responses((status = 200, description = "In name order", body = UsageReport)))]
-pub async fn get_snapshot(app: State, PathName(name): PathName, Params(moment): Params<Moment>) -> Reply {
+pub async fn get_snapshot(
+    app: State,
+    Extension(caller): Caller,
+    PathName(name): PathName,
+    Params(moment): Params<Moment>,
+) -> Reply {
     let snapshot = match read_time("at", moment.at)? {
-        Some(time) => app.service.snapshot_at(&name, time).await?,
-        None => app.service.read_cluster(name, |pool, cluster, _| Ok(pool.snapshot_of(cluster))).await?,
+        Some(time) => app.service.snapshot_at(&name, caller.sight.clone(), time).await?,
+        None => {
+            app.service.read_cluster(name, move |pool, cluster, _| Ok(caller.sight.snapshot(pool, cluster))).await?
+        }
     };
     app.large(StatusCode::OK, || UsageReport::from(snapshot)).await
 }
@@ -57,14 +65,25 @@ pub async fn get_snapshot(app: State, PathName(name): PathName, Params(moment): 
 /// Get a cluster's totals and queue usage over time
 #[utoipa::path(get, path = "/v1/clusters/{cluster}/history", tag = "capacity", security(("token" = ["viewer"])),
     params(("cluster" = String, Path), Span, PageParams), responses((status = 200, description = "Oldest first", body = Page<HistoryPoint>)))]
-pub async fn get_history(app: State, PathName(name): PathName, Params(span): Params<Span>, paging: Paging) -> Reply {
+pub async fn get_history(
+    app: State,
+    Extension(caller): Caller,
+    PathName(name): PathName,
+    Params(span): Params<Span>,
+    paging: Paging,
+) -> Reply {
     let resumed = paging
         .after()
         .map(|time| time.parse::<Time>().map_err(|_| Invalid::new("cursor", "give the `next` of the page before")));
     let from = resumed.transpose()?.max(read_time("from", span.from)?).unwrap_or(0);
     let step = Time::from(span.step_seconds.unwrap_or(0)) * 1000;
-    let mut samples = app.service.samples(&name, from, read_time("to", span.to)?, step, paging.limit + 1).await?;
+    let mut samples =
+        app.service.samples(&name, &caller.sight, (from, read_time("to", span.to)?), step, paging.limit + 1).await?;
     let next = samples.get(paging.limit).map(|first| hex::encode(first.time.to_string()));
     samples.truncate(paging.limit);
-    app.large(StatusCode::OK, || Page { items: samples.into_iter().map(HistoryPoint::from).collect(), next }).await
+    app.large(StatusCode::OK, move || Page {
+        items: samples.into_iter().map(|sample| HistoryPoint::of(sample, &caller.sight)).collect(),
+        next,
+    })
+    .await
 }

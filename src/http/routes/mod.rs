@@ -23,7 +23,7 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 use super::{App, access};
 use crate::{
     model::{DEFAULT, Name, Time},
-    pool::{self, Context, Idempotency, Pool},
+    pool::{self, Context, Idempotency, Pool, Sight},
     service::{self, Scope},
     wire::{self, Problem},
 };
@@ -31,7 +31,7 @@ use crate::{
 pub(super) type Caller = Extension<Arc<access::Caller>>;
 
 #[derive(OpenApi)]
-#[openapi(components(schemas(Problem)))]
+#[openapi(components(schemas(Problem, wire::Code)))]
 struct Components;
 
 pub(super) fn api() -> OpenApiRouter<Arc<App>> {
@@ -78,8 +78,9 @@ impl Target {
         Self { cluster: cluster.clone().map(Into::into), pool: pool.clone().map(Into::into) }
     }
 
-    fn scope(&self) -> Scope {
-        self.cluster.clone().map_or_else(|| Scope::Pool(self.pool.clone().unwrap_or(DEFAULT)), Scope::Cluster)
+    fn scope(&self, sight: &Sight) -> Result<Scope, pool::Error> {
+        self.cluster.iter().try_for_each(|cluster| sight.require_cluster(cluster))?;
+        Ok(self.cluster.clone().map_or_else(|| Scope::Pool(self.pool.clone().unwrap_or(DEFAULT)), Scope::Cluster))
     }
 
     fn check(&self, found: &Pool) -> Result<(), pool::Error> {
@@ -93,16 +94,21 @@ impl Target {
     }
 }
 
-fn context(pool: &Pool, now: Time, idempotency: &Option<Idempotency>) -> Context {
-    Context { now, id: service::new_id(pool), idempotency: idempotency.clone() }
+fn context(pool: &Pool, now: Time, caller: &access::Caller, idempotency: &Option<Idempotency>) -> Context {
+    Context {
+        idempotency: idempotency.clone(),
+        sight: caller.sight.clone(),
+        ..Context::new(now, service::new_id(pool))
+    }
 }
 
 impl App {
     /// Counts a placement or claim that was turned down, and hands the error on.
     fn note_refusal(&self, error: service::Error) -> Problem {
         if let service::Error::Pool(error) = &error
-            && let (409, code) = wire::status_and_code(error)
+            && wire::Code::of(error).status() == 409
         {
+            let code = wire::Code::of(error).as_str();
             let commonest = match error {
                 pool::Error::Refused(refusal) => refusal.reasons.iter().max_by_key(|(_, nodes)| **nodes),
                 _ => None,

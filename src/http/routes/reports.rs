@@ -27,12 +27,12 @@ pub async fn post_report(app: State, Extension(caller): Caller, request: Request
     });
     let parsed = parsing.await?;
     let (report, unknown_keys) = parsed.value;
-    caller.require_cluster(&report.cluster)?;
+    caller.sight.require_cluster(&report.cluster)?;
     let (pool, cluster) = (report.pool.clone(), report.cluster.clone());
     let report = Arc::new(report);
     let last_to_drop = report.clone();
     let reporting = app.service.create(&pool, Some(cluster), move |pool, now| {
-        let reported = pool.report(&report, now)?;
+        let reported = pool.report(&report, &caller.sight, now)?;
         Ok(ReportReply {
             cluster: (&report.cluster).into(),
             pool: pool.name().into(),

@@ -3,7 +3,7 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use axum::{
-    Router,
+    Extension, Router,
     extract::Path,
     http::{Uri, header},
     response::IntoResponse,
@@ -13,13 +13,14 @@ use prometheus_client::encoding::text;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::{Caller, pools::summarise};
 use crate::{
     http::{
         App, State, catalogue,
         error::{Reply, no_such_route, ok},
         gauges,
     },
-    wire::{Pool, Problem},
+    wire::{Code, Problem},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -36,9 +37,9 @@ pub async fn health() -> Reply {
 /// Say whether it can serve: its pools are loaded and the database answers
 #[utoipa::path(get, path = "/readyz", tag = "running", responses((status = 200, description = "It can", body = Health)))]
 pub async fn readiness(app: State) -> Reply {
-    app.service.ping().await.map_err(|_| Problem::new(503, "unavailable", "the database does not answer"))?;
+    app.service.ping().await.map_err(|_| Problem::new(Code::Unavailable, "the database does not answer"))?;
     if !app.is_loaded.load(Ordering::Relaxed) {
-        return Err(Problem::new(503, "unavailable", "the pools are still being loaded"));
+        return Err(Problem::new(Code::Unavailable, "the pools are still being loaded"));
     }
     ok(&Health { status: "ok" })
 }
@@ -46,13 +47,19 @@ pub async fn readiness(app: State) -> Reply {
 /// Get metrics for Prometheus
 #[utoipa::path(get, path = "/metrics", tag = "running", security(("token" = ["viewer"])),
     responses((status = 200, description = "In the OpenMetrics text format", body = String, content_type = "application/openmetrics-text")))]
-pub async fn metrics(app: State) -> Reply {
+pub async fn metrics(app: State, Extension(caller): Caller) -> Reply {
+    let (is_limited, hides_pools) = (caller.sight.is_limited(), caller.sight.clusters.is_some());
     // The counters matter most when the database is away, so a scrape does not fail with it.
-    let pools = app.service.read_each(None, Pool::of).await.ok();
+    let pools = app.service.read_each(None, move |pool, now| summarise(pool, &caller.sight, now)).await.ok();
+    let in_sight = |(name, answer): (_, Result<Option<_>, _>)| {
+        Some((name, answer.transpose().filter(|it| it.is_ok() || !hides_pools)?))
+    };
+    let pools = pools.map(|pools| pools.into_iter().filter_map(in_sight).collect());
     let metrics = app.metrics.clone();
     let rendering = app.service.workers().replies.run(move || {
         let mut body = String::new();
-        text::encode_registry(&mut body, metrics.registry())
+        // The counters are over all callers.
+        (if is_limited { Ok(()) } else { text::encode_registry(&mut body, metrics.registry()) })
             .and_then(|()| text::encode(&mut body, &gauges::of_fleet(pools)))
             .expect("a string takes any write");
         body

@@ -36,6 +36,7 @@ impl Filter {
     params(("cluster" = String, Path), PageParams, Filter, Search), responses((status = 200, description = "In name order", body = Page<Workload>)))]
 pub async fn list_workloads(
     app: State,
+    Extension(caller): Caller,
     PathName(cluster): PathName,
     paging: Paging,
     Params(filter): Params<Filter>,
@@ -43,8 +44,9 @@ pub async fn list_workloads(
 ) -> Reply {
     let matches = search.matcher();
     let reading = app.service.read_cluster(cluster, move |_, cluster, _| {
-        let (engine, is_shown) =
-            (cluster.engine(), |placed: &Placed| filter.admits(placed) && matches(&placed.workload.name));
+        let (engine, is_shown) = (cluster.engine(), |placed: &Placed| {
+            caller.sight.has(placed) && filter.admits(placed) && matches(&placed.workload.name)
+        });
         let mut few = match (&filter.node, &filter.failover_node) {
             (Some(node), _) => engine.workloads_on(node).collect(),
             (None, Some(node)) => engine.workloads_relying_on(node),
@@ -66,8 +68,7 @@ pub async fn list_workloads(
 #[utoipa::path(get, path = "/v1/clusters/{cluster}/workloads/{name}", tag = "workloads", security(("token" = ["controller"]), ("token" = ["viewer"])),
     params(("cluster" = String, Path), ("name" = String, Path)), responses((status = 200, description = "The workload", body = Workload)))]
 pub async fn get_workload(app: State, Extension(caller): Caller, PathNames(cluster, name): PathNames) -> Reply {
-    let placed = app.service.read_cluster(cluster, move |_, cluster, _| cluster.workload(&name)).await?;
-    caller.require_sight_of([&placed.workload.queue])?;
+    let placed = app.service.read_cluster(cluster, move |_, cluster, _| caller.sight.workload(cluster, &name)).await?;
     ok(&Workload::from(&placed))
 }
 
@@ -85,8 +86,7 @@ pub async fn resize_workload(
 ) -> Reply {
     let changes = body.parse(&app, |request: ResizeRequest| Ok(request.resources.0)).await?.value;
     let resizing = app.service.write_cluster(cluster, move |pool, cluster, now| {
-        caller.require_queues([&pool.cluster(cluster)?.workload(&name)?.workload.queue])?;
-        let revision = pool.resize(cluster, &name, &changes, now)?;
+        let revision = pool.resize(cluster, &name, &changes, &caller.sight, now)?;
         Ok(WithRevision { value: Workload::from(&pool.cluster(cluster)?.workload(&name)?), revision })
     });
     ok(&resizing.await?)
@@ -97,8 +97,11 @@ pub async fn resize_workload(
 /// The next report is the truth again.
 #[utoipa::path(delete, path = "/v1/clusters/{cluster}/workloads/{name}", tag = "workloads", security(("token" = ["admin"])),
     params(("cluster" = String, Path), ("name" = String, Path)), responses((status = 200, description = "Forgotten", body = Revision)))]
-pub async fn forget_workload(app: State, PathNames(cluster, name): PathNames) -> Reply {
-    let revision =
-        app.service.write_cluster(cluster, move |pool, cluster, now| pool.forget_workload(cluster, &name, now)).await?;
+pub async fn forget_workload(app: State, Extension(caller): Caller, PathNames(cluster, name): PathNames) -> Reply {
+    let forgetting = app.service.write_cluster(cluster, move |pool, cluster, now| {
+        caller.sight.workload(pool.cluster(cluster)?, &name)?;
+        pool.forget_workload(cluster, &name, now)
+    });
+    let revision = forgetting.await?;
     ok(&Revision { revision })
 }

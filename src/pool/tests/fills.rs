@@ -47,7 +47,7 @@ fn a_full_cluster_survives_the_loss_of_each_domain_by_its_standing_plan() {
             );
             moved += planned.len();
 
-            let mut copy = Fleet { pool: fleet.pool.fork(None).unwrap(), now: 0 };
+            let mut copy = Fleet { pool: fleet.pool.fork(None, super::Sight::ALL).unwrap(), now: 0 };
             let done = copy
                 .pool
                 .evacuate(&CLUSTER, &Selection { nodes, ..Selection::default() }, false, &fleet.context())

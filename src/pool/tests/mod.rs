@@ -1,7 +1,9 @@
 //! Seeded property tests of the pool and its engine. The verifier checks every state that they reach.
 
 mod claims;
+mod digest;
 mod exactness;
+mod executors;
 mod fills;
 mod large;
 mod random;
@@ -11,7 +13,7 @@ mod simulation;
 use serde_json::{Value, json};
 use smol_str::format_smolstr;
 
-use super::{Allocated, Context, Error, Forecast, Pool, Selection};
+use super::{Allocated, Context, Error, Forecast, Pool, Selection, Sight};
 use crate::{
     model::{DEFAULT, Name, Policy, Relocated, Snapshot, Time},
     verify, wire,
@@ -39,11 +41,13 @@ impl Fleet {
     fn report(&mut self, mut report: Value) -> Result<(), Error> {
         report["clusterId"] = json!(CLUSTER);
         let defaults = Policy { stale_after_seconds: 0, ..Policy::default() };
-        self.pool.report(&read::<wire::UsageReport>(&report).into_model(&defaults).unwrap(), self.now).map(drop)
+        self.pool
+            .report(&read::<wire::UsageReport>(&report).into_model(&defaults).unwrap(), Sight::ALL, self.now)
+            .map(drop)
     }
 
     fn context(&self) -> Context {
-        Context { now: self.now, id: format_smolstr!("{:06}", self.pool.revision()), idempotency: None }
+        Context::new(self.now, format_smolstr!("{:06}", self.pool.revision()))
     }
 
     fn allocate(&mut self, request: &Value) -> Result<Allocated, Error> {
@@ -56,14 +60,20 @@ impl Fleet {
 
     fn forecast(&self, request: Value) -> Forecast {
         let request = read::<wire::ForecastRequest>(&request).into_model().unwrap();
-        self.pool.fork(None).unwrap().forecast(&request, self.now, |_| true).unwrap()
+        self.pool.fork(None, Sight::ALL).unwrap().forecast(&request, Sight::ALL, self.now, |_| true).unwrap()
     }
 
     fn what_if(&self, nodes: Vec<Name>) -> Relocated {
         self.pool
-            .fork(None)
+            .fork(None, Sight::ALL)
             .unwrap()
-            .what_if(&CLUSTER, &Selection { nodes, ..Selection::default() }, &[], self.now)
+            .what_if(
+                &CLUSTER,
+                &Selection { nodes, ..Selection::default() },
+                &[],
+                (Sight::ALL, &Default::default()),
+                self.now,
+            )
             .unwrap()
     }
 

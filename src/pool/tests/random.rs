@@ -3,6 +3,8 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+pub const QUEUES: [&str; 3] = ["shop", "search", "analytics"];
+
 pub fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.u32(..choices.len() as u32) as usize].clone()
 }
@@ -43,7 +45,7 @@ pub fn workload(rng: &mut Rng) -> Value {
     let apart = json!([{"key": pick(rng, &["web", "db"]), "topologyKey": pick(rng, &[None, None, Some("rack")])}]);
     json!({
         "resources": size(rng),
-        "queue": pick(rng, &["x", "y", "z"]),
+        "queue": pick(rng, &QUEUES),
         "recovery": pick(rng, &["restart", "restart", "restart", "restart", "mirrored", "none"]),
         "nodeSelector": one_in(rng, 8).then(|| json!({"ssd": "yes"})),
         "nodeAffinity": one_in(rng, 12).then(|| json!([{"matchExpressions": [{"key": "rack", "operator": pick(rng, &["In", "NotIn"]), "values": ["r1", "r2"]}]}])),

@@ -62,7 +62,7 @@ fn each_node_counts_under_the_first_thing_that_stops_it() {
             let snapshot = fleet.pool.snapshot_of(cluster);
             let (mut counts, mut most_free) = (BTreeMap::<Reason, usize>::new(), BTreeMap::<Name, Amount>::new());
             for node in &snapshot.nodes {
-                let stopped = obstacle(cluster.engine(), &snapshot, node, &request.workloads[0].shape);
+                let stopped = obstacle(cluster.engine(), &snapshot, node, &request.workloads[0].workload.shape);
                 let (reason, free) = stopped.unwrap_or((Reason::Failover, Amount::ZERO));
                 if let Reason::Insufficient(resource) = &reason {
                     most_free.entry(resource.clone()).and_modify(|most| *most = free.max(*most)).or_insert(free);

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     model::{Cover, DEFAULT, Gap, Name, NodeState, PODS, Policy, QueueSettings, Recovery, Resources, Snapshot},
-    pool::{Context, Error, Idempotency, Pool, Selection},
+    pool::{Context, Error, Idempotency, Pool, Selection, Sight},
     quantity::Amount,
     store::{decode_effects, encode_effects},
     verify, wire,
@@ -22,13 +22,13 @@ use crate::{
 fn state(pool: &Pool) -> Vec<String> {
     let mut lines: Vec<_> = pool.dump().iter().map(|effect| format!("{effect:?}")).collect();
     lines.sort();
-    lines.push(json!(wire::Pool::of(pool, 0)).to_string());
+    lines.push(json!(wire::Pool::of(&pool.view(Sight::ALL, 0))).to_string());
     for cluster in pool.clusters() {
         lines.extend(
             cluster
                 .engine()
                 .nodes_after(None)
-                .map(|node| json!(wire::NodeLedger::of(cluster, &node.name).unwrap()).to_string()),
+                .map(|node| json!(wire::NodeLedger::of(cluster, &node.name, Sight::ALL).unwrap()).to_string()),
         );
     }
     lines.extend(
@@ -83,12 +83,15 @@ fn next_report(rng: &mut Rng, snapshot: &Snapshot) -> Value {
 }
 
 /// Runs one command, and says whether it is one that must keep the promise.
-fn step(rng: &mut Rng, fleet: &mut Fleet, before: &Snapshot) -> Result<bool, Error> {
+pub(super) fn step(rng: &mut Rng, fleet: &mut Fleet, before: &Snapshot) -> Result<bool, Error> {
     let node = before.nodes.get(rng.u32(..8) as usize).map_or("n0".into(), |node| node.name.clone());
     let chosen = before.workloads.get(rng.u32(..16) as usize).map(|placed| placed.workload.clone());
     let name = chosen.as_ref().map_or("missing".into(), |workload| workload.name.clone());
-    let idempotency =
-        one_in(rng, 2).then(|| Idempotency { key: format!("k{}", fleet.pool.revision()).into(), digest: "d".into() });
+    let idempotency = one_in(rng, 2).then(|| Idempotency {
+        caller: pick(rng, &["", "ci"]).into(),
+        key: format!("k{}", fleet.pool.revision()).into(),
+        digest: "d".into(),
+    });
     let (context, now) = (Context { idempotency, ..fleet.context() }, fleet.now);
     let pool = &mut fleet.pool;
     match rng.u32(..40) {
@@ -103,7 +106,9 @@ fn step(rng: &mut Rng, fleet: &mut Fleet, before: &Snapshot) -> Result<bool, Err
                 .map(|_| !ignores);
         }
         18..=19 => {
-            return pool.resize(&CLUSTER, &name, &read::<wire::Resources>(&random::size(rng)).0, now).map(|_| true);
+            return pool
+                .resize(&CLUSTER, &name, &read::<wire::Resources>(&random::size(rng)).0, Sight::ALL, now)
+                .map(|_| true);
         }
         20..=26 => fleet.report(next_report(rng, before))?,
         27..=29 => {
@@ -126,7 +131,7 @@ fn step(rng: &mut Rng, fleet: &mut Fleet, before: &Snapshot) -> Result<bool, Err
         37 => drop(pool.clear_node(&CLUSTER, &node, now)?),
         38 => drop(pool.claim(&wire::ClaimRequest::default().into_model().unwrap(), &context)?),
         _ => {
-            let [queue, parent] = [(); 2].map(|()| Name::from(pick(rng, &["x", "y", "z"])));
+            let [queue, parent] = [(); 2].map(|()| Name::from(pick(rng, &random::QUEUES)));
             let max = Resources::from_iter([("memory", Amount::from_units(rng.i64(20..90)))]);
             pool.put_queue(&queue, &QueueSettings { parent: rng.bool().then_some(parent), weight: 2.0, max }, now)?;
         }
@@ -160,13 +165,13 @@ fn check_books(fleet: &Fleet, snapshot: &Snapshot) {
         assert_eq!(placed.cover == Cover::Uncovered(Gap::Displaced), is_displaced, "{placed:?}");
     }
     let mut in_queues = Resources::new();
-    let summaries = fleet.pool.queue_summaries(0);
+    let summaries = fleet.pool.view(Sight::ALL, 0).queue_summaries();
     summaries
         .iter()
         .filter(|queue| queue.settings.parent.is_none())
         .for_each(|queue| in_queues.add(&queue.usage.allocated()));
     assert_eq!(in_queues, total);
-    assert_eq!(fleet.pool.load(0).allocated.without_zeros(), total);
+    assert_eq!(fleet.pool.view(Sight::ALL, 0).load().allocated.clone().without_zeros(), total);
 }
 
 #[test]
@@ -217,7 +222,7 @@ fn any_sequence_of_commands_keeps_the_books_the_log_and_the_promise() {
     );
 }
 
-fn seeds() -> u64 {
+pub(super) fn seeds() -> u64 {
     std::env::var("PLIMSOLL_TEST_SEEDS").map_or(40, |seeds| seeds.parse().unwrap())
 }
 
@@ -230,7 +235,7 @@ fn a_snapshot_gives_an_empty_pool_the_same_plans() {
         let original = fleet.snapshot();
         let mut copy = Fleet { pool: Pool::new(DEFAULT), now: 0 };
         let report = wire::UsageReport::from(original.clone()).into_model(&Policy::default()).unwrap();
-        copy.pool.report(&report, 0).unwrap();
+        copy.pool.report(&report, Sight::ALL, 0).unwrap();
         let plans = |snapshot: Snapshot| {
             snapshot
                 .workloads

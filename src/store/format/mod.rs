@@ -1,10 +1,14 @@
 //! How effects and samples are stored: a version byte, a compression byte, JSON, and a CRC-32 of all that.
 //!
 //! The types here are the storage format, and belong to nothing else. What one release has written, every later
-//! one must read: add only fields that have defaults, and take a new version for anything more.
+//! one must read: add only fields that have defaults, or new kinds of entry. Each type refuses what it does not know,
+//! or a replica that lags in an upgrade would drop it at its next checkpoint. The first release refuses unknown kinds
+//! but not unknown fields, so what it must not drop is a new kind.
 
 mod node;
 mod pool;
+#[cfg(test)]
+mod tests;
 mod workload;
 
 use std::{borrow::Cow, sync::Arc};
@@ -19,7 +23,7 @@ use self::{
 };
 use super::StoreError;
 use crate::{
-    model::{Effect, Labels, Name, ReceiptKey, Resources, Sample, Shape},
+    model::{DEFAULT, Effect, Labels, Name, ReceiptKey, Resources, Sample, Shape, Time, Withdrawal},
     quantity::Amount,
 };
 
@@ -70,6 +74,7 @@ macro_rules! stored_enum {
 use stored_enum;
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[serde(rename_all = "snake_case")]
 enum Entry {
     /// The cluster that the following entries are about.
@@ -85,6 +90,10 @@ enum Entry {
     NoWorkload(Name),
     Queue(Name, Option<StoredQueue>),
     Receipt(StoredRoute, Name, Option<Box<StoredReceipt>>),
+    /// The same after the name of the token that it belongs to.
+    ReceiptOf(Name, StoredRoute, Name, Option<Box<StoredReceipt>>),
+    /// The node and the workload; and the time, with the queue of one that was released.
+    Withdrawal(Name, Name, Option<(Time, Option<Name>)>),
 }
 
 /// Writes a JSON array entry by entry, so that a large state is never held twice.
@@ -131,11 +140,19 @@ impl<'a> Writer<'a> {
             }
             Effect::Workload { name, placed: None, .. } => Entry::NoWorkload(name.clone()),
             Effect::Queue { name, settings } => Entry::Queue(name.clone(), settings.as_ref().map(Into::into)),
-            Effect::Receipt { key, receipt } => Entry::Receipt(
-                key.route.into(),
-                key.key.clone(),
-                receipt.as_deref().map(|receipt| Box::new(receipt.into())),
+            Effect::Withdrawal { node, workload, withdrawal, .. } => Entry::Withdrawal(
+                node.clone(),
+                workload.clone(),
+                withdrawal.clone().map(|it| (it.at, it.released_from)),
             ),
+            Effect::Receipt { key: ReceiptKey { route, caller, key }, receipt } => {
+                let (route, key) = ((*route).into(), key.clone());
+                let receipt = receipt.as_deref().map(|receipt| Box::new(receipt.into()));
+                match caller.as_str() {
+                    "" => Entry::Receipt(route, key, receipt),
+                    _ => Entry::ReceiptOf(caller.clone(), route, key, receipt),
+                }
+            }
         };
         self.push(&entry);
     }
@@ -154,7 +171,7 @@ pub fn decode_effects(payload: &[u8]) -> Result<Vec<Effect>, StoreError> {
     let mut effects = Vec::with_capacity(entries.len());
     for entry in entries {
         let cluster = current.clone();
-        effects.push(match entry {
+        let effect = match entry {
             Entry::In(name) => {
                 current = name;
                 continue;
@@ -170,8 +187,17 @@ pub fn decode_effects(payload: &[u8]) -> Result<Vec<Effect>, StoreError> {
             Entry::Totals(totals) => {
                 Effect::Totals { cluster, totals: totals.map(|totals| Arc::new((*totals).into())) }
             }
-            Entry::Node(node) => {
-                Effect::Node { cluster, name: node.name.clone(), record: Some(Arc::new((*node).into())) }
+            Entry::Node(mut node) => {
+                let (name, dismissed) = (node.name.clone(), std::mem::take(&mut node.dismissed));
+                let record = Some(Arc::new((*node).into()));
+                effects.push(Effect::Node { cluster: cluster.clone(), name: name.clone(), record });
+                effects.extend(dismissed.into_iter().map(|workload| Effect::Withdrawal {
+                    cluster: cluster.clone(),
+                    node: name.clone(),
+                    workload,
+                    withdrawal: Some(Withdrawal { at: Withdrawal::WHILE_OFFLINE, released_from: Some(DEFAULT) }),
+                }));
+                continue;
             }
             Entry::NoNode(name) => Effect::Node { cluster, name, record: None },
             Entry::Workload(workload) => {
@@ -182,13 +208,21 @@ pub fn decode_effects(payload: &[u8]) -> Result<Vec<Effect>, StoreError> {
             }
             Entry::NoWorkload(name) => Effect::Workload { cluster, name, placed: None },
             Entry::Queue(name, settings) => Effect::Queue { name, settings: settings.map(Into::into) },
-            Entry::Receipt(route, key, receipt) => Effect::Receipt {
-                key: ReceiptKey { route: route.into(), key },
-                receipt: receipt.map(|receipt| Arc::new((*receipt).into())),
-            },
-        });
+            Entry::Receipt(route, key, stored) => receipt(Name::default(), route, key, stored),
+            Entry::ReceiptOf(caller, route, key, stored) => receipt(caller, route, key, stored),
+            Entry::Withdrawal(node, workload, stored) => {
+                let withdrawal = stored.map(|(at, released_from)| Withdrawal { at, released_from });
+                Effect::Withdrawal { cluster, node, workload, withdrawal }
+            }
+        };
+        effects.push(effect);
     }
     Ok(effects)
+}
+
+fn receipt(caller: Name, route: StoredRoute, key: Name, stored: Option<Box<StoredReceipt>>) -> Effect {
+    let key = ReceiptKey { route: route.into(), caller, key };
+    Effect::Receipt { key, receipt: stored.map(|receipt| Arc::new((*receipt).into())) }
 }
 
 pub fn encode_sample(sample: &Sample) -> Vec<u8> {
@@ -219,18 +253,21 @@ fn checksum(bytes: &[u8]) -> [u8; 4] {
 }
 
 fn open<T: DeserializeOwned>(payload: &[u8]) -> Result<T, StoreError> {
+    // The checksum has passed, so whatever is not understood was written on purpose.
+    serde_json::from_slice(&unseal(payload)?).map_err(|error| StoreError::Newer(error.to_string()))
+}
+
+fn unseal(payload: &[u8]) -> Result<Cow<'_, [u8]>, StoreError> {
     let corrupt = |error: &dyn std::fmt::Display| StoreError::Corrupt(format!("a record cannot be read: {error}"));
     let sealed = payload.split_last_chunk().filter(|(content, sum)| checksum(content) == **sum);
     let (payload, _) = sealed.ok_or_else(|| corrupt(&"its checksum is wrong"))?;
-    let json = match payload {
-        [VERSION, PLAIN, json @ ..] => Cow::Borrowed(json),
+    match payload {
+        [VERSION, PLAIN, json @ ..] => Ok(Cow::Borrowed(json)),
         [VERSION, LZ4, packed @ ..] => {
-            Cow::Owned(lz4_flex::decompress_size_prepended(packed).map_err(|error| corrupt(&error))?)
+            lz4_flex::decompress_size_prepended(packed).map(Cow::Owned).map_err(|error| corrupt(&error))
         }
-        [version, ..] if *version > VERSION => {
-            return Err(StoreError::Corrupt(format!("a record has format {version}, which needs a newer release")));
-        }
-        _ => return Err(corrupt(&"its header is not known")),
-    };
-    serde_json::from_slice(&json).map_err(|error| corrupt(&error))
+        [VERSION, packing, ..] => Err(StoreError::Newer(format!("compression {packing}"))),
+        [version, _, ..] => Err(StoreError::Newer(format!("format {version}"))),
+        _ => Err(corrupt(&"it has no header")),
+    }
 }

@@ -12,6 +12,7 @@ stored_enum!(StoredState for NodeState { Ready, Cordoned, Offline });
 stored_enum!(StoredEffect for TaintEffect { NoSchedule, PreferNoSchedule, NoExecute });
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct StoredNode {
     pub name: Name,
     group: Name,
@@ -31,8 +32,9 @@ pub struct StoredNode {
     strays: Vec<(Name, Amounts)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     takeovers: Vec<(StoredShape, StoredWorkload)>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    dismissed: Vec<Name>,
+    /// How the first release stored withdrawals.
+    #[serde(default, skip_serializing)]
+    pub dismissed: Vec<Name>,
 }
 
 impl From<&NodeRecord> for StoredNode {
@@ -57,7 +59,7 @@ impl From<&NodeRecord> for StoredNode {
             takeovers: takeovers
                 .map(|placed| (placed.workload.shape.as_ref().into(), StoredWorkload::new(placed, 0)))
                 .collect(),
-            dismissed: record.dismissed.clone(),
+            dismissed: Vec::new(),
         }
     }
 }
@@ -93,7 +95,6 @@ impl From<StoredNode> for NodeRecord {
                     resources: load_amounts(amounts),
                 })
                 .collect(),
-            dismissed: stored.dismissed,
         }
     }
 }

@@ -13,6 +13,7 @@ stored_enum!(StoredWhenDegraded for WhenDegraded { NoWorse, Refuse });
 stored_enum!(StoredRoute for Route { Allocations, Claims, Evacuations });
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct StoredPolicy {
     failure_domain: Name,
     strategy: StoredStrategy,
@@ -50,6 +51,7 @@ impl From<StoredPolicy> for Policy {
 
 /// When it was received, the two report times, and whether a retry is pending.
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct StoredPulse(i64, Option<i64>, Option<i64>, bool);
 
 impl From<Pulse> for StoredPulse {
@@ -65,6 +67,7 @@ impl From<StoredPulse> for Pulse {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct StoredTotals {
     capacity: Amounts,
     available: Amounts,
@@ -73,6 +76,7 @@ pub struct StoredTotals {
 
 /// A queue's name, resources, measured use and pods by phase.
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 struct StoredUsage(Name, Amounts, Amounts, Vec<(Name, i64)>);
 
 impl From<&ReportedTotals> for StoredTotals {
@@ -107,6 +111,7 @@ impl From<StoredTotals> for ReportedTotals {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct StoredQueue {
     parent: Option<Name>,
     weight: f64,
@@ -126,6 +131,7 @@ impl From<StoredQueue> for QueueSettings {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct StoredReceipt {
     digest: Name,
     id: Name,
@@ -137,6 +143,7 @@ pub struct StoredReceipt {
 type Transfers = Vec<(Name, Name, Name)>;
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 enum StoredOutcome {
     Placed {
         cluster: Name,
@@ -218,6 +225,7 @@ impl From<StoredReceipt> for Receipt {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct StoredSample {
     time: i64,
     revision: u64,

@@ -14,6 +14,7 @@ stored_enum!(StoredOperator for Operator { In, NotIn, Exists, DoesNotExist, Gt, 
 stored_enum!(StoredGap for Gap { NoEligibleNode, NoRoom, Unknown, Displaced });
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct StoredShape {
     resources: Amounts,
     recovery: StoredRecovery,
@@ -31,6 +32,7 @@ pub struct StoredShape {
 
 /// The keys are short because this is nearly all of what is stored.
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct StoredWorkload {
     #[serde(rename = "n")]
     name: Name,
@@ -63,6 +65,7 @@ enum StoredCover {
 }
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[serde(default)]
 struct StoredDetails {
     #[serde(skip_serializing_if = "is_default")]
@@ -87,7 +90,7 @@ struct StoredDetails {
 impl From<&Shape> for StoredShape {
     fn from(shape: &Shape) -> Self {
         let Rules { node_selector, node_affinity, tolerations } = &shape.rules;
-        let expression = |each: &Expression| (each.key.clone(), each.operator.into(), each.values.clone());
+        let expression = |each: &Expression| (each.key.clone(), each.operator.into(), each.values.to_vec());
         Self {
             resources: store_amounts(&shape.resources),
             recovery: shape.recovery.into(),
@@ -109,8 +112,11 @@ impl From<&Shape> for StoredShape {
 
 impl From<StoredShape> for Shape {
     fn from(stored: StoredShape) -> Self {
-        let expression =
-            |(key, operator, values): (_, StoredOperator, _)| Expression { key, operator: operator.into(), values };
+        let expression = |(key, operator, values): (_, StoredOperator, Vec<_>)| Expression {
+            key,
+            operator: operator.into(),
+            values: values.into_iter().collect(),
+        };
         let toleration = |(key, value, effect): (_, _, Option<StoredEffect>)| Toleration {
             key,
             value,

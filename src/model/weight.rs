@@ -1,0 +1,73 @@
+//! About how many bytes a thing takes once each copy of it is spelt out, as in a snapshot. Limits on products of
+//! sizes, and caches, count in these.
+
+use super::{
+    AntiAffinity, Details, Expression, Name, Node, Port, Rules, Selector, Server, Shape, SortedMap, Taint, Toleration,
+    Workload,
+};
+use crate::quantity::Amount;
+
+pub trait Weight {
+    fn weight(&self) -> usize;
+}
+
+impl Weight for Name {
+    fn weight(&self) -> usize {
+        24 + self.len()
+    }
+}
+
+impl Weight for Amount {
+    fn weight(&self) -> usize {
+        16
+    }
+}
+
+impl<T: Weight> Weight for Option<T> {
+    fn weight(&self) -> usize {
+        self.as_ref().map_or(0, T::weight)
+    }
+}
+
+impl<T: Weight> Weight for Vec<T> {
+    /// An entry that holds nothing still takes a place.
+    fn weight(&self) -> usize {
+        self.iter().map(|entry| entry.weight().max(24)).sum()
+    }
+}
+
+impl<V: Weight> Weight for SortedMap<V> {
+    fn weight(&self) -> usize {
+        self.iter().map(|(name, value)| name.weight() + value.weight()).sum()
+    }
+}
+
+macro_rules! weighs {
+    ($($type:ty: $($field:tt),+;)+) => {$(
+        impl Weight for $type {
+            fn weight(&self) -> usize {
+                0 $(+ self.$field.weight())+
+            }
+        }
+    )+};
+}
+
+weighs! {
+    AntiAffinity: key, topology_key;
+    Details: labels, resources_used, server, resizing_to;
+    Expression: key, values;
+    Node: labels, taints, capacity, baseline;
+    Port: 0;
+    Rules: node_selector, node_affinity, tolerations;
+    Selector: labels, expressions;
+    Server: state, address, ports;
+    Shape: resources, replicated, rules, anti_affinity;
+    Taint: key, value;
+    Toleration: key, value;
+}
+
+impl Weight for Workload {
+    fn weight(&self) -> usize {
+        self.shape.weight() + self.details().weight()
+    }
+}

@@ -1,0 +1,151 @@
+//! Work that a node was told to run and then not to. The node may have started it in between, so a late report must
+//! neither revive what was released nor lose what was sent elsewhere.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+
+use super::{Error, Pool};
+use crate::model::{Effect, Name, NodeState, Placed, Time, Withdrawal};
+
+/// How long after a release its node may still be starting the workload.
+const STARTING_MS: Time = 10 * 60 * 1000;
+/// Only reports end withdrawals, and a cluster may send few. Those of offline nodes do not count.
+const MOST_KEPT: usize = 100_000;
+
+#[derive(Default)]
+pub(super) struct Withdrawals {
+    by_node: BTreeMap<(Name, Name), Withdrawal>,
+    /// The workload and the node, of those that were only sent elsewhere.
+    redirected: BTreeSet<(Name, Name)>,
+    by_age: BTreeSet<(Time, (Name, Name))>,
+}
+
+impl Withdrawals {
+    pub fn len(&self) -> usize {
+        self.by_node.len()
+    }
+
+    pub fn get(&self, node: &Name, workload: &Name) -> Option<&Withdrawal> {
+        if self.by_node.is_empty() { None } else { self.by_node.get(&(node.clone(), workload.clone())) }
+    }
+
+    pub fn on<'a>(&'a self, node: &'a Name) -> impl Iterator<Item = (&'a Name, &'a Withdrawal)> {
+        let later = self.by_node.range((node.clone(), Name::default())..);
+        later.take_while(move |((other, _), _)| other == node).map(|((_, workload), it)| (workload, it))
+    }
+
+    /// The nodes that were to run a workload that now belongs elsewhere.
+    pub fn former_destinations<'a>(&'a self, workload: &'a Name) -> impl Iterator<Item = &'a Name> {
+        let later = (!self.redirected.is_empty()).then(|| self.redirected.range((workload.clone(), Name::default())..));
+        later.into_iter().flatten().take_while(move |(other, _)| other == workload).map(|(_, node)| node)
+    }
+
+    /// The withdrawals that a live node's report, taken at that time, has had its last say on.
+    pub fn settled_by<'a>(&'a self, node: &'a Name, taken_at: Time) -> impl Iterator<Item = &'a Name> {
+        let grace = |withdrawal: &Withdrawal| if withdrawal.released_from.is_some() { STARTING_MS } else { 0 };
+        self.on(node).filter(move |(_, it)| taken_at >= it.at + grace(it)).map(|(workload, _)| workload)
+    }
+
+    pub fn dump<'a>(&'a self, cluster: &'a Name) -> impl Iterator<Item = Effect> + 'a {
+        self.by_node.iter().map(|((node, workload), withdrawal)| Effect::Withdrawal {
+            cluster: cluster.clone(),
+            node: node.clone(),
+            workload: workload.clone(),
+            withdrawal: Some(withdrawal.clone()),
+        })
+    }
+
+    fn replace(&mut self, key: (Name, Name), withdrawal: Option<Withdrawal>) -> Option<Withdrawal> {
+        let by_workload = || (key.1.clone(), key.0.clone());
+        let former = self.by_node.remove(&key);
+        if let Some(former) = &former {
+            self.by_age.remove(&(former.at, key.clone()));
+            self.redirected.remove(&by_workload());
+        }
+        if let Some(withdrawal) = withdrawal {
+            self.by_age.extend((withdrawal.at != Withdrawal::WHILE_OFFLINE).then(|| (withdrawal.at, key.clone())));
+            self.redirected.extend(withdrawal.released_from.is_none().then(by_workload));
+            self.by_node.insert(key, withdrawal);
+        }
+        former
+    }
+}
+
+impl Pool {
+    pub(super) fn set_withdrawal(
+        &mut self,
+        cluster: &Name,
+        (node, workload): (&Name, &Name),
+        withdrawal: Option<Withdrawal>,
+    ) -> Result<(), Error> {
+        let former =
+            self.cluster_mut(cluster)?.withdrawals.replace((node.clone(), workload.clone()), withdrawal.clone());
+        if former != withdrawal && self.recording {
+            let (cluster, node, workload) = (|| cluster.clone(), || node.clone(), || workload.clone());
+            let effect =
+                |withdrawal| Effect::Withdrawal { cluster: cluster(), node: node(), workload: workload(), withdrawal };
+            self.record(effect(withdrawal), effect(former));
+        }
+        Ok(())
+    }
+
+    /// Notes that the node is no longer to run the workload. A queue says that it was released from there.
+    pub(super) fn withdraw(
+        &mut self,
+        cluster: &Name,
+        (node, workload): (&Name, &Name),
+        released_from: Option<&Name>,
+        now: Time,
+    ) -> Result<(), Error> {
+        let is_offline = self.cluster(cluster)?.is_offline(node);
+        let at = if is_offline && released_from.is_some() { Withdrawal::WHILE_OFFLINE } else { now };
+        self.set_withdrawal(cluster, (node, workload), Some(Withdrawal { at, released_from: released_from.cloned() }))?;
+        let by_age = &self.cluster(cluster)?.withdrawals.by_age;
+        match by_age.first().filter(|_| by_age.len() > MOST_KEPT).cloned() {
+            Some((_, (node, workload))) => self.set_withdrawal(cluster, (&node, &workload), None),
+            None => Ok(()),
+        }
+    }
+
+    /// Withdraws workloads that have ended from every other node that may hold a copy.
+    pub(super) fn withdraw_copies(&mut self, cluster: &Name, ended: &[Placed], now: Time) -> Result<(), Error> {
+        let state = self.cluster(cluster)?;
+        let mut copies = Vec::new();
+        for Placed { workload, .. } in ended {
+            let nodes = state.withdrawals.former_destinations(&workload.name);
+            copies.extend(nodes.map(|node| (node.clone(), workload)));
+        }
+        if !ended.is_empty() && !state.nodes_with_strays.is_empty() {
+            let by_name: HashMap<_, _> = ended.iter().map(|placed| (&placed.workload.name, &placed.workload)).collect();
+            for node in &state.nodes_with_strays {
+                let strays = state.records[node].strays.iter().filter_map(|stray| by_name.get(&stray.name));
+                copies.extend(strays.map(|workload| (node.clone(), *workload)));
+            }
+        }
+        copies.iter().try_for_each(|(node, it)| self.withdraw(cluster, (node, &it.name), Some(&it.queue), now))
+    }
+
+    /// For a workload that has just been sent to a node. If that node may have had one of its name before, a report that was
+    /// taken before now says nothing about this one.
+    pub(super) fn note_arrival(&mut self, cluster: &Name, placed: &Placed, now: Time) -> Result<(), Error> {
+        let (state, name) = (self.cluster(cluster)?, &placed.workload.name);
+        let released_from = match state.withdrawals.get(&placed.node, name) {
+            Some(withdrawal) => withdrawal.released_from.clone(),
+            None if placed.workload.details().moving.is_some() => None,
+            None => return Ok(()),
+        };
+        self.set_withdrawal(cluster, (&placed.node, name), Some(Withdrawal { at: now, released_from }))
+    }
+}
+
+impl super::ClusterState {
+    /// Whether a node that is up was last known to run a second copy of the workload.
+    pub(super) fn runs_stray(&self, node: &Name, workload: &Name) -> bool {
+        self.stray(node, workload).is_some() && !self.is_offline(node)
+    }
+
+    pub(super) fn is_offline(&self, node: &str) -> bool {
+        self.engine.node(node).is_some_and(|node| node.state == NodeState::Offline)
+    }
+}
