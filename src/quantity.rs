@@ -28,6 +28,10 @@ const MAX_DIGITS: usize = 128;
 const BINARY_SUFFIXES: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const DECIMAL_SUFFIXES: [&str; 6] = ["k", "M", "G", "T", "P", "E"];
 
+pub fn is_bytes(resource: &str) -> bool {
+    ["memory", "disk", "storage"].iter().any(|word| resource.ends_with(word)) || resource.starts_with("hugepages-")
+}
+
 impl Amount {
     pub const ZERO: Self = Self(0);
     pub const ONE: Self = Self(1000);
@@ -52,6 +56,21 @@ impl Amount {
     /// The value in whole units, for ratios and display.
     pub fn as_f64(self) -> f64 {
         self.0 as f64 / 1000.0
+    }
+
+    /// Rounded, as people read an amount of this resource.
+    pub fn in_words(self, resource: &str) -> String {
+        const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+        let trimmed = |value: f64, decimals: usize| {
+            format!("{value:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned()
+        };
+        let value = self.as_f64();
+        if !is_bytes(resource) || self.is_zero() {
+            return trimmed(value, if value < 100.0 { 3 } else { 1 });
+        }
+        let steps = ((value.log2() / 10.0) as usize).min(UNITS.len() - 1);
+        let scaled = value / 1024_f64.powi(steps as i32);
+        format!("{} {}", trimmed(scaled, if scaled < 10.0 { 2 } else { 1 }), UNITS[steps])
     }
 
     /// The difference, or zero if `other` is larger.

@@ -7,7 +7,8 @@ mod tests;
 use std::collections::{BTreeMap, HashMap};
 
 use crate::model::{
-    Cover, Expression, FailureDomain, Node, NodeState, Operator, Placed, Recovery, Shape, Snapshot, Status, TaintEffect,
+    Cover, Expression, FailureDomain, Node, NodeState, Operator, Placed, Recovery, Rule, Rules, Shape, Snapshot,
+    Status, TaintEffect,
 };
 
 type Tally<'a> = BTreeMap<&'a str, i128>;
@@ -45,18 +46,18 @@ pub fn audit(snapshot: &Snapshot) -> Findings {
     let mut by_domain = BTreeMap::<Place, Vec<_>>::new();
     for placed in &snapshot.workloads {
         let name = &placed.workload.name;
-        let target = placed.failover.as_ref().map(|node| audit.nodes.get(node.as_str()).copied());
-        let (Some(&home), None | Some(Some(_))) = (audit.nodes.get(placed.node.as_str()), target) else {
+        let failover = placed.failover.as_ref().map(|node| audit.nodes.get(node.as_str()).copied());
+        let (Some(&home), None | Some(Some(_))) = (audit.nodes.get(placed.node.as_str()), failover) else {
             audit.findings.broken_promises.push(format!("{name} names a node that does not exist"));
             continue;
         };
         if names.insert(name, ()).is_some() {
             audit.findings.broken_promises.push(format!("{name} is listed twice"));
         }
-        audit.add_to_present(placed, home, target.flatten());
-        match (placed.cover, target.flatten()) {
-            (Cover::Covered, Some(target)) => {
-                by_domain.entry(audit.domain(home)).or_default().push((placed, home, target))
+        audit.add_to_present(placed, home, failover.flatten());
+        match (placed.cover, failover.flatten()) {
+            (Cover::Covered, Some(failover)) => {
+                by_domain.entry(audit.domain(home)).or_default().push((placed, home, failover))
             }
             (Cover::Covered, None) => audit.findings.broken_promises.push(format!("{name} has no failover node")),
             (Cover::Exempt, _) if audit.is_owed_cover(placed) => {
@@ -82,29 +83,58 @@ impl<'a> Audit<'a> {
         }
     }
 
+    /// `home` is given for a failover. Nothing is matched with a wildcard, so that a new rule cannot be forgotten.
+    fn allows(&self, shape: &Shape, home: Option<&'a Node>, node: &'a Node) -> bool {
+        let Shape { rules, resources: _, recovery: _, replicated: _, anti_affinity: _, restart: _ } = shape;
+        let Rules { node_selector, node_affinity, tolerations } = rules;
+        Rule::ALL.iter().all(|rule| match rule {
+            Rule::Group => home.is_none_or(|home| home.group == node.group),
+            Rule::Domain => home.is_none_or(|home| self.domain(home) != self.domain(node)),
+            Rule::State => node.state == NodeState::Ready,
+            Rule::Selector => {
+                let mut terms = node_affinity.iter().filter(|term| !term.is_empty());
+                node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
+                    && (node_affinity.is_empty() || terms.any(|term| term.iter().all(|each| holds(each, node))))
+            }
+            Rule::Taint => node.taints.iter().all(|taint| {
+                taint.effect == TaintEffect::PreferNoSchedule
+                    || tolerations.iter().any(|toleration| {
+                        ["", taint.key.as_str()].contains(&toleration.key.as_str())
+                            && [None, Some(taint.effect)].contains(&toleration.effect)
+                            && [None, Some(&taint.value)].contains(&toleration.value.as_ref())
+                    })
+            }),
+            // It depends on the other workloads, so `check_present` and `check_loss` count its seats.
+            Rule::AntiAffinity => true,
+        })
+    }
+
     fn limit(&self, node: &str, resource: &str) -> i128 {
         let ratio = self.snapshot.policy.overcommit.get(resource).map_or(1000, |ratio| ratio.milli());
         self.nodes[node].capacity.amount(resource).milli() * ratio / 1000
     }
 
-    fn add_to_present(&mut self, placed: &'a Placed, home: &'a Node, target: Option<&'a Node>) {
+    fn add_to_present(&mut self, placed: &'a Placed, home: &'a Node, failover: Option<&'a Node>) {
         let (name, shape) = (placed.workload.name.as_str(), &*placed.workload.shape);
         add(self.used.entry(&home.name).or_default(), demand(shape, home));
         for seat in seats(shape, home) {
             let domain = self.domain(home);
             self.seated.entry(seat).or_default().push((name, Some(domain)));
         }
-        if placed.workload.status == Status::Reserved && home.state == NodeState::Ready && !may_run(shape, home) {
+        if placed.workload.status == Status::Reserved
+            && home.state == NodeState::Ready
+            && !self.allows(shape, None, home)
+        {
             self.findings.overloads.push(format!("{name} may not run on {}", home.name));
         }
-        let Some(target) = target else { return };
+        let Some(failover) = failover else { return };
         if home.state == NodeState::Offline {
-            add(self.used.entry(&target.name).or_default(), demand(shape, target));
-            seats(shape, target).for_each(|seat| self.seated.entry(seat).or_default().push((name, None)));
+            add(self.used.entry(&failover.name).or_default(), demand(shape, failover));
+            seats(shape, failover).for_each(|seat| self.seated.entry(seat).or_default().push((name, None)));
         } else {
             add(
-                self.used.entry(&target.name).or_default(),
-                demand(shape, target).filter(|(resource, _)| is_replica(shape, resource)),
+                self.used.entry(&failover.name).or_default(),
+                demand(shape, failover).filter(|(resource, _)| is_replica(shape, resource)),
             );
         }
     }
@@ -125,18 +155,16 @@ impl<'a> Audit<'a> {
 
     fn check_loss(&mut self, domain: Place<'a>, lost: &[(&'a Placed, &'a Node, &'a Node)]) {
         let (mut sent, mut arrived, mut faults) = (BTreeMap::<&str, Tally>::new(), HashMap::new(), Vec::new());
-        for &(placed, home, target) in lost {
+        for &(placed, home, failover) in lost {
             let (name, shape) = (placed.workload.name.as_str(), &*placed.workload.shape);
-            let is_refuge =
-                target.state == NodeState::Ready && target.group == home.group && self.domain(target) != domain;
-            if home.state == NodeState::Offline || !is_refuge || !may_run(shape, target) {
-                faults.push(format!("{name} cannot fail over from {} to {}", home.name, target.name));
+            if home.state == NodeState::Offline || !self.allows(shape, Some(home), failover) {
+                faults.push(format!("{name} cannot fail over from {} to {}", home.name, failover.name));
             }
             add(
-                sent.entry(&target.name).or_default(),
-                demand(shape, target).filter(|(resource, _)| !is_replica(shape, resource)),
+                sent.entry(&failover.name).or_default(),
+                demand(shape, failover).filter(|(resource, _)| !is_replica(shape, resource)),
             );
-            for seat in seats(shape, target) {
+            for seat in seats(shape, failover) {
                 let mut seated = self.seated.get(&seat).into_iter().flatten();
                 let stays = seated.any(|(other, freed_by)| *other != name && *freed_by != Some(domain));
                 if arrived.insert(seat, name).is_some() || stays {
@@ -180,22 +208,6 @@ fn place<'a>(node: &'a Node, label: Option<&str>) -> Place<'a> {
 fn seats<'a>(shape: &'a Shape, node: &'a Node) -> impl Iterator<Item = Seat<'a>> {
     let entries = shape.anti_affinity.iter().map(|entry| (entry.key.as_str(), entry.topology_key.as_deref()));
     entries.map(move |(key, topology)| (key, topology, place(node, topology)))
-}
-
-fn may_run(shape: &Shape, node: &Node) -> bool {
-    let rules = &shape.rules;
-    let selected = rules.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value));
-    let mut terms = rules.node_affinity.iter().filter(|term| !term.is_empty());
-    let attracted = rules.node_affinity.is_empty() || terms.any(|term| term.iter().all(|each| holds(each, node)));
-    let tolerated = node.taints.iter().all(|taint| {
-        taint.effect == TaintEffect::PreferNoSchedule
-            || rules.tolerations.iter().any(|toleration| {
-                ["", taint.key.as_str()].contains(&toleration.key.as_str())
-                    && [None, Some(taint.effect)].contains(&toleration.effect)
-                    && [None, Some(&taint.value)].contains(&toleration.value.as_ref())
-            })
-    });
-    selected && attracted && tolerated
 }
 
 fn holds(expression: &Expression, node: &Node) -> bool {

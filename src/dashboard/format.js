@@ -113,5 +113,10 @@ export function nounOf(label) {
 
 /** @param {string} text */
 export function sentence(text) {
-  return `${text.charAt(0).toUpperCase()}${text.slice(1)}.`;
+  return `${capitalised(text)}.`;
+}
+
+/** @param {string} text */
+export function capitalised(text) {
+  return text.replace(/^./, (first) => first.toUpperCase());
 }

@@ -41,7 +41,7 @@
 /**
  * @typedef {{
  *   uncoveredCount: number, warnings: string[],
- *   uncovered: { workload: string, node: string, reason: string, resources: Resources }[],
+ *   uncovered: { workload: string, node: string, reason: string, detail?: string, resources: Resources }[],
  * }} Redundancy
  */
 
@@ -54,7 +54,7 @@
  * }} Relocation
  */
 
-/** @typedef {{ reason: string, resource?: string, nodes: number }} ReasonCount */
+/** @typedef {{ reason: string, resource?: string, nodes: number, detail: string }} ReasonCount */
 
 /**
  * @typedef {{

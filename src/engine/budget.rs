@@ -5,7 +5,8 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use super::{Cluster, rank::FULL_SCAN_NODES};
+/// Up to this many eligible nodes all are ranked; above it, a sample.
+pub const FULL_SCAN_NODES: usize = 2048;
 
 /// Tells a long search that nobody waits for it any more. Its answer is then worthless, so only what commits nothing
 /// may heed one. The default is never raised.
@@ -26,26 +27,12 @@ impl Interrupt {
     }
 }
 
-impl Cluster {
-    /// For a copy.
-    pub fn heed(&mut self, interrupt: Interrupt) {
-        self.interrupt = interrupt;
-    }
-
-    pub fn until<T>(&mut self, interrupt: Interrupt, work: impl FnOnce(&mut Self) -> T) -> T {
-        let former = std::mem::replace(&mut self.interrupt, interrupt);
-        let result = work(self);
-        self.interrupt = former;
-        result
-    }
-}
-
-/// One unit is roughly one node or cell looked at.
+/// One unit is roughly one node or inflow looked at.
 #[derive(Clone, Copy, Debug)]
 pub struct Budget(i64);
 
 /// What it costs to give one workload another failover node.
-pub(super) const MOVE_COST: usize = 32;
+pub const MOVE_COST: usize = 32;
 
 impl Budget {
     pub const fn new(units: u32) -> Self {
@@ -54,7 +41,7 @@ impl Budget {
 
     /// For the three stages of one placement that has `choices` of the cluster's `nodes`. Small clusters get enough
     /// to be exact. Among thousands of choices, another node is nearly always a cheaper answer than a longer search.
-    pub(super) fn for_placement(nodes: usize, choices: usize) -> [Self; 3] {
+    pub fn for_placement(nodes: usize, choices: usize) -> [Self; 3] {
         let units = match (nodes, choices) {
             (0..=64, _) => [1_000_000; 3],
             (..=256, _) => [100_000; 3],
@@ -74,16 +61,16 @@ impl Budget {
         self.0 <= 0
     }
 
-    pub(super) fn left(self) -> usize {
+    pub fn left(self) -> usize {
         self.0.max(0) as usize
     }
 
-    pub(super) fn spend(&mut self, units: usize) {
+    pub fn spend(&mut self, units: usize) {
         self.0 -= units as i64;
     }
 
     /// Runs `work` on at most `units` of what is left.
-    pub(super) fn lend<T>(&mut self, units: u32, work: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn lend<T>(&mut self, units: u32, work: impl FnOnce(&mut Self) -> T) -> T {
         let lent = self.0.min(units.into());
         let mut part = Self(lent);
         let result = work(&mut part);
@@ -94,14 +81,14 @@ impl Budget {
 
 /// Why a search found nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stuck {
+pub enum Stuck {
     Proved,
     GaveUp,
 }
 
 impl Stuck {
     /// The verdict on two alternatives that both failed.
-    pub(super) fn and(self, other: Self) -> Self {
+    pub fn and(self, other: Self) -> Self {
         if self == Self::Proved { other } else { self }
     }
 }

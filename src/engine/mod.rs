@@ -1,164 +1,79 @@
-//! One cluster: its ledger, its standing failover plans, and the step that places a workload.
+//! One cluster: its ledger, its standing failover plans, and the step that places a workload. It must not know of
+//! queues, time, I/O or serde.
 //!
-//! The engine is pure. It has no I/O, clock or hash order, its budgets are counts, and its randomness is part
-//! of its state, so a copy decides as the original will and a rolled-back attempt leaves no trace.
+//! The engine is pure. It has no hash order, its budgets are counts, and its randomness is part of its state, so a copy
+//! decides as the original will and a rolled-back attempt leaves no trace. Each folder uses only those before it:
+//! `state`, `rules`, `failover`, `placement`.
 //!
-//! There are two ways in. [`Cluster::place`] and its relatives keep the promise or change nothing. The edits in
-//! `edit.rs` record facts blindly, after which [`Cluster::settle`] covers what it can. Replaying a log is edits
-//! without settling.
+//! There are two ways in. [`Cluster::place`] and its relatives keep the promise or change nothing. The edits record
+//! facts blindly, after which [`Cluster::settle`] covers what it can. Replaying a log is edits without settling.
 
-mod bounds;
 mod budget;
-mod chunked;
-mod domains;
-mod edit;
-mod eligibility;
-mod exclusions;
-mod explain;
-mod gang;
-mod journal;
-mod ledger;
-mod loss;
-mod mirror;
-mod need;
-mod nodeset;
-mod packer;
-mod place;
-mod plans;
-mod rank;
+mod failover;
+mod placement;
 mod read;
-mod refusal;
-mod repair;
-mod room;
-mod settle;
-mod stranding;
-mod target;
+mod rules;
+mod state;
+#[cfg(test)]
+mod tests;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::{Arc, OnceLock},
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 pub use budget::{Budget, Interrupt};
-pub use edit::UnknownNode;
-pub use journal::{Change, Charged};
-pub use loss::Relocation;
-pub use place::{Blocked, Member, Spot};
+pub use failover::{Approach, Blocked, Effort, Obstacle, Relocation};
+pub use placement::{Member, Reason, Refusal, Spot};
 pub use read::NodeLedger;
-pub use refusal::{Reason, Refusal};
-pub use settle::Effort;
+#[cfg(test)]
+pub use rules::allows_node;
+pub use rules::words;
+pub use state::{Change, Charged, Mark, UnknownNode};
 
-use crate::model::{Cover, FailureDomain, Name, Node, Policy, Workload};
-
-type NodeId = u32;
-type WorkloadId = u32;
-type DomainId = u32;
+use self::state::State;
+use crate::model::{Name, Node, Placed, Policy, Strategy, Workload};
 
 #[derive(Clone)]
-pub struct Cluster {
-    policy: Policy,
-    hosts: Vec<Host>,
-    node_ids: BTreeMap<Name, NodeId>,
-    vacant_hosts: Vec<NodeId>,
-    nodes_listing_pods: usize,
-    entries: chunked::Chunked<Option<Entry>>,
-    workload_ids: BTreeMap<Name, WorkloadId>,
-    vacant_entries: Vec<WorkloadId>,
-    ledger: ledger::Ledger,
-    domains: domains::Domains,
-    needs: need::Needs,
-    eligibility: eligibility::Cache,
-    exclusions: exclusions::Exclusions,
-    uncovered: BTreeSet<WorkloadId>,
-    /// How many workloads make each group degraded.
-    degraded: BTreeMap<Name, usize>,
-    under_repair: Option<NodeId>,
-    interrupt: Interrupt,
-    dice: journal::Dice,
-    journal: journal::Journal,
-    doubts: settle::Doubts,
-    retry: settle::Retry,
-    survey: stranding::Survey,
-    node_totals: OnceLock<read::Totals>,
+pub struct Cluster(State);
+
+/// Each is described where it is defined.
+macro_rules! forward {
+    ($($name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? = $to:path;)+) => {
+        impl Cluster {$(
+            pub fn $name(&mut self, $($argument: $type),*) $(-> $result)? {
+                $to(&mut self.0, $($argument),*)
+            }
+        )+}
+    };
 }
 
-/// A node, with the workloads that involve it. Nothing depends on the order of these lists.
-#[derive(Clone)]
-struct Host {
-    node: Arc<Node>,
-    live: bool,
-    lists_pods: bool,
-    domain: DomainId,
-    residents: Vec<WorkloadId>,
-    /// What each failure domain would send here.
-    cells: foldhash::HashMap<DomainId, plans::Cell>,
-    /// Workloads that name this node without being covered by it: displaced ones and uncovered mirrors.
-    holders: Vec<WorkloadId>,
-}
+forward! {
+    set_policy(policy: Policy) = State::set_policy;
+    put_node(node: Arc<Node>) = State::put_node;
+    remove_node(name: &str) = State::remove_node;
+    put_workload(placed: Placed) -> Result<(), UnknownNode> = State::put_workload;
+    remove_workload(name: &str) = State::remove_workload;
+    suggest_failover(workload: &str, node: &str) = State::suggest_failover;
+    prepare_for(nodes: usize) = State::prepare_for;
+    doubt_all() = State::doubt_all;
+    set_retry_pending(pending: bool) = State::set_retry_pending;
+    heed(interrupt: Interrupt) -> Interrupt = State::heed;
+    mark() -> Mark = State::mark;
+    roll_back(mark: Mark) = State::roll_back;
+    take_changes() -> Vec<Change> = State::take_changes;
 
-#[derive(Clone)]
-struct Entry {
-    workload: Arc<Workload>,
-    need: Arc<need::Need>,
-    node: NodeId,
-    target: Option<NodeId>,
-    cover: Cover,
-    takes_pod: bool,
-    /// Its positions in its node's residents, and in its target's cell or holders.
-    home_position: u32,
-    target_position: u32,
+    settle(effort: Effort) = failover::settle;
+    replace_secondary(workload: &str) -> Option<Name> = failover::replace_secondary;
+    relocation(nodes: &BTreeSet<Name>, approach: Approach) -> Relocation = failover::relocation;
+
+    place(members: &[Member], strategy: Strategy) -> Result<Vec<Spot>, Refusal> = placement::place;
+    place_in_emergency(members: &[Member], strategy: Strategy) -> Result<(Vec<Spot>, Vec<Name>), Refusal>
+        = placement::place_in_emergency;
+    place_at(workload: Arc<Workload>, node: &str, secondary: Option<&str>, budget: &mut Budget) -> Result<Spot, Blocked>
+        = placement::place_at;
+    resize(workload: Arc<Workload>) -> Result<(), Refusal> = placement::resize;
 }
 
 impl Cluster {
     pub fn new(policy: Policy) -> Self {
-        Self {
-            policy,
-            hosts: Vec::new(),
-            node_ids: BTreeMap::new(),
-            vacant_hosts: Vec::new(),
-            nodes_listing_pods: 0,
-            entries: chunked::Chunked::new(),
-            workload_ids: BTreeMap::new(),
-            vacant_entries: Vec::new(),
-            ledger: ledger::Ledger::new(),
-            domains: domains::Domains::default(),
-            needs: need::Needs::default(),
-            eligibility: eligibility::Cache::default(),
-            exclusions: exclusions::Exclusions::default(),
-            uncovered: BTreeSet::new(),
-            degraded: BTreeMap::new(),
-            under_repair: None,
-            interrupt: Interrupt::default(),
-            dice: journal::Dice::default(),
-            journal: journal::Journal::default(),
-            doubts: settle::Doubts::default(),
-            retry: settle::Retry::default(),
-            survey: stranding::Survey::default(),
-            node_totals: OnceLock::new(),
-        }
-    }
-
-    fn checks_failover(&self) -> bool {
-        self.policy.failure_domain != FailureDomain::None
-    }
-
-    fn host(&self, node: NodeId) -> &Host {
-        &self.hosts[node as usize]
-    }
-
-    fn host_mut(&mut self, node: NodeId) -> &mut Host {
-        &mut self.hosts[node as usize]
-    }
-
-    fn entry(&self, id: WorkloadId) -> &Entry {
-        self.entries[id as usize].as_ref().expect("an id in use names a workload")
-    }
-
-    fn entry_mut(&mut self, id: WorkloadId) -> &mut Entry {
-        self.entries[id as usize].as_mut().expect("an id in use names a workload")
-    }
-
-    fn home(&self, id: WorkloadId) -> &Host {
-        self.host(self.entry(id).node)
+        Self(State::new(policy, rules::bind))
     }
 }

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::quoted;
-use crate::quantity::Amount;
+use crate::quantity::{Amount, is_bytes};
 
 /// A bare number below this was hardly meant as bytes.
 const FEWEST_LIKELY_BYTES: Amount = Amount::from_units(16 << 20);
@@ -102,10 +102,6 @@ impl Typed {
             _ => None,
         }
     }
-}
-
-pub fn is_bytes(resource: &str) -> bool {
-    ["memory", "disk", "storage"].iter().any(|word| resource.ends_with(word)) || resource.starts_with("hugepages-")
 }
 
 /// The decimal mark that a value proves its file to use.

@@ -149,6 +149,12 @@ impl Resources {
         larger
     }
 
+    /// "cpu 2, memory 4 GiB".
+    pub fn in_words(&self) -> String {
+        let parts: Vec<_> = self.iter().map(|(name, amount)| format!("{name} {}", amount.in_words(name))).collect();
+        if parts.is_empty() { "-".into() } else { parts.join(", ") }
+    }
+
     pub fn without_zeros(mut self) -> Self {
         self.retain(|_, amount| !amount.is_zero());
         self

@@ -7,7 +7,8 @@ mod node;
 mod policy;
 mod record;
 mod report;
-mod rules;
+mod rule;
+mod selection;
 mod spelling;
 mod weight;
 mod workload;
@@ -23,7 +24,8 @@ pub use record::{
 pub use report::{
     LeftOut, QueueUsage, Report, ReportedNode, ReportedServer, ReportedTotals, ReportedWorkload, Snapshot,
 };
-pub use rules::{AntiAffinity, Expression, Operator, Rules, Selector, Toleration, Values};
+pub use rule::Rule;
+pub use selection::{AntiAffinity, Expression, Operator, Rules, Selector, Toleration, Values};
 pub use spelling::slips_between;
 pub use weight::Weight;
 pub use workload::{

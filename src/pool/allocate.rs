@@ -13,8 +13,8 @@ use super::{ClusterState, Context, Error, Pool, Sight, size::Growth};
 use crate::{
     engine::{Effort, Member, Reason, Refusal, Spot},
     model::{
-        Cover, Name, Outcome, PODS, Placed, Placement, Resources, Route, Status, Strategy, Time, Weight, Workload,
-        deadline,
+        Cover, Name, Outcome, PODS, Placed, Placement, Resources, Route, Rule, Status, Strategy, Time, Weight,
+        Workload, deadline,
     },
     quantity::Amount,
 };
@@ -192,10 +192,13 @@ impl Pool {
         let engine = &mut cluster.engine;
         let (mark, strategy) = (engine.mark(), request.strategy.unwrap_or(engine.policy().strategy));
         let interrupt = if request.dry_run { context.interrupt.clone() } else { Default::default() };
-        let (spots, uncovered) = engine.until(interrupt, |engine| match request.ignore_failover {
+        let former = engine.heed(interrupt);
+        let placed = match request.ignore_failover {
             true => engine.place_in_emergency(&members, strategy),
             false => engine.place(&members, strategy).map(|spots| (spots, Vec::new())),
-        })?;
+        };
+        engine.heed(former);
+        let (spots, uncovered) = placed?;
         // Only now is it known which of them take a pod slot.
         let mut takes_pods = false;
         for (member, spot) in members.iter().zip(&spots).filter(|_| has_quota && engine.counts_pods()) {
@@ -240,8 +243,8 @@ impl Pool {
             let all = |reason| Refusal::of_all(Name::default(), reason, self.clusters[&name].engine.node_count());
             total.merge(match error {
                 Error::Refused(refusal) => *refusal,
-                Error::NameTaken { .. } => all(Reason::Selector),
-                _ => all(Reason::State),
+                Error::NameTaken { .. } => all(Reason::Rule(Rule::Selector)),
+                _ => all(Reason::Rule(Rule::State)),
             });
         }
         Error::Refused(total)

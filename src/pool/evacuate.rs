@@ -9,7 +9,7 @@ use smol_str::format_smolstr;
 
 use super::{ClusterState, Context, Error, Interrupt, Pool, Sight, sight::keep_only};
 use crate::{
-    engine::{Effort, Relocation},
+    engine::{Approach, Effort, Relocation},
     model::{
         Labels, Move, Name, Node, NodeRecord, Outcome, Placed, Recovery, Relocated, Route, Selector, Status, Stray,
         Time, Transfer, Workload,
@@ -28,6 +28,13 @@ pub struct AddedNodes {
     pub count: usize,
     /// An empty name asks for one to be made.
     pub node: Node,
+}
+
+/// What a search on a fork found. The default has searched nothing, and follows the standing failover plans.
+#[derive(Clone, Debug, Default)]
+pub struct EvacuationPlan {
+    found: Relocation,
+    revision: u64,
 }
 
 impl Selection {
@@ -68,7 +75,7 @@ impl Pool {
         self.cluster_mut(cluster)?.engine.heed(interrupt.clone());
         let nodes = remove.resolve(self.cluster(cluster)?)?;
         self.add_supposed_nodes(cluster, add)?;
-        let relocation = self.cluster(cluster)?.engine.relocation(&nodes);
+        let relocation = self.cluster_mut(cluster)?.engine.relocation(&nodes, Approach::Search);
         let (mut answer, mirrors) = self.move_off(cluster, &nodes, relocation, now)?;
         nodes.iter().try_for_each(|node| self.remove_node(cluster, node))?;
         self.mend(cluster, mirrors, &mut answer)?;
@@ -78,6 +85,43 @@ impl Pool {
         Ok(answer)
     }
 
+    /// Consumes a fork, and may take long. [`Pool::evacuate_as_planned`] carries the plan out.
+    pub fn plan_evacuation(
+        mut self,
+        cluster: &Name,
+        remove: &Selection,
+        interrupt: &Interrupt,
+    ) -> Result<EvacuationPlan, Error> {
+        let state = self.cluster_mut(cluster)?;
+        let nodes = remove.resolve(state)?;
+        state.engine.heed(interrupt.clone());
+        Ok(EvacuationPlan { found: state.engine.relocation(&nodes, Approach::Search), revision: self.revision })
+    }
+
+    /// Checks each move of the plan against the cluster as it is now, which is brief. Gives `None`, and changes
+    /// nothing, if that strands a workload that the plan does not: a new plan is needed. A repeated idempotency key
+    /// gets its first answer, whatever the plan, so the first try should be with the default plan.
+    pub fn evacuate_as_planned(
+        &mut self,
+        cluster: &Name,
+        (remove, partial): (&Selection, bool),
+        plan: &EvacuationPlan,
+        context: &Context,
+    ) -> Result<Option<Relocated>, Error> {
+        if let Some(answer) = self.recall_evacuation(context)? {
+            return Ok(Some(answer));
+        }
+        let state = self.cluster_mut(cluster)?;
+        let nodes = remove.resolve(state)?;
+        let mut relocation = state.engine.relocation(&nodes, Approach::Follow(&plan.found.moves));
+        if relocation.stranded.iter().any(|name| plan.found.stranded.binary_search(name).is_err()) {
+            return Ok(None);
+        }
+        relocation.proven |= plan.found.proven && plan.revision == self.revision;
+        self.carry_out(cluster, &nodes, relocation, partial, context).map(Some)
+    }
+
+    /// Searches and carries out in one step, for a cluster that changes faster than plans can be made.
     pub fn evacuate(
         &mut self,
         cluster: &Name,
@@ -85,18 +129,34 @@ impl Pool {
         partial: bool,
         context: &Context,
     ) -> Result<Relocated, Error> {
-        if let Some(receipt) = self.recall(Route::Evacuations, context)?
-            && let Outcome::Evacuated(answer) = &receipt.outcome
-        {
-            return Ok(answer.clone());
+        if let Some(answer) = self.recall_evacuation(context)? {
+            return Ok(answer);
         }
-        let state = self.cluster(cluster)?;
+        let state = self.cluster_mut(cluster)?;
         let nodes = remove.resolve(state)?;
-        let relocation = state.engine.relocation(&nodes);
+        let relocation = state.engine.relocation(&nodes, Approach::Search);
+        self.carry_out(cluster, &nodes, relocation, partial, context)
+    }
+
+    fn recall_evacuation(&mut self, context: &Context) -> Result<Option<Relocated>, Error> {
+        Ok(self.recall(Route::Evacuations, context)?.and_then(|receipt| match &receipt.outcome {
+            Outcome::Evacuated(answer) => Some(answer.clone()),
+            _ => None,
+        }))
+    }
+
+    fn carry_out(
+        &mut self,
+        cluster: &Name,
+        nodes: &BTreeSet<Name>,
+        relocation: Relocation,
+        partial: bool,
+        context: &Context,
+    ) -> Result<Relocated, Error> {
         if !partial && !relocation.stranded.is_empty() {
             return Err(Error::Stranded { stranded: relocation.stranded, proven: relocation.proven });
         }
-        let (mut answer, mirrors) = self.move_off(cluster, &nodes, relocation, context.now)?;
+        let (mut answer, mirrors) = self.move_off(cluster, nodes, relocation, context.now)?;
         self.mend(cluster, mirrors, &mut answer)?;
         self.remember(Route::Evacuations, context, || Outcome::Evacuated(answer.clone()));
         self.commit(cluster, context.now)?;

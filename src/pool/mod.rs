@@ -31,7 +31,7 @@ pub use claims::{ClaimRequest, HeldClaim};
 pub use cluster::ClusterState;
 pub use effects::Batch;
 pub use error::Error;
-pub use evacuate::{AddedNodes, Selection};
+pub use evacuate::{AddedNodes, EvacuationPlan, Selection};
 pub use forecast::{Forecast, ForecastRequest, Tiers, Usage};
 pub use receipts::Idempotency;
 pub use sight::Sight;

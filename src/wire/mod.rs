@@ -9,6 +9,7 @@ mod node;
 mod policy;
 mod problem;
 mod question;
+mod redundancy;
 mod report;
 mod rules;
 mod scalar;
@@ -25,16 +26,14 @@ pub use problem::{Code, Problem, ReasonCount, reason_name};
 pub use question::{
     AddedNodes, EvacuationRequest, Forecast, ForecastRequest, Relocation, Removal, Tiered, WhatIfRequest,
 };
+pub use redundancy::{Gap, Redundancy};
 pub use report::{ReportReply, UsageReport};
 pub use rules::{
     AntiAffinity, Expression, Operator, Selector, Taint, TaintEffect, Term, Toleration, TolerationOperator,
 };
 pub use scalar::{Labels, Name, Quantity, Resources, Text, Timestamp};
 pub use slips::find_slip;
-pub use summary::{
-    Capacity, Cluster, Gap, HistoryPoint, Page, Pool, Queue, QueueRequest, Redundancy, Revision, Uncovered,
-    WithRevision,
-};
+pub use summary::{Capacity, Cluster, HistoryPoint, Page, Pool, Queue, QueueRequest, Revision, WithRevision};
 pub use workload::{Recovery, ResizeRequest, Status, Workload, WorkloadRequest};
 
 /// A value that is well formed but cannot stand.

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use super::{Invalid, Name, ReadError, scalar::wire_enum};
 use crate::{
-    engine::{Reason, Refusal},
+    engine::{Reason, Refusal, words},
     pool::Error,
 };
 
@@ -92,6 +92,9 @@ pub struct ReasonCount {
     pub resource: Option<Name>,
     pub queue: Option<Name>,
     pub nodes: usize,
+    /// For people: what those nodes do, such as "are not ready".
+    #[serde(default)]
+    pub detail: String,
 }
 
 impl utoipa::PartialSchema for Problem {
@@ -130,6 +133,7 @@ impl Problem {
                 resource: self.resource.clone(),
                 queue: self.queue.clone(),
                 nodes: 0,
+                detail: self.detail.clone(),
             }]
         };
         self.reasons.clone().unwrap_or_else(quota)
@@ -205,10 +209,7 @@ impl Code {
 
 pub fn reason_name(reason: &Reason) -> &'static str {
     match reason {
-        Reason::State => "state",
-        Reason::Selector => "selector",
-        Reason::Taint => "taint",
-        Reason::AntiAffinity => "anti_affinity",
+        Reason::Rule(rule) => words(*rule).name,
         Reason::Insufficient(_) => "insufficient",
         Reason::Degraded => "degraded",
         Reason::Failover => "failover",
@@ -219,7 +220,13 @@ pub fn reason_name(reason: &Reason) -> &'static str {
 fn reasons(refusal: &Refusal) -> Vec<ReasonCount> {
     let count = |(reason, nodes): (&Reason, &usize)| {
         let resource = if let Reason::Insufficient(resource) = reason { Some(resource.into()) } else { None };
-        ReasonCount { reason: reason_name(reason).into(), resource, queue: None, nodes: *nodes }
+        ReasonCount {
+            reason: reason_name(reason).into(),
+            resource,
+            queue: None,
+            nodes: *nodes,
+            detail: refusal.describe(reason, *nodes),
+        }
     };
     refusal.reasons.iter().map(count).collect()
 }

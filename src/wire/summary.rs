@@ -6,20 +6,13 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
-use super::{Invalid, Name, Resources, Timestamp, scalar::wire_enum};
+use super::{Invalid, Name, Resources, Timestamp};
 use crate::{
     model::{self, Load, QueueSettings, Time},
-    pool::{self, ClusterState, ClusterSummary, QueueSummary, Sight},
+    pool::{self, ClusterSummary, QueueSummary, Sight},
 };
 
 const WEIGHTS: std::ops::RangeInclusive<f64> = 1e-6..=1e9;
-
-wire_enum!(Gap for model::Gap {
-    NoEligibleNode = "no_eligible_node",
-    NoRoom = "no_room",
-    Unknown = "unknown",
-    Displaced = "displaced",
-});
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Page<T> {
@@ -130,24 +123,6 @@ pub struct QueueRequest {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Redundancy {
-    pub redundant: bool,
-    pub failure_domain: Name,
-    pub uncovered_count: usize,
-    pub uncovered: Vec<Uncovered>,
-    pub warnings: Vec<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Uncovered {
-    pub workload: Name,
-    pub node: Name,
-    pub reason: Gap,
-    pub resources: Resources,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct HistoryPoint {
     pub time: Timestamp,
     pub revision: u64,
@@ -254,27 +229,6 @@ impl QueueRequest {
             ));
         }
         Ok(QueueSettings { parent: self.parent.map(Into::into), weight, max: self.max.unwrap_or_default().0 })
-    }
-}
-
-impl Redundancy {
-    /// `limit` cuts the list, and not the count.
-    pub fn of(cluster: &ClusterState, sight: &Sight, limit: usize) -> Self {
-        let (engine, uncovered) = (cluster.engine(), sight.uncovered(cluster));
-        let uncovered_count = uncovered.len();
-        let uncovered = uncovered.into_iter().take(limit).map(|(placed, gap)| Uncovered {
-            workload: (&placed.workload.name).into(),
-            node: Name(placed.node),
-            reason: gap.into(),
-            resources: Resources(placed.workload.shape.resources.clone()),
-        });
-        Self {
-            redundant: uncovered_count == 0,
-            failure_domain: Name(engine.policy().failure_domain.name().into()),
-            uncovered_count,
-            uncovered: uncovered.collect(),
-            warnings: cluster.label_warning().into_iter().collect(),
-        }
     }
 }
 

@@ -166,11 +166,15 @@ test("a dry run shows placements, a refusal's reasons or a mistake, and places n
     await page.getByLabel("Only on nodes labelled").fill("rack = r1");
     await tryWith("100");
     await see(page, "It would be refused");
-    await see(page, "Limiting cause: not enough cpu.");
-    assert.deepEqual(await rowsOf(page, "Reasons"), [
-      ["Labels do not match", "18"],
-      ["Not enough cpu", "6"],
-    ]);
+    await see(page, /Limiting cause: 6 of the nodes lack cpu \(needs 100, most free is/);
+    const reasons = await rowsOf(page, "Reasons");
+    assert.deepEqual(
+      reasons.map(([words, nodes]) => [words.split(" (")[0], nodes]),
+      [
+        ["Do not match its selector, affinity or node list", "18"],
+        ["Lack cpu", "6"],
+      ],
+    );
     await tryWith("lots");
     await see(page, /workloads\[0\]\.resources\.cpu/);
     await tryWith("");

@@ -4,7 +4,6 @@ use super::{
     Result,
     args::{Subject, Target},
     local::{self, Local},
-    shortfall::Explainer,
     status::{load_table, tightest},
     terminal::{self, Page, Table, Tone, count},
 };
@@ -15,7 +14,6 @@ use crate::{
     wire::{Gap, Redundancy},
 };
 
-/// Each row's explanation costs a pass over the nodes.
 const MOST_ROWS: usize = 200;
 
 /// Say whether a cluster survives the loss of any one node, rack or zone
@@ -58,7 +56,7 @@ impl Check {
             draw_verdict(page, &verdict, &snapshot);
             draw_load(page, &cluster.load());
             if !verdict.redundant {
-                draw_uncovered(page, &verdict, Explainer::new(cluster.engine(), &snapshot));
+                draw_uncovered(page, &verdict);
             }
         })?;
         Ok((verdict.redundant && (!self.strict || verdict.warnings.is_empty())).into())
@@ -119,7 +117,7 @@ fn draw_load(page: &mut Page, load: &Load) {
     page.table(load_table(load));
 }
 
-fn draw_uncovered(page: &mut Page, verdict: &Redundancy, mut explainer: Explainer) {
+fn draw_uncovered(page: &mut Page, verdict: &Redundancy) {
     let mut table = Table::new(["uncovered", "node", "reason", "shortfall"]);
     let shown = &verdict.uncovered[..verdict.uncovered.len().min(MOST_ROWS)];
     for each in shown {
@@ -127,7 +125,7 @@ fn draw_uncovered(page: &mut Page, verdict: &Redundancy, mut explainer: Explaine
             (&each.workload).into(),
             (&each.node).into(),
             Tone::Bad.on(each.reason),
-            explainer.explain(each).into(),
+            each.detail.as_deref().unwrap_or("-").into(),
         ]);
     }
     page.table(table);

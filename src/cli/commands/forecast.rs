@@ -6,7 +6,7 @@ use super::{
     Result,
     args::{self, ShapeFlags, Subject, Target, named_amount},
     local::NOW,
-    terminal::{self, Page, Table, Tone, amount, amounts, bar, count, share},
+    terminal::{self, Page, Table, Tone, bar, count, share},
 };
 use crate::{
     formats::name_a_few,
@@ -165,7 +165,7 @@ fn warn_if_exposed(uncovered: usize) {
 
 fn draw(page: &mut Page, forecast: &wire::Forecast, size: &Resources, ignores_failover: bool) {
     let is_tiered = forecast.tiers.iter().any(|tier| tier.resources != *size);
-    let what = format!("{}{}", amounts(&size.0), if is_tiered { " or smaller" } else { "" });
+    let what = format!("{}{}", size.0.in_words(), if is_tiered { " or smaller" } else { "" });
     let terms = if ignores_failover { "with no room kept for failover" } else { "with failover room kept" };
     let headline = format!("{}{} MORE FIT", if forecast.complete { "" } else { "AT LEAST " }, forecast.count);
     page.verdict(if forecast.count == 0 { Tone::Bad } else { Tone::Good }, &headline, format!("{what}, {terms}"));
@@ -175,13 +175,13 @@ fn draw(page: &mut Page, forecast: &wire::Forecast, size: &Resources, ignores_fa
     }
     let mut tiers = Table::new([">count", "size"]);
     for tier in forecast.tiers.iter().filter(|_| is_tiered) {
-        tiers.row([tier.count.into(), amounts(&tier.resources.0).into()]);
+        tiers.row([tier.count.into(), tier.resources.0.in_words().into()]);
     }
     page.table(tiers);
     let (before, after) = (&forecast.before, &forecast.after);
     let mut table = Table::new(["resource", ">load line", ">now", ">filled", "of load line", ">left free", ">reserve"]);
     for (name, _) in after.available.0.positive() {
-        let shown = |resources: &Resources| amount(name, resources.0.amount(name)).into();
+        let shown = |resources: &Resources| resources.0.amount(name).in_words(name).into();
         table.row([
             name.into(),
             shown(&after.load_line),

@@ -18,7 +18,6 @@ mod queues;
 mod release;
 mod replay;
 mod report;
-mod shortfall;
 mod status;
 mod terminal;
 mod what_if;

@@ -5,7 +5,7 @@ use clap::Args;
 use super::{
     Result,
     args::{ServerFlags, choose_cluster},
-    terminal::{Output, Page, Table, Tone, amount, bar, share},
+    terminal::{Output, Page, Table, Tone, bar, share},
 };
 use crate::{
     formats::notation,
@@ -87,8 +87,9 @@ fn draw_ledger(page: &mut Page, node: &NodeLedger) {
     for name in node.capacity.0.union_max(&node.used.0).names() {
         let shown =
             [&node.capacity, &node.baseline, &node.workload_total, &node.used, &node.free, &node.failover_reserve];
-        table
-            .row([name.into()].into_iter().chain(shown.map(|resources| amount(name, resources.0.amount(name)).into())));
+        table.row(
+            [name.into()].into_iter().chain(shown.map(|resources| resources.0.amount(name).in_words(name).into())),
+        );
     }
     page.table(table);
 }

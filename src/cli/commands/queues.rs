@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{
     Result,
     args::{self, Scope, ServerFlags, named_amount},
-    terminal::{Output, Page, Table, Tone, amounts, bar, percent},
+    terminal::{Output, Page, Table, Tone, bar, percent},
 };
 use crate::{
     client::{self, Client},
@@ -101,7 +101,7 @@ fn draw(page: &mut Page, queues: Vec<(&Name, &Queue)>) {
     for (pool, queue) in queues {
         let names = [pool, &queue.name, queue.parent.as_deref().unwrap_or("-")].map(Into::into);
         let shares = [bar(queue.share), percent(queue.fair_share).into()];
-        let resources = [&queue.allocated, &queue.max, &queue.headroom].map(|resources| amounts(&resources.0).into());
+        let resources = [&queue.allocated, &queue.max, &queue.headroom].map(|resources| resources.0.in_words().into());
         table.row(names.into_iter().chain(shares).chain(resources));
     }
     page.table(table);

@@ -3,7 +3,7 @@ use clap::Args;
 use super::{
     Result,
     args::ServerFlags,
-    terminal::{self, Output, Page, Table, Tone, amount, bar, share},
+    terminal::{self, Output, Page, Table, Tone, bar, share},
 };
 use crate::{
     model::{self, Load, Resources},
@@ -103,7 +103,7 @@ pub fn load_table(load: &Load) -> Table {
     let mut table = Table::new(["resource", ">capacity", ">available", ">load line", ">allocated", "of load line"]);
     for (name, _) in load.capacity.union_max(&load.allocated).positive() {
         let shown = [&load.capacity, &load.available, &load.load_line, &load.allocated];
-        let amounts = shown.map(|resources| amount(name, resources.amount(name)).into());
+        let amounts = shown.map(|resources| resources.amount(name).in_words(name).into());
         let used = bar(share(load.allocated.amount(name), load.load_line.amount(name)));
         table.row([name.into()].into_iter().chain(amounts).chain([used]));
     }

@@ -2,21 +2,10 @@
 
 import { addressOf } from "../address.js";
 import { h } from "../dom.js";
-import { formatNumber, formatResource, formatSize, own, plural, resourceNames } from "../format.js";
+import { capitalised, formatNumber, formatResource, formatSize, plural, resourceNames } from "../format.js";
 import { foldedTable, note, table, verdictBox } from "../widgets.js";
 
-/** @import { Cluster, DryRun, Forecast, Problem, ReasonCount } from "../types.js" */
-
-/** @type {Record<string, string>} */
-const REASONS = {
-  state: "Cordoned or offline",
-  selector: "Labels do not match",
-  taint: "Taint not tolerated",
-  anti_affinity: "Anti-affinity",
-  degraded: "Group is degraded",
-  failover: "Room is needed for failover",
-  unexamined: "Not examined in time",
-};
+/** @import { Cluster, DryRun, Forecast, Problem } from "../types.js" */
 
 /** Nodes that these rule out may be the most, but it is the others that have run out of something. */
 const NEVER_CANDIDATES = ["state", "selector", "taint"];
@@ -126,24 +115,18 @@ function commonestFirst({ reasons = [] }) {
   return reasons.toSorted((a, b) => b.nodes - a.nodes);
 }
 
-/** @param {ReasonCount} count */
-function reasonText({ reason, resource }) {
-  return reason === "insufficient" ? `Not enough ${resource}` : (own(REASONS, reason) ?? reason);
-}
 
 /** @param {Problem} problem */
 function limitingCause(problem) {
   if (problem.code === "quota_exceeded") return `the ${problem.resource} quota of queue ${problem.queue}`;
   const reasons = commonestFirst(problem);
   const commonest = reasons.find(({ reason }) => !NEVER_CANDIDATES.includes(reason)) ?? reasons.at(0);
-  return commonest
-    ? reasonText(commonest).replace(/^./, (first) => first.toLowerCase())
-    : problem.code.replaceAll("_", " ");
+  return commonest ? `${formatNumber(commonest.nodes)} of the nodes ${commonest.detail}` : problem.code.replaceAll("_", " ");
 }
 
 /** @param {Problem} problem */
 function reasonsOf(problem) {
   const reasons = commonestFirst(problem);
-  const rows = reasons.map((reason) => [reasonText(reason), formatNumber(reason.nodes)]);
+  const rows = reasons.map((reason) => [capitalised(reason.detail), formatNumber(reason.nodes)]);
   return [rows.length > 0 && table("Reasons", ["First reason on each node", "#Nodes"], rows), note(problem.detail)];
 }

@@ -1,19 +1,11 @@
 // Lists of workloads.
 
 import { h } from "../dom.js";
-import { formatSize, own } from "../format.js";
+import { capitalised, formatSize } from "../format.js";
 import { foldedTable } from "../widgets.js";
 import { nodeLink } from "./selection.js";
 
 /** @import { Cluster, Redundancy, Workload } from "../types.js" */
-
-/** @type {Record<string, string>} */
-const GAPS = {
-  displaced: "Displaced: its node is offline",
-  no_room: "No room: no survivor has enough free",
-  no_eligible_node: "No eligible node: it is pinned, or its secondary is down",
-  unknown: "Unknown: the search for room gave up",
-};
 
 /** @param {Redundancy} redundancy */
 export function uncoveredTable({ uncovered, uncoveredCount }) {
@@ -23,10 +15,10 @@ export function uncoveredTable({ uncovered, uncoveredCount }) {
     "Uncovered workloads",
     ["Workload", "Node", "Reason"],
     sorted,
-    ({ workload, node, reason, resources }) => [
+    ({ workload, node, reason, detail, resources }) => [
       [workload, h("small", {}, formatSize(resources))],
       nodeLink(node),
-      own(GAPS, reason) ?? reason,
+      capitalised(reason.replaceAll("_", " ")) + (detail ? `: ${detail}` : ""),
     ],
     uncoveredCount,
   );

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smol_str::ToSmolStr;
 
 use crate::{
-    engine::Cluster,
+    engine::{Approach, Cluster},
     ganeti::{
         host::{Host, Rigour},
         inventory::Instance,
@@ -128,7 +128,9 @@ pub fn pack(site: &Site, ids: &[usize], vacated: &[usize], rigour: Rigour) -> Ve
         put(&mut cluster, position.to_smolstr(), demand(site, site.instance(*id), &site.hosts[source], rigour), source);
     }
     let mut targets = vec![None; ids.len()];
-    for (workload, node) in cluster.relocation(&vacated.iter().map(ToSmolStr::to_smolstr).collect()).moves {
+    for (workload, node) in
+        cluster.relocation(&vacated.iter().map(ToSmolStr::to_smolstr).collect(), Approach::Search).moves
+    {
         let number = |name: &str| name.parse::<usize>().expect("nodes and movers are named by their positions");
         targets[number(&workload)] = Some(number(&node));
     }

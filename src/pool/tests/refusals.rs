@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::{CLUSTER, Fleet, random, read};
 use crate::{
-    engine::{Cluster, Reason},
-    model::{AntiAffinity, Name, Node, NodeState, PODS, Shape, Snapshot},
+    engine::{Cluster, Reason, allows_node},
+    model::{AntiAffinity, Name, Node, NodeState, PODS, Rule, Shape, Snapshot},
     pool::Error,
     quantity::Amount,
     wire,
@@ -24,13 +24,13 @@ fn obstacle(engine: &Cluster, snapshot: &Snapshot, node: &Node, shape: &Shape) -
         rivals.any(|it| place(entry, engine.node(&it.node).unwrap()) == place(entry, node))
     };
     let ruled_out = [
-        (Reason::State, node.state != NodeState::Ready),
-        (Reason::Selector, !shape.rules.selects(node)),
-        (Reason::Taint, !shape.rules.tolerates(node)),
-        (Reason::AntiAffinity, shape.anti_affinity.iter().any(is_taken)),
+        (Rule::State, node.state != NodeState::Ready),
+        (Rule::Selector, !allows_node(Rule::Selector, &shape.rules, node)),
+        (Rule::Taint, !allows_node(Rule::Taint, &shape.rules, node)),
+        (Rule::AntiAffinity, shape.anti_affinity.iter().any(is_taken)),
     ];
-    if let Some((reason, _)) = ruled_out.into_iter().find(|(_, applies)| *applies) {
-        return Some((reason, Amount::ZERO));
+    if let Some((rule, _)) = ruled_out.into_iter().find(|(_, applies)| *applies) {
+        return Some((Reason::Rule(rule), Amount::ZERO));
     }
     let (load, pods) = (engine.ledger(&node.name).unwrap(), Name::from(PODS));
     let slot = (node.capacity.contains(PODS) && !shape.resources.contains(PODS)).then_some((&pods, Amount::ONE));
@@ -75,9 +75,8 @@ fn each_node_counts_under_the_first_thing_that_stops_it() {
             counts.into_keys().for_each(|reason| *seen.entry(reason).or_default() += 1);
         }
     }
-    for reason in
-        [Reason::State, Reason::Selector, Reason::Taint, Reason::AntiAffinity, Reason::Insufficient(PODS.into())]
-    {
+    let rules = [Rule::State, Rule::Selector, Rule::Taint, Rule::AntiAffinity].map(Reason::Rule);
+    for reason in rules.into_iter().chain([Reason::Insufficient(PODS.into())]) {
         assert!(seen.get(&reason) > Some(&5), "{seen:?}");
     }
 }

@@ -13,7 +13,7 @@ use console::style;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 pub use page::{Page, Table, Tone, bar};
 use serde::Serialize;
-pub use units::{age, amount, amounts, count, percent, share};
+pub use units::{age, count, percent, share};
 
 use super::{Answer, Result};
 use crate::{client, wire::Problem};

@@ -1,27 +1,6 @@
 //! Numbers as people read them. Exact values are in the JSON.
 
-use crate::{formats::amount::is_bytes, model::Resources, quantity::Amount};
-
-pub fn amount(resource: &str, amount: Amount) -> String {
-    const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
-    let value = amount.as_f64();
-    if !is_bytes(resource) || amount.is_zero() {
-        return trimmed(value, if value < 100.0 { 3 } else { 1 });
-    }
-    let steps = ((value.log2() / 10.0) as usize).min(UNITS.len() - 1);
-    let scaled = value / 1024_f64.powi(steps as i32);
-    format!("{} {}", trimmed(scaled, if scaled < 10.0 { 2 } else { 1 }), UNITS[steps])
-}
-
-fn trimmed(value: f64, decimals: usize) -> String {
-    format!("{value:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned()
-}
-
-/// "cpu 2, memory 4 GiB".
-pub fn amounts(resources: &Resources) -> String {
-    let parts: Vec<_> = resources.iter().map(|(name, value)| format!("{name} {}", amount(name, *value))).collect();
-    if parts.is_empty() { "-".into() } else { parts.join(", ") }
-}
+use crate::quantity::Amount;
 
 /// Infinite if something is taken of nothing.
 pub fn share(part: Amount, whole: Amount) -> f64 {

@@ -1,0 +1,99 @@
+//! Chooses a `restart` workload's failover node among those that can take it as its plan stands.
+
+use smallvec::SmallVec;
+
+use crate::engine::{
+    budget::{Budget, MOVE_COST},
+    rules,
+    state::{DomainId, NodeId, NodeSet, RoomIndex, ScanOrder, State, WorkloadId, approximate},
+};
+
+/// This many small domains start their search at the same node, and so share their spare nodes. More would hold
+/// less room back; fewer would make the loss of a spare cheaper to repair.
+const DOMAINS_PER_SPARE: usize = 2048;
+/// A larger domain would have to walk past too many nodes that its own plan has filled.
+const LARGEST_SHARING_DOMAIN: usize = 64;
+const SPREAD_CHOICES: usize = 8;
+
+/// Whether an eligible node, other than its present one, can be the workload's failover node as things stand.
+pub fn can_take(state: &State, id: WorkloadId, node: NodeId) -> bool {
+    let (entry, domain) = (state.workload(id), state.home(id).domain);
+    entry.failover != Some(node)
+        && state.fits_in_plan(node, domain, &entry.need.sent)
+        && rules::allows_in_plan(state, id, node)
+}
+
+/// Whether a candidate outside `lost` would hold the workload if nothing else were sent there.
+pub fn fits_anywhere(state: &mut State, id: WorkloadId, lost: Option<DomainId>) -> bool {
+    let (candidates, sent) = (rules::candidates(state, id), &state.workload(id).need.sent);
+    state.ledger().free.scan(&candidates, state.sought(sent), ScanOrder::IN_ORDER).any(|node| {
+        let other = state.node(node);
+        Some(other.domain) != lost && state.ledger().fits(node, sent.on(other.lists_pods))
+    })
+}
+
+/// Small domains all fill the same few nodes, first fit. Those become spares, and the rest of the cluster
+/// can be filled without a repair. A large domain needs room nearly everywhere, so it spreads.
+pub fn choose_failover(state: &mut State, id: WorkloadId, budget: &mut Budget) -> Option<NodeId> {
+    let (candidates, domain) = (rules::candidates(state, id), state.home(id).domain);
+    let spreads = state.is_wide(domain) || state.domains().nodes(domain).len() > LARGEST_SHARING_DOMAIN;
+    let scan_order = if spreads { ScanOrder::scattered(state.roll()) } else { first_fit_order(state, id, &candidates) };
+    let own_index = state.own_index(domain);
+    let sought = state.sought(&state.workload(id).need.sent);
+    let mut scan = own_index.unwrap_or(&state.ledger().free).scan(&candidates, sought, scan_order);
+    let mut looked_at = 0;
+    let mut nodes = scan.by_ref().inspect(|_| looked_at += 1);
+    let found = match own_index {
+        Some(index) => best_by_index(state, id, index, nodes),
+        None if spreads => best_by_plan(state, id, nodes),
+        None => nodes.find(|node| can_take(state, id, *node)),
+    };
+    budget.spend(MOVE_COST + looked_at + scan.cost());
+    found
+}
+
+fn first_fit_order(state: &State, id: WorkloadId, candidates: &NodeSet) -> ScanOrder {
+    let (band, bands) =
+        (state.home(id).domain.index() / DOMAINS_PER_SPARE, state.domains().span().div_ceil(DOMAINS_PER_SPARE));
+    // The nodes before its present one were full when that was chosen, and most still are.
+    let present = state.workload(id).failover.map(|node| candidates.position_of(node));
+    ScanOrder::from_block(present.unwrap_or(band * candidates.blocks() / bands))
+}
+
+fn best_by_plan(state: &State, id: WorkloadId, nodes: impl Iterator<Item = NodeId>) -> Option<NodeId> {
+    let scored = nodes.filter(|node| can_take(state, id, *node)).take(SPREAD_CHOICES).map(|node| {
+        let inflow = state.node(node).inflows.get(&state.home(id).domain);
+        let room = |column| state.ledger().free_on(node, column) - inflow.map_or(0, |inflow| inflow.load(column));
+        (imbalance_after(state, id, node, |column| approximate(room(column))), node)
+    });
+    scored.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, node)| node)
+}
+
+/// The index is at hand, whereas each node's plans are far apart in memory. So only the winner's are read.
+fn best_by_index(
+    state: &State,
+    id: WorkloadId,
+    index: &RoomIndex,
+    nodes: impl Iterator<Item = NodeId>,
+) -> Option<NodeId> {
+    let mut scored = nodes.map(|node| (imbalance_after(state, id, node, |column| index.amount(column, node)), node));
+    loop {
+        let mut choices: SmallVec<[_; SPREAD_CHOICES]> = scored.by_ref().take(SPREAD_CHOICES).collect();
+        choices.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let found = choices.iter().map(|(_, node)| *node).find(|node| can_take(state, id, *node));
+        if found.is_some() || choices.is_empty() {
+            return found;
+        }
+    }
+}
+
+/// Lower is better: room that stays large, and in proportion, serves the most kinds of workload.
+fn imbalance_after(state: &State, id: WorkloadId, node: NodeId, room: impl Fn(usize) -> f32) -> f32 {
+    let parts = state.workload(id).need.sent.on(state.ledger().lists_pods(node));
+    let (least, most) = parts.iter().fold((1.0, 0.0), |(least, most), part| {
+        let left =
+            (room(part.column) - part.approximate) * state.ledger().columns[part.column].share_per_milli[node.index()];
+        (left.min(least), left.max(most))
+    });
+    most - 2.0 * least
+}

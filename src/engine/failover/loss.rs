@@ -1,0 +1,174 @@
+//! Where the work on any set of nodes would go.
+//!
+//! The nodes become one failure domain, the ordinary planning covers it, and all that is undone. So the answer for a
+//! covered domain is its standing plan, and the two can never disagree.
+
+use std::collections::BTreeSet;
+
+use super::{
+    packer::solve_plan,
+    settle::{Failures, Waiting, cover_directly, order, search_for, withdraw_cover},
+};
+use crate::engine::{
+    budget::{Budget, Stuck},
+    rules,
+    state::{NodeId, State, WorkloadId},
+};
+use crate::model::{Cover, Gap, Name, Recovery};
+
+const SEARCH_UNITS: u32 = 4_000_000;
+
+#[derive(Clone, Copy)]
+pub enum Approach<'a> {
+    Search,
+    /// Takes these moves, in name order, where they hold, and otherwise the standing plans and direct moves. It is
+    /// brief, and proves nothing.
+    Follow(&'a [(Name, Name)]),
+}
+
+/// Lists are in name order.
+#[derive(Clone, Debug, Default)]
+pub struct Relocation {
+    /// Each workload that can move, and where to.
+    pub moves: Vec<(Name, Name)>,
+    pub stranded: Vec<Name>,
+    /// Workloads that die with their node.
+    pub lost: Vec<Name>,
+    /// Either all can move, or it is proved that not all can.
+    pub proven: bool,
+}
+
+/// Moves as many workloads off `nodes` as it can, using the reserve. Names that are no nodes are ignored.
+pub fn relocation(state: &mut State, nodes: &BTreeSet<Name>, approach: Approach) -> Relocation {
+    let nodes: Vec<_> = nodes.iter().filter_map(|name| state.find_node(name)).collect();
+    let mut ids: Vec<_> = nodes.iter().flat_map(|node| &state.node(*node).residents).copied().collect();
+    ids.sort_unstable();
+    let mut relocation = state.supposing(|state| {
+        state.suppose_lost(&nodes);
+        state.prepare_indexes();
+        // What was released is only waiting to stop.
+        let (released, ids): (Vec<_>, Vec<_>) =
+            ids.into_iter().partition(|id| state.workload(*id).record.details().released);
+        released.into_iter().for_each(|id| state.replace(id, None));
+        let (protected, lost): (Vec<_>, Vec<_>) =
+            ids.into_iter().partition(|id| state.workload(*id).need.recovery() != Recovery::None);
+        let proven = plan_loss(state, &protected, approach);
+
+        let name = |id: &WorkloadId| state.workload(*id).record.name.clone();
+        let mut relocation = Relocation { lost: lost.iter().map(name).collect(), proven, ..Relocation::default() };
+        for id in &protected {
+            match destination(state, *id) {
+                Some(node) => relocation.moves.push((name(id), state.node(node).facts.name.clone())),
+                None => relocation.stranded.push(name(id)),
+            }
+        }
+        relocation
+    });
+    relocation.moves.sort_unstable();
+    relocation.stranded.sort_unstable();
+    relocation.lost.sort_unstable();
+    relocation
+}
+
+fn destination(state: &State, id: WorkloadId) -> Option<NodeId> {
+    state.workload(id).failover.filter(|_| matches!(state.workload(id).cover, Cover::Covered | Cover::DISPLACED))
+}
+
+/// Returns whether the outcome is proved.
+fn plan_loss(state: &mut State, ids: &[WorkloadId], approach: Approach) -> bool {
+    let mut waiting = Vec::new();
+    for &id in ids {
+        let (hint, cover) = (state.workload(id).failover, state.workload(id).cover);
+        if cover != Cover::DISPLACED || !hint.is_some_and(|node| has_room_held(state, id, node)) {
+            withdraw_cover(state, id);
+            waiting.push((id, hint, cover == Cover::Covered));
+        }
+    }
+    if let Approach::Follow(moves) = approach {
+        let waiting = waiting.into_iter().map(|(id, hint, was_covered)| {
+            let given = moves.binary_search_by(|(name, _)| name.cmp(&state.workload(id).record.name)).ok();
+            let given = given.and_then(|index| state.find_node(&moves[index].1));
+            Waiting { id, hint: given.or(hint), was_covered: given.is_some() || (was_covered && moves.is_empty()) }
+        });
+        let mut waiting = Vec::from_iter(waiting);
+        order(state, &mut waiting, true);
+        cover_directly(state, waiting);
+        return ids.iter().all(|id| destination(state, *id).is_some());
+    }
+    let start = state.mark();
+    let run = |state: &mut State, follows_plans: bool| {
+        state.roll_back(start);
+        let waiting = waiting.iter().map(|&(id, hint, was_covered)| Waiting {
+            id,
+            hint: hint.filter(|_| follows_plans),
+            was_covered: was_covered && follows_plans,
+        });
+        cover_loss(state, waiting.collect(), follows_plans)
+    };
+    let (stranded, proven) = run(state, true);
+    if stranded.is_empty() {
+        return true;
+    }
+    // Not all fit, so the aim is now the count, for which the smallest go first.
+    let (mut fewest, also_proven) = run(state, false);
+    if fewest.len() >= stranded.len() {
+        fewest = run(state, true).0;
+    }
+    strand_fewer(state, &fewest);
+    proven || also_proven || ids.iter().all(|id| destination(state, *id).is_some())
+}
+
+fn has_room_held(state: &State, id: WorkloadId, node: NodeId) -> bool {
+    let parts = state.workload(id).need.sent.on(state.node(node).lists_pods);
+    rules::is_eligible(state, id, node)
+        && rules::allows_failover(state, id, node)
+        && parts.iter().all(|part| state.ledger().account(node, part.column).free >= 0)
+}
+
+/// Returns the stranded, and whether it is proved that some must be.
+fn cover_loss(state: &mut State, mut waiting: Vec<Waiting>, largest_first: bool) -> (Vec<WorkloadId>, bool) {
+    order(state, &mut waiting, largest_first);
+    let mut stranded: Vec<_> = waiting.iter().map(|each| each.id).collect();
+    let (mut failures, mut budget) = (Failures::default(), Budget::new(SEARCH_UNITS));
+    for id in cover_directly(state, waiting) {
+        search_for(state, id, &mut failures, &mut budget);
+    }
+    stranded.retain(|id| destination(state, *id).is_none());
+    let proven = stranded.iter().any(|id| state.workload(*id).cover != Cover::Uncovered(Gap::Unknown))
+        || is_short_in_total(state, &stranded);
+    (stranded, proven)
+}
+
+/// Whether the stranded need more of something than all survivors have left.
+fn is_short_in_total(state: &State, stranded: &[WorkloadId]) -> bool {
+    let Some(domain) = stranded.first().map(|id| state.home(*id).domain) else { return false };
+    state.ledger().columns.iter().enumerate().any(|(index, column)| {
+        let needed: i128 = stranded.iter().map(|id| state.workload(*id).need.sent.amount(index, false)).sum();
+        let survivors =
+            state.nodes().filter(|(id, node)| node.domain != domain && column.share_per_milli[id.index()] > 0.0);
+        let left = survivors.map(|(id, node)| {
+            (column.accounts[id.index()].free - node.inflows.get(&domain).map_or(0, |inflow| inflow.load(index))).max(0)
+        });
+        needed > left.sum()
+    })
+}
+
+/// Searches each group for a plan that leaves fewer out, until there is none or the budget is spent.
+fn strand_fewer(state: &mut State, stranded: &[WorkloadId]) {
+    let Some(domain) = stranded.first().map(|id| state.home(*id).domain) else { return };
+    let groups: BTreeSet<_> = stranded.iter().map(|id| state.home(*id).facts.group.clone()).collect();
+    let mut budget = Budget::new(SEARCH_UNITS);
+    for group in groups {
+        loop {
+            let nodes = state.domains().nodes(domain).iter().map(|node| state.node(*node));
+            let residents =
+                nodes.filter(|other| other.facts.group == group).flat_map(|other| &other.residents).copied();
+            let left_out: Vec<_> =
+                residents.filter(|id| state.is_movable(*id) && destination(state, *id).is_none()).collect();
+            let fewer = left_out.len().checked_sub(1).ok_or(Stuck::Proved);
+            if fewer.and_then(|skips| solve_plan(state, domain, &group, &left_out, skips, &mut budget)).is_err() {
+                break;
+            }
+        }
+    }
+}

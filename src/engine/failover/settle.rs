@@ -1,0 +1,288 @@
+//! Brings the plans back in line with the facts: withdraws cover that no longer holds, keeps room for displaced
+//! workloads, and covers what can be covered.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use foldhash::HashMap;
+
+use super::{
+    choose::{can_take, fits_anywhere},
+    repair::{cover, in_the_way, pin},
+};
+use crate::engine::{
+    budget::{Budget, Stuck},
+    rules,
+    state::{DomainId, Need, NodeId, Retry, RoomIndex, ScanOrder, State, WorkloadId},
+};
+use crate::model::{Cover, Gap, Name, NodeState, Recovery};
+
+/// The most that one workload's search may take out of a retry's budget.
+const SEARCH_UNITS: u32 = 200_000;
+/// What every mirror gets for moving other plans' entries out of its way.
+const MIRROR_UNITS: u32 = 2_000;
+
+/// How much search a write can afford before it is answered.
+#[derive(Clone, Copy)]
+pub enum Effort {
+    /// A placement that ignored the promise. There may be thousands in a row.
+    Emergency,
+    /// A release, or another write that shares its batch with placements.
+    Brief,
+    /// A report, a policy or a question.
+    Thorough,
+}
+
+pub struct Waiting {
+    pub id: WorkloadId,
+    pub hint: Option<NodeId>,
+    /// It had cover before the edits, so it is served first.
+    pub was_covered: bool,
+}
+
+/// Failures that hold for every workload of the same shape, domain and group while room only shrinks.
+#[derive(Default)]
+pub struct Failures {
+    by_plan: HashMap<(*const Need, DomainId, Name), Gap>,
+    fits_nowhere: HashMap<(*const Need, Name), bool>,
+}
+
+pub fn settle(state: &mut State, effort: Effort) {
+    state.prepare_indexes();
+    let mut waiting = review_workloads(state);
+    let doubts = state.take_doubts();
+    review_nodes(state, doubts.nodes, &mut waiting);
+    let mut retry = state.retry();
+    // Cover that is withdrawn frees room in a plan, too.
+    if doubts.room_appeared || waiting.iter().any(|each| each.was_covered) {
+        retry.left = state.uncovered().len();
+    }
+    for (id, node) in doubts.hints {
+        follow_hint(state, id, node);
+    }
+    order(state, &mut waiting, true);
+    let failed = cover_directly(state, waiting);
+
+    let mut budget = Budget::new(match effort {
+        Effort::Thorough => 4_000_000,
+        Effort::Emergency | Effort::Brief if state.node_count() <= 64 => 1_000_000,
+        Effort::Brief => 50_000,
+        Effort::Emergency => 1_000,
+    });
+    let mut failures = Failures::default();
+    for id in failed {
+        if budget.is_spent() {
+            retry.left = state.uncovered().len();
+            break;
+        }
+        search_for(state, id, &mut failures, &mut budget);
+    }
+    while retry.left > 0 && !budget.is_spent() {
+        let Some(&id) = state.uncovered().range(retry.next..).next().or(state.uncovered().first()) else { break };
+        retry = Retry { next: WorkloadId::at(id.index() + 1), left: retry.left - 1 };
+        search_for(state, id, &mut failures, &mut budget);
+    }
+    state.set_retry(Retry { left: retry.left.min(state.uncovered().len()), ..retry });
+}
+
+/// Mirrors first, as they have no choice; then those that had cover; then by size.
+pub fn order(state: &State, waiting: &mut [Waiting], largest_first: bool) {
+    waiting.sort_by_cached_key(|each| {
+        let need = &state.workload(each.id).need;
+        let size = state.size_of(&need.sent).to_bits();
+        let by_size = if largest_first { !size } else { size };
+        (need.recovery() != Recovery::Mirrored, Reverse(each.was_covered), state.home(each.id).domain, by_size, each.id)
+    });
+}
+
+/// Covers those that need no search, hints first. Returns those for which a search might do it.
+pub fn cover_directly(state: &mut State, waiting: Vec<Waiting>) -> Vec<WorkloadId> {
+    let mut failures = Failures::default();
+    for each in &waiting {
+        if state.workload(each.id).need.recovery() == Recovery::Mirrored {
+            cover_mirror(state, each.id, &mut Budget::new(MIRROR_UNITS));
+        } else if let Some(hint) = each.hint {
+            follow_hint(state, each.id, hint);
+        }
+    }
+    let mut failed = Vec::new();
+    for Waiting { id, .. } in waiting {
+        if state.is_interrupted() {
+            break;
+        }
+        if state.workload(id).cover != Cover::Covered && state.workload(id).need.recovery() == Recovery::Restart {
+            cover_restart(state, id, &mut failures, &mut Budget::new(0));
+        }
+        if state.workload(id).cover == Cover::Uncovered(Gap::Unknown) {
+            failed.push(id);
+        }
+    }
+    failed
+}
+
+pub fn search_for(state: &mut State, id: WorkloadId, failures: &mut Failures, budget: &mut Budget) {
+    budget.spend(if state.is_interrupted() { budget.left() } else { 1 });
+    let entry = state.workload(id);
+    match (entry.cover, entry.need.recovery()) {
+        (Cover::DISPLACED, Recovery::Restart) if entry.failover.is_none() => {
+            budget.spend(state.node_span() / 64);
+            let room = find_room_for_displaced(state, id, |state| &state.ledger().slack, true);
+            state.set_failover(id, room, Cover::DISPLACED);
+        }
+        (Cover::Covered | Cover::Exempt | Cover::DISPLACED, _) => {}
+        (_, Recovery::Mirrored) => budget.lend(SEARCH_UNITS, |budget| cover_mirror(state, id, budget)),
+        _ => budget.lend(SEARCH_UNITS, |budget| cover_restart(state, id, failures, budget)),
+    }
+}
+
+fn review_workloads(state: &mut State) -> Vec<Waiting> {
+    let doubted = state.take_doubted_workloads();
+    let (mut waiting, mut displaced) = (Vec::new(), Vec::new());
+    for &(id, was_covered) in &doubted {
+        let entry = state.workload(id);
+        let (recovery, failover, cover) = (entry.need.recovery(), entry.failover, entry.cover);
+        let eligible = failover.filter(|failover| rules::is_eligible(state, id, *failover));
+        if recovery == Recovery::None {
+            state.set_failover(id, None, Cover::Exempt);
+        } else if state.home(id).facts.state == NodeState::Offline {
+            if recovery == Recovery::Mirrored || (cover == Cover::DISPLACED && eligible.is_some()) {
+                state.set_failover(id, failover, Cover::DISPLACED);
+            } else {
+                state.set_failover(id, None, Cover::DISPLACED);
+                displaced.push(Waiting { id, hint: eligible, was_covered });
+            }
+        } else if !state.checks_failover() {
+            state.set_failover(id, failover.filter(|_| recovery == Recovery::Mirrored), Cover::Exempt);
+        } else if cover != Cover::Covered
+            || !eligible.is_some_and(|failover| rules::allows_in_plan(state, id, failover))
+        {
+            withdraw_cover(state, id);
+            waiting.push(Waiting { id, hint: eligible, was_covered });
+        }
+    }
+    hold_room_for_displaced(state, displaced);
+    for (id, _) in doubted {
+        let entry = state.workload(id);
+        let kept = entry.failover.filter(|_| entry.cover == Cover::DISPLACED);
+        for node in [entry.node].into_iter().chain(kept) {
+            for unseated in state.unseated_by(id, node) {
+                withdraw_cover(state, unseated);
+                waiting.push(Waiting { id: unseated, hint: None, was_covered: true });
+            }
+        }
+    }
+    waiting
+}
+
+/// Gives newly displaced workloads their room: where they were promised it, unless another has it already.
+fn hold_room_for_displaced(state: &mut State, mut displaced: Vec<Waiting>) {
+    order(state, &mut displaced, true);
+    displaced.retain(|each| {
+        let promised = each.hint.filter(|hint| can_hold_displaced(state, each.id, *hint));
+        state.set_failover(each.id, promised, Cover::DISPLACED);
+        state.doubt_nodes(promised);
+        promised.is_none()
+    });
+    for Waiting { id, .. } in displaced {
+        let harmless = find_room_for_displaced(state, id, |state| &state.ledger().slack, true);
+        let room = harmless.or_else(|| find_room_for_displaced(state, id, |state| &state.ledger().free, false));
+        state.set_failover(id, room, Cover::DISPLACED);
+        state.doubt_nodes(room);
+    }
+}
+
+fn can_hold_displaced(state: &State, id: WorkloadId, node: NodeId) -> bool {
+    rules::allows_failover(state, id, node)
+        && state.ledger().fits(node, state.workload(id).need.sent.on(state.node(node).lists_pods))
+        && !state.is_any_seat_taken(id, node)
+}
+
+fn find_room_for_displaced(
+    state: &mut State,
+    id: WorkloadId,
+    index: fn(&State) -> &RoomIndex,
+    harmless: bool,
+) -> Option<NodeId> {
+    let (candidates, need) = (rules::candidates(state, id), &state.workload(id).need);
+    let costs_no_cover = |node: NodeId| {
+        state.ledger().fits_beside_reserve(node, need.restart.on(state.node(node).lists_pods))
+            && state.unseated_by(id, node).is_empty()
+    };
+    let mut nodes = index(state).scan(&candidates, state.sought(&need.sent), ScanOrder::IN_ORDER);
+    nodes.find(|node| can_hold_displaced(state, id, *node) && (!harmless || costs_no_cover(*node)))
+}
+
+/// Withdraws cover from as few workloads as it takes for each doubted node to hold what is sent to it.
+fn review_nodes(state: &mut State, mut nodes: Vec<NodeId>, waiting: &mut Vec<Waiting>) {
+    nodes.sort_unstable();
+    nodes.dedup();
+    nodes.retain(|node| state.ledger().is_overpromised(*node));
+    for node in nodes {
+        for domain in state.overfull_plans(node, usize::MAX).into_iter().flatten() {
+            while let Some(id) = in_the_way(state, node, domain).first().copied() {
+                withdraw_cover(state, id);
+                waiting.push(Waiting { id, hint: None, was_covered: true });
+            }
+        }
+    }
+}
+
+pub fn withdraw_cover(state: &mut State, id: WorkloadId) {
+    let entry = state.workload(id);
+    let secondary = entry.failover.filter(|_| entry.need.recovery() == Recovery::Mirrored);
+    state.set_failover(id, secondary, Cover::Uncovered(Gap::Unknown));
+}
+
+fn follow_hint(state: &mut State, id: WorkloadId, node: NodeId) {
+    let entry = state.workload(id);
+    let movable =
+        entry.need.recovery() == Recovery::Restart && !matches!(entry.cover, Cover::Exempt | Cover::DISPLACED);
+    if movable && rules::is_eligible(state, id, node) && can_take(state, id, node) {
+        state.set_failover(id, Some(node), Cover::Covered);
+    }
+}
+
+fn cover_mirror(state: &mut State, id: WorkloadId, budget: &mut Budget) {
+    let failover = state.workload(id).failover;
+    let blocked = |node: NodeId| {
+        !rules::allows_failover(state, id, node)
+            || state.rivals(id, node).any(|rival| state.workload(rival).need.recovery() == Recovery::Mirrored)
+    };
+    let gap = match failover.filter(|node| rules::is_eligible(state, id, *node) && !blocked(*node)) {
+        None => Gap::NoEligibleNode,
+        Some(node) => match pin(state, id, node, budget) {
+            Ok(()) => return,
+            Err(blocked) => gap_for(blocked.stuck),
+        },
+    };
+    state.set_failover(id, failover, Cover::Uncovered(gap));
+}
+
+fn cover_restart(state: &mut State, id: WorkloadId, failures: &mut Failures, budget: &mut Budget) {
+    let (need, home) = (Arc::as_ptr(&state.workload(id).need), state.home(id));
+    let (domain, group) = (home.domain, home.facts.group.clone());
+    let key = (need, domain, group.clone());
+    let assumed = state.assumptions();
+    let gap = match failures.by_plan.get(&key).filter(|_| assumed.monotone && assumed.symmetric) {
+        Some(gap) => *gap,
+        None => {
+            // Which seats are open depends on the domain that is lost.
+            let nowhere = state.workload(id).need.bindings.seats.is_empty()
+                && *failures.fits_nowhere.entry((need, group)).or_insert_with(|| !fits_anywhere(state, id, None));
+            let result = if nowhere { Err(Stuck::Proved) } else { cover(state, id, budget) };
+            let Err(stuck) = result else { return };
+            let candidates = rules::candidates(state, id);
+            let is_open = |node: NodeId| rules::allows_in_plan(state, id, node);
+            let gap = if candidates.iter().any(is_open) { gap_for(stuck) } else { Gap::NoEligibleNode };
+            failures.by_plan.insert(key, gap);
+            gap
+        }
+    };
+    state.set_failover(id, None, Cover::Uncovered(gap));
+}
+
+fn gap_for(stuck: Stuck) -> Gap {
+    match stuck {
+        Stuck::Proved => Gap::NoRoom,
+        Stuck::GaveUp => Gap::Unknown,
+    }
+}

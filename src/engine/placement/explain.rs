@@ -1,0 +1,106 @@
+//! Sorts every node under the first thing that stops a workload there. Nodes are taken out of a set in bulk, because
+//! a full cluster answers mostly with refusals.
+
+use std::sync::Arc;
+
+use super::{Member, Reason, Refusal, place::Attempts, refusal::Shortage};
+use crate::engine::{
+    budget::Stuck,
+    rules,
+    state::{Bindings, Bits, NodeId, NodeSet, POD_COLUMN, State, bit, level},
+};
+use crate::{
+    model::{Name, PODS, Rule, WhenDegraded},
+    quantity::Amount,
+};
+
+pub fn explain(state: &mut State, member: &Member, attempts: &Attempts) -> Refusal {
+    let bindings = rules::bind(&member.workload.shape);
+    let (mut refusal, mut nodes) = sort_out_misfits(state, member, &bindings);
+    if state.policy().when_degraded == WhenDegraded::Refuse {
+        for group in state.degraded().keys().cloned().collect::<Vec<_>>() {
+            refusal.count(Reason::Degraded, nodes.subtract(&rules::eligible(state, &bindings.primary, Some(group))));
+        }
+    }
+    let mut tried: Vec<_> = attempts.by_node.iter().filter(|(node, _)| nodes.contains(**node)).collect();
+    tried.sort_unstable_by_key(|(node, _)| **node);
+    refusal.victim = tried.iter().find_map(|(_, blocked)| blocked.victim.clone());
+    refusal.proven = tried.iter().all(|(_, blocked)| blocked.stuck == Stuck::Proved);
+    refusal.count(Reason::Failover, nodes.remove(tried.into_iter().map(|(node, _)| *node)));
+    for (domain, group, stuck) in &attempts.full_plans {
+        let in_group = rules::eligible(state, &bindings.primary, Some(group.clone()));
+        let stopped = nodes.remove(state.domains().nodes(*domain).iter().copied().filter(|it| in_group.contains(*it)));
+        refusal.proven &= stopped == 0 || *stuck == Stuck::Proved;
+        refusal.count(Reason::Failover, stopped);
+    }
+    refusal.proven &= nodes.len() == 0;
+    refusal.count(Reason::Unexamined, nodes.len());
+    refusal
+}
+
+/// For a member that needed only to fit. Where it does, it lacked a secondary.
+pub fn explain_misfit(state: &mut State, member: &Member, is_first: bool) -> Refusal {
+    let (mut refusal, nodes) = sort_out_misfits(state, member, &rules::bind(&member.workload.shape));
+    refusal.count(Reason::Failover, nodes.len());
+    refusal.proven = is_first;
+    refusal
+}
+
+/// Counts the nodes on which the member does not fit, and returns those on which it does.
+fn sort_out_misfits(state: &mut State, member: &Member, bindings: &Bindings) -> (Refusal, NodeSet) {
+    let shape = &member.workload.shape;
+    let mut refusal = Refusal::of_all(member.workload.name.clone(), Reason::Unexamined, 0);
+    let mut nodes = NodeSet::clone(&rules::passing(state, &bindings.primary, None, Rule::ALL[0]));
+    for &rule in Rule::ALL {
+        refusal.count(Reason::Rule(rule), rules::strike(state, rule, bindings, &mut nodes));
+        if rule == Rule::Selector && member.nodes.is_some() {
+            let listed = state.restrict(Arc::new(nodes.clone()), member.nodes.as_ref());
+            refusal.count(Reason::Rule(rule), nodes.len() - listed.len());
+            nodes = Arc::unwrap_or_clone(listed);
+        }
+    }
+
+    let pod = Name::new_static(PODS);
+    let implied =
+        (state.nodes_listing_pods() > 0 && !shape.resources.contains(PODS)).then_some((&pod, Amount::ONE, true));
+    let asked = shape.resources.positive().map(|(name, amount)| (name, amount, false));
+    for (name, needed, is_implied) in asked.chain(implied) {
+        let before = nodes.len();
+        let shortage = drop_short(state, &mut nodes, name, needed, is_implied);
+        refusal.shortages.extend(shortage.map(|shortage| (name.clone(), shortage)));
+        refusal.count(Reason::Insufficient(name.clone()), before - nodes.len());
+    }
+    (refusal, nodes)
+}
+
+/// Takes out the nodes that lack a resource. An implied pod slot is asked only of nodes that list `pods`.
+fn drop_short(
+    state: &State,
+    nodes: &mut NodeSet,
+    resource: &str,
+    needed: Amount,
+    is_implied: bool,
+) -> Option<Shortage> {
+    let column = state.ledger().column(resource);
+    let free = column.map_or(&[][..], |column| &state.ledger().columns[column].free);
+    // The index gives nodes that do not list `pods` endless room for them, which holds only for an implied slot.
+    let indexed = column.filter(|column| *column != POD_COLUMN || is_implied);
+    let (mut most, mut best, needed_level) = (-1, NodeId::default(), level(needed.milli()));
+    nodes.retain_words(|block, word| {
+        let at_least = |level| indexed.map(|column| state.ledger().free.at_least(column, block, level));
+        let mut enough = at_least(needed_level + 1).unwrap_or(0);
+        // The others are surely short, and have less than one that has been seen.
+        let unsettled = word & !enough & at_least(level(most)).unwrap_or(u64::MAX);
+        for node in Bits::new(block, unsettled, 0) {
+            let free = free.get(node.index()).map_or(0, |free| (*free).max(0));
+            if free >= needed.milli() {
+                enough |= bit(node);
+            } else if free > most {
+                (most, best) = (free, node);
+            }
+        }
+        enough
+    });
+    let node = || state.node(best).facts.name.clone();
+    (most >= 0).then(|| Shortage { needed, most_free: Amount::from_milli(most), node: node() })
+}

@@ -1,0 +1,102 @@
+//! A refusal: how many nodes each cause stopped, and how that reads.
+
+use std::{collections::BTreeMap, fmt};
+
+use crate::{
+    engine::rules::words,
+    model::{Name, Rule},
+    quantity::Amount,
+};
+
+/// The first thing that stops a node, in the order in which they are tested.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    Rule(Rule),
+    Insufficient(Name),
+    Degraded,
+    Failover,
+    /// The budget did not reach it.
+    Unexamined,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shortage {
+    pub needed: Amount,
+    pub most_free: Amount,
+    pub node: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub workload: Name,
+    /// No arrangement of the request exists.
+    pub proven: bool,
+    /// Each node counts once.
+    pub reasons: BTreeMap<Reason, usize>,
+    pub shortages: BTreeMap<Name, Shortage>,
+    /// A workload that would be left without a failover node.
+    pub victim: Option<Name>,
+}
+
+impl Refusal {
+    /// For nodes that were stopped before any was looked at.
+    pub fn of_all(workload: Name, reason: Reason, nodes: usize) -> Self {
+        let reasons = BTreeMap::from_iter((nodes > 0).then_some((reason, nodes)));
+        Self { workload, proven: true, reasons, shortages: BTreeMap::new(), victim: None }
+    }
+
+    pub fn count(&mut self, reason: Reason, nodes: usize) {
+        if nodes > 0 {
+            *self.reasons.entry(reason).or_default() += nodes;
+        }
+    }
+
+    /// Adds another cluster's nodes.
+    pub fn merge(&mut self, other: Self) {
+        self.proven &= other.proven;
+        self.victim = self.victim.take().or(other.victim);
+        for (reason, nodes) in other.reasons {
+            self.count(reason, nodes);
+        }
+        for (resource, shortage) in other.shortages {
+            if self.shortages.get(&resource).is_none_or(|known| known.most_free < shortage.most_free) {
+                self.shortages.insert(resource, shortage);
+            }
+        }
+    }
+
+    pub fn prove(&mut self) {
+        self.proven = true;
+        let unexamined = self.reasons.remove(&Reason::Unexamined).unwrap_or(0);
+        self.count(Reason::Failover, unexamined);
+    }
+
+    /// What that many nodes do.
+    pub fn describe(&self, reason: &Reason, nodes: usize) -> String {
+        let verb = |one: &'static str, many: &'static str| if nodes == 1 { one } else { many };
+        match reason {
+            Reason::Rule(rule) => words(*rule).nodes_do[usize::from(nodes != 1)].into(),
+            Reason::Insufficient(resource) => {
+                let shortage = self.shortages.get(resource).map(|Shortage { needed, most_free, node }| {
+                    format!(" (needs {needed}, most free is {most_free} on {node})")
+                });
+                format!("{} {resource}{}", verb("lacks", "lack"), shortage.unwrap_or_default())
+            }
+            Reason::Degraded => format!("{} in a degraded group", verb("is", "are")),
+            Reason::Failover => {
+                format!("would leave {} without a failover node", self.victim.as_ref().unwrap_or(&self.workload))
+            }
+            Reason::Unexamined => format!("{} not examined within the search budget", verb("was", "were")),
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let total: usize = self.reasons.values().sum();
+        let causes: Vec<_> =
+            self.reasons.iter().map(|(reason, nodes)| format!("{nodes} {}", self.describe(reason, *nodes))).collect();
+        let plural = if total == 1 { "" } else { "s" };
+        write!(out, "{} fits on none of {total} node{plural}: {}", self.workload, causes.join("; "))
+    }
+}

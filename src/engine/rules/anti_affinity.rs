@@ -1,0 +1,32 @@
+//! Two workloads with the same entry never share a value of its label, or without one, a node.
+
+use super::{Assumptions, Check, SeatKind, Words};
+use crate::model::{Rule, Shape};
+
+pub struct Apart;
+
+impl Check for Apart {
+    fn words(&self) -> Words {
+        Words {
+            name: "anti_affinity",
+            node_is: "barred by anti-affinity",
+            nodes_do: ["would break its anti-affinity"; 2],
+        }
+    }
+
+    fn assumptions(&self) -> Assumptions {
+        Assumptions { cached: false, ..Assumptions::ALL }
+    }
+
+    fn binds(&self, shape: &Shape) -> bool {
+        !shape.anti_affinity.is_empty()
+    }
+
+    fn seats(&self, shape: &Shape) -> Vec<SeatKind> {
+        shape
+            .anti_affinity
+            .iter()
+            .map(|it| SeatKind::new(Rule::AntiAffinity, &it.key, it.topology_key.clone()))
+            .collect()
+    }
+}

@@ -1,0 +1,200 @@
+//! What each node has and has promised, by resource, with the indexes and running sums that follow from it.
+
+use super::{
+    NodeId,
+    need::Part,
+    room::{RoomIndex, level},
+};
+use crate::model::{Name, PODS};
+
+pub const POD_COLUMN: usize = 0;
+
+/// Utilisation is kept in whole steps, so that running sums are exact and an undo restores them bit for bit.
+pub const SHARE_STEPS: f32 = (1 << 20) as f32;
+
+pub fn approximate(milli: i128) -> f32 {
+    i64::try_from(milli).map_or_else(|_| beyond_64_bits(milli), |small| small as f32)
+}
+
+#[cold]
+#[inline(never)]
+fn beyond_64_bits(milli: i128) -> f32 {
+    milli as f32
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Account {
+    /// The limit less the baseline and all books. Reports can make it negative.
+    pub free: i128,
+    /// The most that any one failure domain sends here.
+    pub reserve: i128,
+    /// How many domains send exactly that much.
+    pub reserve_ties: u32,
+    /// Capacity times overcommit.
+    pub limit: i128,
+    pub workloads: i128,
+    pub replicas: i128,
+    /// Room kept for displaced workloads.
+    pub displaced: i128,
+}
+
+#[derive(Clone, Copy)]
+pub enum Book {
+    Workloads,
+    Replicas,
+    Displaced,
+}
+
+#[derive(Clone, Default)]
+pub struct Column {
+    pub name: Name,
+    pub accounts: Vec<Account>,
+    /// Each account's `free` again, close together for passes over many nodes.
+    pub free: Vec<i128>,
+    /// Utilisation, and the inverse of the limit. Both are zero unless the node is ready and has the resource.
+    pub share: Vec<f32>,
+    pub share_per_milli: Vec<f32>,
+    /// Over those nodes: their number, their limits, and the sums of their shares and squared shares, in steps.
+    pub ready_nodes: u32,
+    pub ready_limit: i128,
+    pub share_sum: i64,
+    pub share_squares: i128,
+    /// What workloads hold on all nodes, and on cordoned ones.
+    pub workloads: i128,
+    pub cordoned_workloads: i128,
+}
+
+#[derive(Clone)]
+pub struct Ledger {
+    pub columns: Vec<Column>,
+    /// Room for a placement, if the plans that rely on the node can be repaired.
+    pub free: RoomIndex,
+    /// Room beside the reserve, which needs no repair.
+    pub slack: RoomIndex,
+    /// Nodes that do not list `pods`.
+    podless: Vec<bool>,
+}
+
+impl Ledger {
+    pub fn new() -> Self {
+        let mut ledger =
+            Self { columns: Vec::new(), free: RoomIndex::default(), slack: RoomIndex::default(), podless: Vec::new() };
+        ledger.open_column(PODS.into());
+        ledger
+    }
+
+    pub fn column(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name)
+    }
+
+    pub fn open_column(&mut self, name: Name) {
+        self.columns.push(Column { name, ..Column::default() });
+        self.grow(self.podless.len());
+    }
+
+    pub fn grow(&mut self, nodes: usize) {
+        self.podless.resize(nodes, true);
+        for column in &mut self.columns {
+            column.accounts.resize(nodes, Account::default());
+            column.free.resize(nodes, 0);
+            column.share.resize(nodes, 0.0);
+            column.share_per_milli.resize(nodes, 0.0);
+        }
+        self.free.grow(self.columns.len(), nodes);
+        self.slack.grow(self.columns.len(), nodes);
+    }
+
+    pub fn account(&self, node: NodeId, column: usize) -> &Account {
+        &self.columns[column].accounts[node.index()]
+    }
+
+    pub fn free_on(&self, node: NodeId, column: usize) -> i128 {
+        self.columns[column].free[node.index()]
+    }
+
+    pub fn fits(&self, node: NodeId, parts: &[Part]) -> bool {
+        parts.iter().all(|part| part.amount <= self.free_on(node, part.column))
+    }
+
+    pub fn fits_beside_reserve(&self, node: NodeId, parts: &[Part]) -> bool {
+        parts.iter().all(|part| {
+            let account = self.account(node, part.column);
+            part.amount <= account.free - account.reserve
+        })
+    }
+
+    /// Whether some plan sends the node more than it has left.
+    pub fn is_overpromised(&self, node: NodeId) -> bool {
+        self.columns
+            .iter()
+            .map(|column| &column.accounts[node.index()])
+            .any(|account| account.reserve > account.free.max(0))
+    }
+
+    pub fn lists_pods(&self, node: NodeId) -> bool {
+        !self.podless[node.index()]
+    }
+
+    pub fn set_lists_pods(&mut self, node: NodeId, lists_pods: bool) {
+        self.podless[node.index()] = !lists_pods;
+    }
+
+    pub fn set_limit(&mut self, node: NodeId, index: usize, limit: i128, baseline: i128, ready: bool) {
+        let column = &mut self.columns[index];
+        let account = &mut column.accounts[node.index()];
+        let per_milli = &mut column.share_per_milli[node.index()];
+        if *per_milli > 0.0 {
+            column.ready_nodes -= 1;
+            column.ready_limit -= account.limit;
+        }
+        *per_milli = if ready && limit > 0 { approximate(limit).recip() } else { 0.0 };
+        if *per_milli > 0.0 {
+            column.ready_nodes += 1;
+            column.ready_limit += limit;
+        }
+        account.limit = limit;
+        account.free = limit - baseline - account.workloads - account.replicas - account.displaced;
+        self.refresh(node, index);
+    }
+
+    pub fn charge(&mut self, node: NodeId, index: usize, book: Book, amount: i128) {
+        let account = &mut self.columns[index].accounts[node.index()];
+        account.free -= amount;
+        *match book {
+            Book::Workloads => &mut account.workloads,
+            Book::Replicas => &mut account.replicas,
+            Book::Displaced => &mut account.displaced,
+        } += amount;
+        self.refresh(node, index);
+    }
+
+    pub fn set_reserve(&mut self, node: NodeId, index: usize, reserve: i128, ties: u32) {
+        let account = &mut self.columns[index].accounts[node.index()];
+        account.reserve_ties = ties;
+        if std::mem::replace(&mut account.reserve, reserve) != reserve {
+            self.slack.set(index, node, self.level_beside(node, index, reserve));
+        }
+    }
+
+    /// The level of what is free once `taken` is set aside.
+    pub fn level_beside(&self, node: NodeId, column: usize, taken: i128) -> i16 {
+        if column == POD_COLUMN && self.podless[node.index()] {
+            return i16::MAX;
+        }
+        level(self.free_on(node, column) - taken)
+    }
+
+    fn refresh(&mut self, node: NodeId, index: usize) {
+        let column = &mut self.columns[index];
+        let Account { limit, free, reserve, .. } = column.accounts[node.index()];
+        column.free[node.index()] = free;
+        let share = approximate(limit - free) * column.share_per_milli[node.index()];
+        let steps = (share.min(4.0) * SHARE_STEPS) as i64;
+        let former = (column.share[node.index()] * SHARE_STEPS) as i64;
+        column.share[node.index()] = steps as f32 / SHARE_STEPS;
+        column.share_sum += steps - former;
+        column.share_squares += i128::from(steps * steps - former * former);
+        self.free.set(index, node, self.level_beside(node, index, 0));
+        self.slack.set(index, node, self.level_beside(node, index, reserve));
+    }
+}

@@ -1,0 +1,237 @@
+//! Owns a cluster's data: nodes, workloads, the ledger, domains and plans. It is the only code that changes them, hands
+//! out nothing mutable, and journals every change. It must not know what a rule means or how a node is chosen.
+
+mod chunked;
+mod domains;
+mod doubts;
+mod edit;
+mod ids;
+mod journal;
+mod ledger;
+mod need;
+mod nodeset;
+mod plans;
+mod room;
+mod seats;
+mod sets;
+mod survey;
+mod totals;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+    sync::{Arc, OnceLock},
+};
+
+pub use domains::DomainKey;
+pub use doubts::Retry;
+pub use edit::UnknownNode;
+pub use ids::{DomainId, NodeId, WorkloadId};
+pub use journal::{Change, Charged, Mark};
+pub use ledger::{Account, Column, POD_COLUMN, SHARE_STEPS, approximate};
+pub use need::{Assumptions, Bindings, Need, Part};
+pub use nodeset::{Bits, NodeSet, bit};
+pub use room::{RoomIndex, ScanOrder, level};
+pub use seats::{Seat, SeatKind};
+pub use sets::RulesKey;
+pub use survey::SHAPES;
+pub use totals::Totals;
+
+use super::Interrupt;
+use crate::model::{Cover, FailureDomain, Name, Node, Placed, Policy, Recovery, Shape, Workload};
+
+#[derive(Clone)]
+pub struct State {
+    policy: Policy,
+    nodes: Vec<NodeEntry>,
+    node_ids: BTreeMap<Name, NodeId>,
+    vacant_nodes: Vec<NodeId>,
+    nodes_listing_pods: usize,
+    workloads: chunked::Chunked<Option<WorkloadEntry>>,
+    workload_ids: BTreeMap<Name, WorkloadId>,
+    vacant_workloads: Vec<WorkloadId>,
+    ledger: ledger::Ledger,
+    domains: domains::Domains,
+    seats: seats::Seats,
+    uncovered: BTreeSet<WorkloadId>,
+    /// How many workloads make each group degraded.
+    degraded: BTreeMap<Name, usize>,
+    /// How many workloads' rules allow no more than each set of assumptions. Those that allow all are not counted.
+    cautious: BTreeMap<Assumptions, usize>,
+    under_repair: Option<NodeId>,
+    interrupt: Interrupt,
+    dice: journal::Dice,
+    journal: journal::Journal,
+    doubts: doubts::Doubts,
+    retry: Retry,
+    /// The rest is worked out from the above, and kept only to save time.
+    needs: need::Needs,
+    sets: sets::Cache,
+    survey: survey::Survey,
+    node_totals: OnceLock<Totals>,
+}
+
+/// A node, with the workloads that involve it. Nothing depends on the order of these lists.
+#[derive(Clone)]
+pub struct NodeEntry {
+    pub facts: Arc<Node>,
+    /// False once it is removed, until its id is used again.
+    pub is_live: bool,
+    pub lists_pods: bool,
+    pub domain: DomainId,
+    pub residents: Vec<WorkloadId>,
+    /// What each failure domain would send here.
+    pub inflows: foldhash::HashMap<DomainId, plans::Inflow>,
+    /// Workloads whose failover node it is without covering them: displaced ones and uncovered mirrors.
+    uncovered: Vec<WorkloadId>,
+}
+
+#[derive(Clone)]
+pub struct WorkloadEntry {
+    pub record: Arc<Workload>,
+    pub need: Arc<Need>,
+    pub node: NodeId,
+    pub failover: Option<NodeId>,
+    pub cover: Cover,
+    takes_pod: bool,
+    /// Its positions in its node's residents, and in its failover node's inflow or uncovered.
+    home_position: u32,
+    failover_position: u32,
+}
+
+impl State {
+    /// `bind` says what the rules make of a shape.
+    pub fn new(policy: Policy, bind: fn(&Shape) -> Bindings) -> Self {
+        let (nodes, node_ids, vacant_nodes, nodes_listing_pods, workload_ids, vacant_workloads) = Default::default();
+        let (domains, seats, uncovered, degraded, cautious, under_repair, interrupt) = Default::default();
+        let (dice, journal, doubts, retry, sets, survey, node_totals) = Default::default();
+        let (workloads, ledger, needs) = (chunked::Chunked::new(), ledger::Ledger::new(), need::Needs::new(bind));
+        #[rustfmt::skip]
+        let state = Self {
+            policy, nodes, node_ids, vacant_nodes, nodes_listing_pods, workloads, workload_ids, vacant_workloads, ledger,
+            domains, seats, uncovered, degraded, cautious, under_repair, interrupt, dice, journal, doubts, retry, needs,
+            sets, survey, node_totals,
+        };
+        state
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub fn checks_failover(&self) -> bool {
+        self.policy.failure_domain != FailureDomain::None
+    }
+
+    pub fn ledger(&self) -> &ledger::Ledger {
+        &self.ledger
+    }
+
+    pub fn domains(&self) -> &domains::Domains {
+        &self.domains
+    }
+
+    pub fn node(&self, id: NodeId) -> &NodeEntry {
+        &self.nodes[id.index()]
+    }
+
+    pub fn find_node(&self, name: &str) -> Option<NodeId> {
+        self.node_ids.get(name).copied()
+    }
+
+    /// In order of id, which breaks ties between them.
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &NodeEntry)> + Clone {
+        self.nodes.iter().enumerate().filter(|(_, node)| node.is_live).map(|(index, node)| (NodeId::at(index), node))
+    }
+
+    /// In name order, from the first name after `cursor`.
+    pub fn nodes_after(&self, cursor: Option<&str>) -> impl Iterator<Item = &NodeEntry> + use<'_> {
+        self.node_ids.range::<str, _>(after(cursor)).map(|(_, id)| self.node(*id))
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.node_ids.len()
+    }
+
+    /// One more than the highest id, which is what a pass over the nodes costs.
+    pub fn node_span(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn nodes_listing_pods(&self) -> usize {
+        self.nodes_listing_pods
+    }
+
+    pub fn workload(&self, id: WorkloadId) -> &WorkloadEntry {
+        self.workloads[id.index()].as_ref().expect("an id in use names a workload")
+    }
+
+    pub fn find_workload(&self, name: &str) -> Option<WorkloadId> {
+        self.workload_ids.get(name).copied()
+    }
+
+    pub fn workloads(&self) -> impl Iterator<Item = &WorkloadEntry> {
+        self.workloads.iter().flatten()
+    }
+
+    pub fn workloads_after(&self, cursor: Option<&str>) -> impl Iterator<Item = &WorkloadEntry> + use<'_> {
+        self.workload_ids.range::<str, _>(after(cursor)).map(|(_, id)| self.workload(*id))
+    }
+
+    pub fn workload_count(&self) -> usize {
+        self.workload_ids.len()
+    }
+
+    pub fn home(&self, id: WorkloadId) -> &NodeEntry {
+        self.node(self.workload(id).node)
+    }
+
+    /// Whether its failover node may be changed.
+    pub fn is_movable(&self, id: WorkloadId) -> bool {
+        self.workload(id).need.recovery() == Recovery::Restart
+    }
+
+    pub fn placed(&self, entry: &WorkloadEntry) -> Placed {
+        let name = |node: NodeId| self.node(node).facts.name.clone();
+        Placed {
+            workload: entry.record.clone(),
+            node: name(entry.node),
+            failover: entry.failover.map(name),
+            cover: entry.cover,
+        }
+    }
+
+    pub fn uncovered(&self) -> &BTreeSet<WorkloadId> {
+        &self.uncovered
+    }
+
+    pub fn degraded(&self) -> &BTreeMap<Name, usize> {
+        &self.degraded
+    }
+
+    /// What a shortcut may assume of the rules of all workloads that are here.
+    pub fn assumptions(&self) -> Assumptions {
+        self.cautious.keys().fold(Assumptions::ALL, |all, each| all.and(*each))
+    }
+
+    /// Returns the interrupt that it heeded before.
+    pub fn heed(&mut self, interrupt: Interrupt) -> Interrupt {
+        std::mem::replace(&mut self.interrupt, interrupt)
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupt.is_raised()
+    }
+
+    fn node_mut(&mut self, id: NodeId) -> &mut NodeEntry {
+        &mut self.nodes[id.index()]
+    }
+
+    fn workload_mut(&mut self, id: WorkloadId) -> &mut WorkloadEntry {
+        self.workloads[id.index()].as_mut().expect("an id in use names a workload")
+    }
+}
+
+fn after(cursor: Option<&str>) -> (Bound<&str>, Bound<&str>) {
+    (cursor.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)
+}

@@ -1,0 +1,241 @@
+//! Bookkeeping: enters a workload in the ledger and in its domain's plan, and takes it out again.
+//!
+//! Nothing here checks anything, and the order of calls does not matter. That is what lets a log be replayed
+//! and an attempt be undone.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{
+    Assumptions, DomainId, NodeId, State, WorkloadId,
+    ledger::Book,
+    need::{Demand, Need, Part},
+};
+use crate::model::{Cover, NodeState};
+
+/// What one failure domain sends to one node.
+#[derive(Clone, Default)]
+pub struct Inflow {
+    load: SmallVec<[i128; 4]>,
+    pub members: SmallVec<[WorkloadId; 4]>,
+    /// How many of them are mirrors.
+    pub mirrors: u32,
+}
+
+impl Inflow {
+    pub fn load(&self, column: usize) -> i128 {
+        self.load.get(column).copied().unwrap_or(0)
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = (usize, i128)> + '_ {
+        self.load.iter().copied().enumerate().filter(|(_, load)| *load > 0)
+    }
+}
+
+impl State {
+    pub(super) fn attach(&mut self, id: WorkloadId) {
+        let node = self.workload(id).node;
+        let other = self.node_mut(node);
+        other.residents.push(id);
+        let (position, lists_pods) = (other.residents.len() as u32 - 1, other.lists_pods);
+        let entry = self.workload_mut(id);
+        entry.home_position = position;
+        entry.takes_pod = lists_pods && entry.need.primary.takes_pod();
+        self.book_home(id, 1);
+        self.attach_failover(id);
+    }
+
+    pub(super) fn detach(&mut self, id: WorkloadId) {
+        self.detach_failover(id);
+        self.book_home(id, -1);
+        let (node, position) = (self.workload(id).node, self.workload(id).home_position);
+        let residents = &mut self.node_mut(node).residents;
+        residents.swap_remove(position as usize);
+        if let Some(&moved) = residents.get(position as usize) {
+            self.workload_mut(moved).home_position = position;
+        }
+    }
+
+    pub(super) fn attach_failover(&mut self, id: WorkloadId) {
+        self.count_gap(id, true);
+        let entry = self.workload(id);
+        let Some(failover) = entry.failover else { return };
+        let (covered, domain) = (entry.cover == Cover::Covered, self.home(id).domain);
+        let is_mirror = !self.is_movable(id);
+        let other = self.node_mut(failover);
+        let length = if covered {
+            let inflow = other.inflows.entry(domain).or_default();
+            inflow.mirrors += u32::from(is_mirror);
+            inflow.members.push(id);
+            inflow.members.len()
+        } else {
+            other.uncovered.push(id);
+            other.uncovered.len()
+        };
+        self.workload_mut(id).failover_position = length as u32 - 1;
+        self.book_failover(id, failover, 1);
+    }
+
+    pub(super) fn detach_failover(&mut self, id: WorkloadId) {
+        self.count_gap(id, false);
+        let entry = self.workload(id);
+        let Some(failover) = entry.failover else { return };
+        let (covered, position, domain) =
+            (entry.cover == Cover::Covered, entry.failover_position, self.home(id).domain);
+        self.book_failover(id, failover, -1);
+        let is_mirror = !self.is_movable(id);
+        let other = self.node_mut(failover);
+        let moved = if covered {
+            let Inflow { members, mirrors, .. } =
+                other.inflows.get_mut(&domain).expect("a covered workload is in an inflow");
+            *mirrors -= u32::from(is_mirror);
+            members.swap_remove(position as usize);
+            let moved = members.get(position as usize).copied();
+            if members.is_empty() {
+                other.inflows.remove(&domain);
+            }
+            moved
+        } else {
+            other.uncovered.swap_remove(position as usize);
+            other.uncovered.get(position as usize).copied()
+        };
+        if let Some(moved) = moved {
+            self.workload_mut(moved).failover_position = position;
+        }
+    }
+
+    /// Whether the node has room for `parts` beside what the domain already sends it.
+    pub fn fits_in_plan(&self, node: NodeId, domain: DomainId, demand: &Demand) -> bool {
+        let other = self.node(node);
+        let inflow = other.inflows.get(&domain);
+        demand.on(other.lists_pods).iter().all(|part| {
+            part.amount + inflow.map_or(0, |inflow| inflow.load(part.column)) <= self.ledger.free_on(node, part.column)
+        })
+    }
+
+    /// The first resource in which an inflow holds more than its node has free, and by how much.
+    pub fn excess(&self, node: NodeId, inflow: &Inflow) -> Option<(usize, i128)> {
+        let over = |(column, load): (usize, i128)| (column, load - self.ledger.free_on(node, column).max(0));
+        inflow.loads().map(over).find(|(_, excess)| *excess > 0)
+    }
+
+    /// The domains that send the node more than it has free, in order. `None` if there are more than `most`.
+    pub fn overfull_plans(&self, node: NodeId, most: usize) -> Option<Vec<DomainId>> {
+        let inflows = self.node(node).inflows.iter();
+        let mut domains: Vec<_> = inflows
+            .filter(|(_, inflow)| self.excess(node, inflow).is_some())
+            .map(|(id, _)| *id)
+            .take(most.saturating_add(1))
+            .collect();
+        (domains.len() <= most).then(|| {
+            domains.sort_unstable();
+            domains
+        })
+    }
+
+    fn count_gap(&mut self, id: WorkloadId, present: bool) {
+        let cover = self.workload(id).cover;
+        let Cover::Uncovered(_) = cover else { return };
+        let _ = if present { self.uncovered.insert(id) } else { self.uncovered.remove(&id) };
+        if cover.degrades() {
+            let group = self.home(id).facts.group.clone();
+            count(&mut self.degraded, group, present);
+        }
+    }
+
+    fn book_home(&mut self, id: WorkloadId, sign: i128) {
+        let (need, node) = (self.workload(id).need.clone(), self.workload(id).node);
+        self.charge(node, &need.primary, Book::Workloads, sign);
+        let other = &self.nodes[node.index()];
+        for part in need.primary.on(other.lists_pods) {
+            let column = &mut self.ledger.columns[part.column];
+            column.workloads += sign * part.amount;
+            if other.facts.state == NodeState::Cordoned {
+                column.cordoned_workloads += sign * part.amount;
+            }
+        }
+        self.seats.set_occupant(&need, (node, &other.facts), (Some(other.domain), id), sign > 0);
+        if need.bindings.assumptions != Assumptions::ALL {
+            count(&mut self.cautious, need.bindings.assumptions, sign > 0);
+        }
+    }
+
+    fn book_failover(&mut self, id: WorkloadId, failover: NodeId, sign: i128) {
+        let (need, cover, domain): (Arc<Need>, _, _) =
+            (self.workload(id).need.clone(), self.workload(id).cover, self.home(id).domain);
+        self.charge(failover, &need.replica, Book::Replicas, sign);
+        if cover == Cover::Covered {
+            for part in need.sent.on(self.node(failover).lists_pods) {
+                self.load_inflow(failover, domain, part, sign);
+            }
+            self.seats.set_arrival(&need, &self.nodes[failover.index()].facts, (domain, id), sign > 0);
+        } else if cover == Cover::DISPLACED {
+            self.charge(failover, &need.restart, Book::Displaced, sign);
+            self.seats.set_occupant(&need, (failover, &self.nodes[failover.index()].facts), (None, id), sign > 0);
+        }
+    }
+
+    fn charge(&mut self, node: NodeId, demand: &Demand, book: Book, sign: i128) {
+        for part in demand.on(self.node(node).lists_pods) {
+            self.ledger.charge(node, part.column, book, sign * part.amount);
+            self.refresh_indexes(node, part.column);
+        }
+    }
+
+    fn load_inflow(&mut self, node: NodeId, domain: DomainId, part: &Part, sign: i128) {
+        let inflows = &mut self.nodes[node.index()].inflows;
+        let loads = &mut inflows.get_mut(&domain).expect("a covered workload is in an inflow").load;
+        if loads.len() <= part.column {
+            loads.resize(part.column + 1, 0);
+        }
+        let former = loads[part.column];
+        let load = former + sign * part.amount;
+        loads[part.column] = load;
+
+        // Counting ties means that the inflows are searched again only when the last of the largest shrinks.
+        let account = self.ledger.account(node, part.column);
+        let (reserve, ties) = match (account.reserve, account.reserve_ties) {
+            (reserve, _) if load > reserve => (load, 1),
+            (reserve, ties) if load == reserve => (reserve, ties + 1),
+            (reserve, ties) if former != reserve => (reserve, ties),
+            (reserve, ties @ 2..) => (reserve, ties - 1),
+            (reserve, _) if self.under_repair == Some(node) => (reserve, 0),
+            _ => largest_load(inflows, part.column),
+        };
+        self.ledger.set_reserve(node, part.column, reserve, ties);
+        self.refresh_indexes(node, part.column);
+    }
+
+    /// Runs `work`, which must not read the node's reserve as more than an upper bound. Relieving a node takes its
+    /// largest inflows away one after the other, and a failure puts them all back, so the reserve is searched for once.
+    pub fn while_repairing<T>(&mut self, node: NodeId, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.under_repair = Some(node);
+        let result = work(self);
+        self.under_repair = None;
+        for column in 0..self.ledger.columns.len() {
+            let account = self.ledger.account(node, column);
+            if account.reserve > 0 && account.reserve_ties == 0 {
+                let (reserve, ties) = largest_load(&self.node(node).inflows, column);
+                self.ledger.set_reserve(node, column, reserve, ties);
+            }
+        }
+        result
+    }
+}
+
+fn count<K: Ord + Clone>(counts: &mut std::collections::BTreeMap<K, usize>, key: K, present: bool) {
+    match (counts.entry(key.clone()).or_default(), present) {
+        (count, true) => *count += 1,
+        (count @ 2.., false) => *count -= 1,
+        (_, false) => drop(counts.remove(&key)),
+    }
+}
+
+/// With the number of inflows that have it.
+fn largest_load(inflows: &foldhash::HashMap<DomainId, Inflow>, column: usize) -> (i128, u32) {
+    inflows
+        .values()
+        .map(|inflow| inflow.load(column))
+        .fold((0, 0), |(most, ties), load| if load > most { (load, 1) } else { (most, ties + u32::from(load == most)) })
+}
