@@ -8,7 +8,7 @@ use crate::{
 };
 
 fn memory(amount: i128) -> Resources {
-    Resources::from_iter([(Name::from("memory"),  Amount::from_milli(amount))])
+    Resources::from_iter([(Name::from("memory"), Amount::from_milli(amount))])
 }
 
 fn three_nodes(bind: fn(&Shape) -> Bindings) -> Cluster {

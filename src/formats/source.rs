@@ -1,6 +1,6 @@
 //! A file's bytes as text.
 
-use std::{fmt::Display, io::Read, path::Path};
+use std::{fmt::Display, io::Read, path::Path, sync::OnceLock};
 
 use encoding_rs::{Encoding, UTF_8};
 
@@ -16,6 +16,7 @@ pub struct Source {
     pub name: String,
     /// Every line ends with a bare line feed.
     pub(super) text: String,
+    line_starts: OnceLock<Vec<usize>>,
 }
 
 impl Source {
@@ -23,7 +24,7 @@ impl Source {
     pub fn open(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self, Error> {
         let is_stdin = path == Path::new("-");
         let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
-        let mut source = Self { name, text: String::new() };
+        let mut source = Self { name, text: String::new(), line_starts: OnceLock::new() };
         let mut bytes = Vec::new();
         let outcome = match is_stdin {
             true => std::io::stdin().read_to_end(&mut bytes),
@@ -61,7 +62,9 @@ impl Source {
 
     /// The text from the start of a line, counted from 1, to the end of the file.
     pub(super) fn text_from(&self, line: usize) -> &str {
-        self.text.splitn(line.max(1), '\n').last().unwrap_or_default()
+        let ends = || self.text.match_indices('\n').map(|(index, _)| index + 1);
+        let starts = self.line_starts.get_or_init(|| [0].into_iter().chain(ends()).collect());
+        &self.text[starts[line.clamp(1, starts.len()) - 1]..]
     }
 
     /// What a line holds around a column, for a message.

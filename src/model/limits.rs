@@ -17,7 +17,7 @@ pub const WORKLOADS_PER_CLUSTER: usize = 1_500_000;
 /// Nodes times distinct resources: the ledger has an account for each pair.
 pub const ACCOUNTS_PER_CLUSTER: usize = 4_000_000;
 /// What a cluster's workloads weigh together. Equal ones share memory, but a snapshot spells each of them out.
-pub const CLUSTER_WEIGHT: usize = 768 << 20;
+pub const CLUSTER_WEIGHT: usize = 384 << 20;
 /// What the copies that a request's `count`s ask for weigh together.
 pub const REQUEST_WEIGHT: usize = 64 << 20;
 /// Over all alternatives of one node affinity, since every node is tested against each.

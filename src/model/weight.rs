@@ -2,8 +2,8 @@
 //! sizes, and caches, count in these.
 
 use super::{
-    AntiAffinity, Details, Expression, Name, Node, Port, Rules, Selector, Server, Shape, SortedMap, Taint, Toleration,
-    Workload,
+    AntiAffinity, Details, Expression, Name, Node, Port, Rules, Selector, Server, Shape, SortedMap, Stray, Taint,
+    Toleration, Workload,
 };
 use crate::quantity::Amount;
 
@@ -13,7 +13,10 @@ pub trait Weight {
 
 impl Weight for Name {
     fn weight(&self) -> usize {
-        24 + self.len()
+        // JSON spells a control character in six bytes, and a quote in two.
+        let escapes =
+            self.bytes().map(|byte| 5 * usize::from(byte < b' ') + usize::from(byte == b'"' || byte == b'\\'));
+        24 + self.len() + escapes.sum::<usize>()
     }
 }
 
@@ -69,5 +72,11 @@ weighs! {
 impl Weight for Workload {
     fn weight(&self) -> usize {
         self.shape.weight() + self.details().weight()
+    }
+}
+
+impl Weight for Stray {
+    fn weight(&self) -> usize {
+        self.resources.weight() + self.takeover.as_ref().map_or(0, |placed| placed.workload.weight())
     }
 }

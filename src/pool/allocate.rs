@@ -212,7 +212,7 @@ impl Pool {
             let requests = demand.iter().map(|(queue, demand)| (*queue, demand));
             self.queues.check_quota(requests).inspect_err(|_| engine.roll_back(mark))?;
         }
-        let warnings = warnings(cluster, &members, &spots, &uncovered);
+        let warnings = warnings(cluster, &members, &spots, &uncovered, &context.sight);
         if request.dry_run {
             cluster.engine.roll_back(mark);
         }
@@ -318,7 +318,13 @@ impl Pool {
     }
 }
 
-fn warnings(cluster: &ClusterState, members: &[Member], spots: &[Spot], uncovered: &[Name]) -> Vec<String> {
+fn warnings(
+    cluster: &ClusterState,
+    members: &[Member],
+    spots: &[Spot],
+    uncovered: &[Name],
+    sight: &Sight,
+) -> Vec<String> {
     let engine = &cluster.engine;
     if engine.uncovered_count() == 0 {
         return Vec::new();
@@ -328,7 +334,7 @@ fn warnings(cluster: &ClusterState, members: &[Member], spots: &[Spot], uncovere
     let exposed = placed.filter(|placed| matches!(placed.cover, Cover::Uncovered(_)));
     warnings.extend(exposed.map(|placed| format!("{} is not covered", placed.workload.name)));
     let groups = spots.iter().filter_map(|spot| Some(&engine.node(&spot.node)?.group));
-    let degraded: BTreeSet<_> = groups.filter(|group| engine.is_degraded(group)).collect();
+    let degraded: BTreeSet<_> = groups.filter(|group| sight.queues.is_none() && engine.is_degraded(group)).collect();
     warnings.extend(degraded.into_iter().map(|group| {
         format!(
             "group {group} is degraded: some of its workloads would not survive a failure; see the cluster's redundancy"

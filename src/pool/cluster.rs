@@ -25,7 +25,7 @@ pub struct ClusterState {
     /// Over all queues.
     pub(super) allocated: Resources,
     pub(super) workload_counts: BTreeMap<Name, usize>,
-    /// Of all workloads.
+    /// Of all workloads, and their second copies.
     pub(super) weight: usize,
     pub(super) servers: Servers,
     pub(super) withdrawals: Withdrawals,

@@ -179,6 +179,8 @@ impl Pool {
             cluster.nodes_with_strays.insert(name.clone());
         }
         let former = cluster.records.insert(name.clone(), record.clone());
+        cluster.weight += record.strays.weight();
+        cluster.weight -= former.as_ref().map_or(0, |former| former.strays.weight());
         let effect = |record| Effect::Node { cluster: cluster_name.clone(), name: name.clone(), record };
         self.record(effect(Some(record)), effect(former));
         Ok(())
@@ -200,6 +202,7 @@ impl Pool {
         cluster.engine.remove_node(name);
         cluster.nodes_with_strays.remove(name);
         cluster.servers.set_node_ready(name, true);
+        cluster.weight -= cluster.records.get(name).map_or(0, |record| record.strays.weight());
         cluster.removed.extend(cluster.records.remove(name));
         Ok(())
     }

@@ -30,7 +30,7 @@ pub enum Error {
     Refused(Box<Refusal>),
     #[error("{0}")]
     QuotaExceeded(Box<Quota>),
-    #[error("{} workloads, {:?} among them, would have nowhere to go; set `partial` to move the rest", .stranded.len(), .stranded[0])]
+    #[error("{} of the workloads, first {:?}, would have nowhere to go; set `partial` to move the rest", .stranded.len(), .stranded[0])]
     Stranded { stranded: Vec<Name>, proven: bool },
     #[error("no server that matches is Ready")]
     NoneReady,

@@ -61,6 +61,21 @@ impl Selection {
     }
 }
 
+impl ClusterState {
+    /// A mirror whose primary is dead cannot go to a new secondary that no report has shown to hold its replica.
+    fn relocation(&mut self, nodes: &BTreeSet<Name>, approach: Approach) -> Relocation {
+        let mut relocation = self.engine.relocation(nodes, approach);
+        let lacks_replica = |Placed { workload, node, .. }: Placed| {
+            let is_unconfirmed = |it: &Move| it.from.is_none() && it.former_status == Status::Running;
+            workload.details().moving.as_ref().is_some_and(is_unconfirmed) && self.is_offline(&node)
+        };
+        let stuck = relocation.moves.extract_if(.., |(name, _)| self.engine.workload(name).is_some_and(lacks_replica));
+        relocation.stranded.extend(stuck.map(|(name, _)| name));
+        relocation.stranded.sort_unstable();
+        relocation
+    }
+}
+
 impl Pool {
     /// Consumes a fork.
     pub fn what_if(
@@ -75,7 +90,7 @@ impl Pool {
         self.cluster_mut(cluster)?.engine.heed(interrupt.clone());
         let nodes = remove.resolve(self.cluster(cluster)?)?;
         self.add_supposed_nodes(cluster, add)?;
-        let relocation = self.cluster_mut(cluster)?.engine.relocation(&nodes, Approach::Search);
+        let relocation = self.cluster_mut(cluster)?.relocation(&nodes, Approach::Search);
         let (mut answer, mirrors) = self.move_off(cluster, &nodes, relocation, now)?;
         nodes.iter().try_for_each(|node| self.remove_node(cluster, node))?;
         self.mend(cluster, mirrors, &mut answer)?;
@@ -95,7 +110,7 @@ impl Pool {
         let state = self.cluster_mut(cluster)?;
         let nodes = remove.resolve(state)?;
         state.engine.heed(interrupt.clone());
-        Ok(EvacuationPlan { found: state.engine.relocation(&nodes, Approach::Search), revision: self.revision })
+        Ok(EvacuationPlan { found: state.relocation(&nodes, Approach::Search), revision: self.revision })
     }
 
     /// Checks each move of the plan against the cluster as it is now, which is brief. Gives `None`, and changes
@@ -113,7 +128,7 @@ impl Pool {
         }
         let state = self.cluster_mut(cluster)?;
         let nodes = remove.resolve(state)?;
-        let mut relocation = state.engine.relocation(&nodes, Approach::Follow(&plan.found.moves));
+        let mut relocation = state.relocation(&nodes, Approach::Follow(&plan.found.moves));
         if relocation.stranded.iter().any(|name| plan.found.stranded.binary_search(name).is_err()) {
             return Ok(None);
         }
@@ -134,7 +149,7 @@ impl Pool {
         }
         let state = self.cluster_mut(cluster)?;
         let nodes = remove.resolve(state)?;
-        let relocation = state.engine.relocation(&nodes, Approach::Search);
+        let relocation = state.relocation(&nodes, Approach::Search);
         self.carry_out(cluster, &nodes, relocation, partial, context)
     }
 

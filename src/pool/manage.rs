@@ -73,7 +73,8 @@ impl Pool {
         let is_moving = workload.details().moving.as_ref().is_some_and(|moving| {
             moving.former_status == Status::Running || moving.from.as_ref().is_some_and(is_listed_on)
         });
-        if (workload.status == Status::Running || is_moving)
+        // A reserved one may have been started already, and a report of its former size may be on its way.
+        if (workload.status == Status::Running || is_moving || !size.less(charged).is_zero())
             && (size != *charged || workload.details().resizing_to.is_some())
         {
             workload.shape = workload.shape.with_resources(charged.union_max(&size));

@@ -83,7 +83,8 @@ impl QueueTree {
             return None;
         }
         let near = self.configured.iter().filter_map(|known| Some((slips_between(name, known)?, known)));
-        near.min().map(|(_, known)| known)
+        // Short names such as "ci" and "ml" are all within two slips of each other.
+        near.filter(|(slips, known)| 2 * slips <= name.len().max(known.len())).min().map(|(_, known)| known)
     }
 
     /// A slip would escape the quota. The queues that a token is limited to were spelt by an admin.

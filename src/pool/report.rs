@@ -11,12 +11,13 @@ use foldhash::{HashMap, HashSet};
 use super::{
     ClusterState, Error, Pool, Sight,
     merge::{BadSecondary, Merger, take_over},
+    size::check_weight,
 };
 use crate::{
     engine::Effort,
     model::{
         Name, Node, NodeRecord, NodeState, Placed, Pulse, Recovery, Report, ReportedNode, ReportedWorkload, Status,
-        Stray, Time, Workload, limits,
+        Stray, Time, Weight, Workload, limits,
     },
 };
 
@@ -64,6 +65,10 @@ struct Comparison<'a> {
     /// Workloads that a line has claimed, where another line might too.
     claimed: HashSet<&'a str>,
     placeholders: HashSet<Name>,
+    /// Nodes that this report says are offline, without a list of their workloads.
+    fallen: BTreeSet<&'a Name>,
+    /// Of the second copies read so far.
+    stray_weight: usize,
 }
 
 impl Pool {
@@ -82,7 +87,7 @@ impl Pool {
         let node_count = cluster.check_report(report)?;
         let Difference { records, puts, removals, settled, outrun, hints, omitted, mut warnings } =
             compare(cluster, report, now, blank.is_some())?;
-        cluster.check_growth(cluster.growth_by(&puts, &removals))?;
+        cluster.check_growth(cluster.growth_by(&puts, &removals, &records))?;
         if !sight.is_limited() {
             warnings.extend(self.misspelt_queues(&puts));
         }
@@ -107,15 +112,13 @@ impl Pool {
         outrun.iter().try_for_each(|(node, it)| self.withdraw(name, (node, &it.name), Some(&it.queue), now))?;
         settled.iter().try_for_each(|(node, workload)| self.set_withdrawal(name, (node, workload), None))?;
         self.withdraw_copies(name, &removals, now)?;
-        for Placed { workload, node, .. } in &removals {
-            if workload.details().released && self.cluster(name)?.is_offline(node) {
-                self.withdraw(name, (node, &workload.name), Some(&workload.queue), now)?;
-            }
+        for Placed { workload, node, .. } in removals.iter().filter(|placed| placed.workload.details().released) {
+            self.withdraw(name, (node, &workload.name), Some(&workload.queue), now)?;
         }
         let engine = &mut self.cluster_mut(name)?.engine;
         removals.iter().for_each(|placed| engine.remove_workload(&placed.workload.name));
         puts.into_iter().try_for_each(|placed| engine.put_workload(placed))?;
-        omitted.iter().try_for_each(|node| self.retire(name, node))?;
+        omitted.iter().try_for_each(|node| self.retire(name, node, now))?;
         let engine = &mut self.cluster_mut(name)?.engine;
         hints.iter().for_each(|(workload, node)| engine.suggest_failover(workload, node));
         engine.settle(Effort::Thorough);
@@ -142,13 +145,18 @@ impl Pool {
     }
 
     /// Drops a node that a report omits, unless a reservation or a mirror still needs it to be there.
-    fn retire(&mut self, cluster: &Name, node: &Name) -> Result<(), Error> {
+    fn retire(&mut self, cluster: &Name, node: &Name, now: Time) -> Result<(), Error> {
         let engine = &self.cluster(cluster)?.engine;
         let is_mirror = |placed: &Placed| placed.workload.shape.recovery == Recovery::Mirrored;
         if engine.workloads_on(node).len() == 0 && !engine.workloads_relying_on(node).iter().any(is_mirror) {
-            let withdrawn: Vec<_> = self.cluster(cluster)?.withdrawals.on(node).map(|(name, _)| name.clone()).collect();
-            withdrawn.iter().try_for_each(|workload| self.set_withdrawal(cluster, (node, workload), None))?;
-            return self.remove_node(cluster, node);
+            self.remove_node(cluster, node)?;
+            // It may return with what was released. Those withdrawals stay, as ones that newer ones may push out.
+            let withdrawn = self.cluster(cluster)?.withdrawals.on(node);
+            let withdrawn = Vec::from_iter(withdrawn.map(|(name, it)| (name.clone(), it.released_from.clone())));
+            return withdrawn.iter().try_for_each(|(workload, queue)| match queue {
+                Some(queue) => self.withdraw(cluster, (node, workload), Some(queue), now),
+                None => self.set_withdrawal(cluster, (node, workload), None),
+            });
         }
         self.edit_node(cluster, node, |record| {
             Arc::make_mut(&mut record.reported).state = NodeState::Offline;
@@ -193,6 +201,8 @@ fn compare<'a>(
         missing: HashMap::default(),
         claimed: HashSet::default(),
         placeholders: HashSet::default(),
+        fallen: BTreeSet::new(),
+        stray_weight: 0,
     };
     let mut elsewhere = Vec::new();
     for (index, listed) in nodes.iter().enumerate() {
@@ -229,12 +239,15 @@ impl<'a> Comparison<'a> {
         if let Some(former) = former {
             (record.cordoned, record.report_time) = (former.cordoned, former.report_time);
             if listed.workloads.is_none() {
-                record.strays = former.strays.clone();
+                // What died with the node does not return with it.
+                let is_left = |stray: &&Stray| is_offline || !is_dead_source(former, stray);
+                record.strays = former.strays.iter().filter(is_left).cloned().collect();
             }
         }
         record.report_time = self.report.time.filter(|_| self.report.partial).or(record.report_time);
 
         if is_offline {
+            self.fallen.extend(listed.workloads.is_none().then_some(node));
             let released = engine.workloads_on(node).filter(|placed| placed.workload.details().released);
             self.missing.extend(released.map(|placed| (placed.workload.name.clone(), placed)));
         } else if listed.workloads.is_some() || listed.left_out.is_none() {
@@ -282,7 +295,9 @@ impl<'a> Comparison<'a> {
         let source = former.as_ref().and_then(|placed| placed.workload.details().moving.as_ref()?.from.as_ref());
         let (record, stray) = (&difference.records[line.node_index], self.cluster.stray(line.node, name));
         let withdrawal = self.cluster.withdrawals.get(line.node, name);
-        let released_from = withdrawal.and_then(|withdrawal| withdrawal.released_from.as_ref());
+        let released_from = withdrawal.and_then(|withdrawal| withdrawal.released_from.as_ref()).or_else(|| {
+            self.cluster.withdrawals.released_after(&line.workload.name, self.taken_at).filter(|_| former.is_none())
+        });
         let was_sent_on = record.cordoned || stray.is_some() || withdrawal.is_some();
         // A copy that the workload has left behind: at the source of its move, or from before its name was used again.
         let is_left_behind = source == Some(line.node)
@@ -292,7 +307,13 @@ impl<'a> Comparison<'a> {
         let has_left = former.as_ref().is_none_or(|placed| {
             let home = self.listed.get(placed.node.as_str());
             let is_untracked = home.is_some_and(|home| home.workloads.is_none() && home.left_out.is_none());
-            placed.workload.status == Status::Reserved || is_untracked || self.missing.contains_key(name)
+            let is_down =
+                home.map_or_else(|| self.cluster.is_offline(&placed.node), |_| self.fallen.contains(&placed.node));
+            let has_failed_over = is_down && self.may_take_over(record, name);
+            placed.workload.status == Status::Reserved
+                || is_untracked
+                || has_failed_over
+                || self.missing.contains_key(name)
         });
         if has_left && !is_source && self.claimed.insert(name) {
             self.missing.remove(name);
@@ -306,18 +327,33 @@ impl<'a> Comparison<'a> {
         }
         let known = former.as_ref().map(|placed| &placed.workload.shape.resources);
         let resources = line.workload.resources.as_ref().or(known).cloned().unwrap_or_default();
-        let merged = self.merger.merge(former.as_ref(), line.workload, line.node, |_| false).ok();
-        let takeover = merged.filter(|_| !is_left_behind).map(|Placed { workload, node, failover, .. }| {
+        let is_new = !is_left_behind && stray.is_none_or(|stray| stray.takeover.is_some());
+        let merged = is_new.then(|| self.merger.merge(former.as_ref(), line.workload, line.node, |_| false).ok());
+        let takeover = merged.flatten().map(|Placed { workload, node, failover, .. }| {
             let secondary = failover.filter(|_| workload.shape.recovery == Recovery::Mirrored);
             Placed::unplanned(workload, node, secondary)
         });
-        difference.records[line.node_index].strays.push(Stray { name: name.clone(), resources, takeover });
+        let stray = Stray { name: name.clone(), resources, takeover };
+        // A line of a few bytes makes a whole copy, so this cannot wait for the end.
+        self.stray_weight += stray.weight();
+        check_weight(self.stray_weight)?;
+        difference.records[line.node_index].strays.push(stray);
         if !is_source {
             difference
                 .warnings
                 .push(format!("{name} is listed on more than one node; its copy on {} counts as baseline", line.node));
         }
         Ok(())
+    }
+
+    /// Whether a copy on this node is a restart after its own node died. What a move left behind is not: its node will
+    /// drop it, and the workload would be lost.
+    fn may_take_over(&self, record: &NodeRecord, workload: &Name) -> bool {
+        let node = &record.reported.name;
+        record.reported.state != NodeState::Offline
+            && !record.cordoned
+            && self.cluster.withdrawals.get(node, workload).is_none()
+            && self.cluster.stray(node, workload).is_none_or(|stray| stray.takeover.is_some())
     }
 
     fn take(&mut self, former: Option<&Placed>, line: Line<'a>, difference: &mut Difference<'a>) -> Result<(), Error> {
@@ -351,9 +387,19 @@ impl<'a> Comparison<'a> {
     }
 
     fn drop_missing(mut self, difference: &mut Difference<'a>) {
+        let is_needed = !self.missing.is_empty() || !self.fallen.is_empty();
+        let mut survivors = if is_needed { self.repeated_strays() } else { HashMap::default() };
+        for placed in self.fallen.iter().flat_map(|node| self.cluster.engine.workloads_on(node)) {
+            let name = &placed.workload.name;
+            let is_restarted = survivors.get(name).is_some_and(|(node, _)| {
+                !self.fallen.contains(node) && self.may_take_over(&self.cluster.records[*node], name)
+            });
+            if is_restarted && placed.workload.status == Status::Running && !self.claimed.contains(name.as_str()) {
+                self.missing.insert(name.clone(), placed);
+            }
+        }
         let mut missing: Vec<_> = std::mem::take(&mut self.missing).into_iter().collect();
         missing.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        let mut survivors = if missing.is_empty() { HashMap::default() } else { self.repeated_strays() };
         let mut promoted = BTreeMap::<&Name, HashSet<Name>>::new();
         let settled: HashSet<_> = difference.settled.iter().map(|(node, workload)| (node, workload)).collect();
         for (name, placed) in missing {

@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 
 use super::{ClusterState, Error};
-use crate::model::{Name, Placed, Report, Weight, limits};
+use crate::model::{Name, NodeRecord, Placed, Report, Weight, limits};
 
 /// What a write would add to a cluster. Each may be negative.
 #[derive(Default)]
@@ -21,19 +21,25 @@ fn at_most(count: usize, most: usize, what: &str) -> Result<(), Error> {
     }
 }
 
+const WEIGHED: &str = "bytes of workloads' resources, labels and rules";
+
+pub(super) fn check_weight(weight: usize) -> Result<(), Error> {
+    at_most(weight, limits::CLUSTER_WEIGHT, WEIGHED)
+}
+
 impl ClusterState {
     /// A cluster that is past a limit already may shrink.
     pub(super) fn check_growth(&self, growth: Growth) -> Result<(), Error> {
         let limits = [
             (self.engine.workload_count(), growth.workloads, limits::WORKLOADS_PER_CLUSTER, "workloads"),
-            (self.weight, growth.weight, limits::CLUSTER_WEIGHT, "bytes of workloads' resources, labels and rules"),
+            (self.weight, growth.weight, limits::CLUSTER_WEIGHT, WEIGHED),
             (self.workload_counts.len(), growth.queues, limits::QUEUES_PER_CLUSTER, "queues"),
         ];
         let mut growing = limits.into_iter().filter(|(_, more, ..)| *more > 0);
         growing.try_for_each(|(now, more, most, what)| at_most(now + more.unsigned_abs(), most, what))
     }
 
-    pub(super) fn growth_by(&self, puts: &[Placed], removals: &[Placed]) -> Growth {
+    pub(super) fn growth_by(&self, puts: &[Placed], removals: &[Placed], records: &[NodeRecord]) -> Growth {
         let (mut growth, mut by_queue) = (Growth::default(), foldhash::HashMap::<Name, isize>::default());
         let mut count = |placed: &Placed, sign: isize| {
             growth.workloads += sign;
@@ -45,6 +51,11 @@ impl ClusterState {
             self.engine.workload(&placed.workload.name).inspect(|former| count(former, -1));
         }
         removals.iter().for_each(|placed| count(placed, -1));
+        for record in records {
+            let former =
+                self.nodes_with_strays.get(&record.reported.name).map(|node| self.records[node].strays.weight());
+            growth.weight += record.strays.weight() as isize - former.unwrap_or(0) as isize;
+        }
         for (queue, change) in by_queue {
             let before = self.workload_counts.get(&queue).map_or(0, |count| *count as isize);
             growth.queues += isize::from(before + change > 0) - isize::from(before > 0);
@@ -73,12 +84,15 @@ impl ClusterState {
     /// Returns how many nodes it will have.
     pub(super) fn check_report(&self, report: &Report) -> Result<usize, Error> {
         let nodes = report.nodes.as_deref().unwrap_or_default();
-        let mut names = HashSet::default();
+        let (mut names, mut measured) = (HashSet::default(), HashSet::default());
         for listed in nodes {
+            let used = listed.workloads.iter().flatten().filter_map(|line| line.resources_used.as_ref());
+            measured.extend(used.flat_map(|used| used.names()));
             let sizes = listed.workloads.iter().flatten().filter_map(|line| line.resources.as_ref());
             let sizes = sizes.chain([&listed.node.capacity, &listed.node.baseline]);
             names.extend(sizes.flat_map(|size| size.positive()).map(|(name, _)| name));
         }
+        at_most(measured.len(), limits::RESOURCE_NAMES, "distinct resources in resourcesUsed")?;
         let staying = if report.partial { self.records.len() } else { 0 };
         let added = nodes.iter().filter(|listed| !report.partial || !self.records.contains_key(&listed.node.name));
         let count = staying + added.count();

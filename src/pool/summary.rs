@@ -1,15 +1,14 @@
 //! Totals of pools, clusters and queues, as one caller may see them. None of them costs a pass over nodes or
 //! workloads.
 
-use std::{
-    borrow::Cow,
-    cell::OnceCell,
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{borrow::Cow, cell::OnceCell, cmp::Reverse, collections::BTreeMap};
 
 use super::{AllocationRequest, ClusterState, Error, Pool, Sight, queues::QueueTree};
-use crate::model::{Load, Name, QueueSettings, QueueUsage, Resources, Sample, Snapshot, Time, limits};
+use crate::model::{Load, Name, QueueSettings, QueueUsage, Resources, Sample, Snapshot, Time, Weight, limits};
+
+/// What the resources that every queue of a list names may weigh: in all, or else for each queue.
+const LISTED_WEIGHT: usize = 1 << 20;
+const LEAST_WEIGHT_PER_QUEUE: usize = 512;
 
 #[derive(Clone, Debug)]
 pub struct QueueSummary {
@@ -45,7 +44,7 @@ pub struct View<'a> {
     sight: &'a Sight,
     queues: Cow<'a, QueueTree>,
     load: OnceCell<Load>,
-    /// The resources that every queue's headroom names.
+    /// The resources that every queue's headroom names, with what is left of them.
     common: OnceCell<Resources>,
 }
 
@@ -113,7 +112,7 @@ impl<'a> View<'a> {
 
     /// Every queue that is configured or holds something, in name order.
     pub fn queue_summaries(&self) -> Vec<QueueSummary> {
-        self.queues.names().map(|name| self.summarise(&self.queues, name, None)).collect()
+        self.queues.names().map(|name| self.summarise(name, None, true)).collect()
     }
 
     pub fn queue_summary(&self, name: &Name) -> Result<QueueSummary, Error> {
@@ -121,7 +120,7 @@ impl<'a> View<'a> {
         if self.sight.queues.is_none() && self.queues.get(name).is_none() {
             self.sight.require_all("is limited to clusters in which that queue holds nothing")?;
         }
-        Ok(self.summarise(&self.queues, name, None))
+        Ok(self.summarise(name, None, false))
     }
 
     /// The queues that a request charges, as they stand after it. A dry run is added as if it had been placed.
@@ -135,7 +134,7 @@ impl<'a> View<'a> {
             }
             (self.load, self.queues) = (load.into(), Cow::Owned(queues));
         }
-        names.into_iter().map(|name| self.summarise(&self.queues, name, None)).collect()
+        names.iter().map(|name| self.summarise(name, None, names.len() > 1)).collect()
     }
 
     pub fn cluster_summary(&self, cluster: &ClusterState) -> ClusterSummary {
@@ -158,7 +157,7 @@ impl<'a> View<'a> {
             workload_count,
             uncovered_count,
             load: self.load_of(cluster),
-            queues: queues.map(|(name, usage)| self.summarise(&self.queues, &name, Some(usage))).collect(),
+            queues: queues.map(|(name, usage)| self.summarise(&name, Some(usage), true)).collect(),
         }
     }
 
@@ -172,6 +171,10 @@ impl<'a> View<'a> {
     fn load_of(&self, cluster: &ClusterState) -> Load {
         let mut load = cluster.load();
         if self.sight.queues.is_some() {
+            if cluster.totals.is_none() {
+                let anybodys = cluster.engine.totals().on_cordoned;
+                (load.available, load.load_line) = (load.available.less(&anybodys), load.load_line.less(&anybodys));
+            }
             load.allocated = Resources::sum(self.usage(cluster).values().flat_map(|it| [&it.running, &it.reserved]));
         }
         load
@@ -218,36 +221,42 @@ impl<'a> View<'a> {
         sample.queues = self.roll_up(own).into_iter().map(|(name, it)| (name, it.running, it.used)).collect();
     }
 
-    /// What is left under the load line. A pool may know far more resources than one cluster can, and then only those
-    /// that most clusters have are listed for every queue.
-    fn room(&self, also: &[&Resources]) -> Resources {
+    /// What is left under the load line. Resources times queues can be far more than a reply holds, and then only the
+    /// resources that most clusters have are named for every queue.
+    fn room(&self, also: &[&Resources], is_listed: bool) -> Resources {
         let load = self.load();
-        if load.load_line.len() <= limits::RESOURCE_NAMES {
+        let left = |name: &Name| (name.clone(), load.load_line.amount(name).less(load.allocated.amount(name)));
+        if !is_listed && load.load_line.len() <= limits::RESOURCE_NAMES {
             return load.load_line.less(&load.allocated);
         }
         let common = self.common.get_or_init(|| {
-            let mut counts = BTreeMap::<Name, usize>::new();
+            let (mut counts, mut queues) = (BTreeMap::<Name, usize>::new(), self.queues.len());
             for cluster in self.clusters() {
                 cluster.load().available.names().for_each(|name| *counts.entry(name.clone()).or_default() += 1);
+                queues += cluster.usage.len() + cluster.totals.as_ref().map_or(0, |totals| totals.queues.len());
             }
-            let mut names: Vec<_> = counts.into_iter().map(|(name, count)| (Reverse(count), name)).collect();
-            names.sort_unstable();
-            names.into_iter().take(limits::RESOURCE_NAMES).map(|(_, name)| (name, Default::default())).collect()
+            let mut names = Vec::from_iter(load.load_line.names());
+            names.sort_by_key(|name| (Reverse(counts.get(*name)), name.len()));
+            let mut spare = LEAST_WEIGHT_PER_QUEUE.max(LISTED_WEIGHT / queues.max(1));
+            let fits = |name: &&Name| spare.checked_sub(name.weight()).inspect(|rest| spare = *rest).is_some();
+            names.into_iter().take(limits::RESOURCE_NAMES).take_while(fits).map(left).collect()
         });
-        let names: BTreeSet<_> = also.iter().flat_map(|amounts| amounts.names()).chain(common.names()).collect();
-        names.into_iter().map(|it| (it.clone(), load.load_line.amount(it).less(load.allocated.amount(it)))).collect()
+        let mut room = common.clone();
+        let own = also.iter().flat_map(|amounts| amounts.names()).filter(|name| load.load_line.contains(name));
+        own.map(left).for_each(|(name, amount)| room.insert(name, amount));
+        room
     }
 
     /// `usage` is that of one cluster; `None` takes the whole pool's.
-    fn summarise(&self, queues: &QueueTree, name: &Name, usage: Option<QueueUsage>) -> QueueSummary {
-        let queue = queues.get(name);
+    fn summarise(&self, name: &Name, usage: Option<QueueUsage>, is_listed: bool) -> QueueSummary {
+        let (queues, queue) = (&self.queues, self.queues.get(name));
         let usage = usage.or_else(|| queue.map(|queue| queue.total.clone())).unwrap_or_default();
         let (allocated, quota_left) = (usage.allocated(), queues.quota_left(name));
         let shares = allocated.iter().filter_map(|(resource, amount)| {
             let available = self.load().available.get(resource).filter(|available| !available.is_zero())?;
             Some(amount.as_f64() / available.as_f64())
         });
-        let mut headroom = self.room(&[&allocated, &quota_left]);
+        let mut headroom = self.room(&[&allocated, &quota_left], is_listed);
         quota_left
             .iter()
             .for_each(|(resource, left)| headroom.insert(resource.clone(), headroom.amount(resource).min(*left)));

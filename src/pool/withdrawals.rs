@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::{Error, Pool};
 use crate::model::{Effect, Name, NodeState, Placed, Time, Withdrawal};
 
-/// How long after a release its node may still be starting the workload.
+/// How long after a withdrawal its node may still be starting the workload.
 const STARTING_MS: Time = 10 * 60 * 1000;
 /// Only reports end withdrawals, and a cluster may send few. Those of offline nodes do not count.
 const MOST_KEPT: usize = 100_000;
@@ -16,8 +16,9 @@ const MOST_KEPT: usize = 100_000;
 #[derive(Default)]
 pub(super) struct Withdrawals {
     by_node: BTreeMap<(Name, Name), Withdrawal>,
-    /// The workload and the node, of those that were only sent elsewhere.
+    /// The workload and the node: of those that were only sent elsewhere, and of the others.
     redirected: BTreeSet<(Name, Name)>,
+    released: BTreeSet<(Name, Name)>,
     by_age: BTreeSet<(Time, (Name, Name))>,
 }
 
@@ -37,14 +38,18 @@ impl Withdrawals {
 
     /// The nodes that were to run a workload that now belongs elsewhere.
     pub fn former_destinations<'a>(&'a self, workload: &'a Name) -> impl Iterator<Item = &'a Name> {
-        let later = (!self.redirected.is_empty()).then(|| self.redirected.range((workload.clone(), Name::default())..));
-        later.into_iter().flatten().take_while(move |(other, _)| other == workload).map(|(_, node)| node)
+        nodes_of(&self.redirected, workload)
+    }
+
+    /// The queue from which a workload was released, if it left any node after that time.
+    pub fn released_after<'a>(&'a self, workload: &'a Name, time: Time) -> Option<&'a Name> {
+        let mut all = nodes_of(&self.released, workload).filter_map(|node| self.get(node, workload));
+        all.find(|withdrawal| time < withdrawal.at)?.released_from.as_ref()
     }
 
     /// The withdrawals that a live node's report, taken at that time, has had its last say on.
     pub fn settled_by<'a>(&'a self, node: &'a Name, taken_at: Time) -> impl Iterator<Item = &'a Name> {
-        let grace = |withdrawal: &Withdrawal| if withdrawal.released_from.is_some() { STARTING_MS } else { 0 };
-        self.on(node).filter(move |(_, it)| taken_at >= it.at + grace(it)).map(|(workload, _)| workload)
+        self.on(node).filter(move |(_, it)| taken_at >= it.at + STARTING_MS).map(|(workload, _)| workload)
     }
 
     pub fn dump<'a>(&'a self, cluster: &'a Name) -> impl Iterator<Item = Effect> + 'a {
@@ -62,14 +67,21 @@ impl Withdrawals {
         if let Some(former) = &former {
             self.by_age.remove(&(former.at, key.clone()));
             self.redirected.remove(&by_workload());
+            self.released.remove(&by_workload());
         }
         if let Some(withdrawal) = withdrawal {
             self.by_age.extend((withdrawal.at != Withdrawal::WHILE_OFFLINE).then(|| (withdrawal.at, key.clone())));
-            self.redirected.extend(withdrawal.released_from.is_none().then(by_workload));
+            let index = if withdrawal.released_from.is_some() { &mut self.released } else { &mut self.redirected };
+            index.insert(by_workload());
             self.by_node.insert(key, withdrawal);
         }
         former
     }
+}
+
+fn nodes_of<'a>(index: &'a BTreeSet<(Name, Name)>, workload: &'a Name) -> impl Iterator<Item = &'a Name> {
+    let later = (!index.is_empty()).then(|| index.range((workload.clone(), Name::default())..));
+    later.into_iter().flatten().take_while(move |(other, _)| other == workload).map(|(_, node)| node)
 }
 
 impl Pool {

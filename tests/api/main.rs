@@ -2,6 +2,7 @@
 
 mod claims;
 mod input;
+mod late_reports;
 mod manual;
 mod placements;
 mod questions;

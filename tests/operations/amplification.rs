@@ -43,7 +43,7 @@ fn a_count_is_bounded_by_what_its_copies_weigh() {
         let refusal = server.place(with(workload.clone(), json!({"count": 100_000}))).problem(422, "invalid");
         assert!(refusal["detail"].as_str().unwrap().contains("`count`"));
         let forecast = server.post("/v1/forecasts", json!({"workload": workload})).expect(200);
-        assert!(forecast["complete"] == false && forecast["count"].as_u64() > Some(1000));
+        assert!(forecast["complete"] == false && forecast["count"].as_u64() > Some(400));
     }
     let what_if = |added| server.post("/v1/clusters/c/what-if", json!({"add": added})).problem(422, "invalid");
     what_if(json!([with(labels, json!({"count": 100_000, "capacity": {"memory": 1}}))]));
@@ -97,6 +97,36 @@ fn a_pools_summary_grows_with_its_clusters_however_many_resources_they_name() {
     let (few, many) = (length_with(0..5), length_with(5..50));
     assert!(many < 13 * few, "{few} and {many} bytes");
     assert_eq!(server.get("/v1/pools/default/queues/idle").expect(200)["headroom"]["memory"], "400");
+}
+
+#[test]
+fn a_summary_does_not_name_every_resource_for_every_queue() {
+    let server = capped();
+    let capacity = Value::from_iter((0..127).map(|index| (format!("{index:0>243}"), json!(1))));
+    let capacity = with(capacity, json!({"memory": 9000}));
+    let workloads =
+        Vec::from_iter((0..3000).map(|n| with(sized(1), json!({"name": format!("w{n}"), "queue": format!("q{n}")}))));
+    let nodes = [
+        json!({"name": "a", "capacity": capacity, "workloads": workloads}),
+        json!({"name": "b", "capacity": capacity}),
+    ];
+    server.post("/v1/usage-reports", json!({"clusterId": "c", "nodes": nodes})).expect(200);
+    let queues = server.get("/v1/pools/default").expect(200)["queues"].clone();
+    assert!(queues.to_string().len() < 3000 * 1000);
+    assert_eq!(queues[0]["headroom"]["memory"], "6000");
+    assert_eq!(server.get("/v1/pools/default/queues/q0").expect(200)["headroom"].as_object().unwrap().len(), 128);
+}
+
+#[test]
+fn second_copies_and_escapes_count_towards_a_clusters_weight() {
+    let server = capped();
+    let vm = with(sized(1), json!({"name": "vm", "labels": map(500, json!("\u{1}".repeat(1000)))}));
+    let report = |nodes: Vec<Value>| {
+        server.post("/v1/usage-reports", json!({"clusterId": "c", "partial": true, "nodes": nodes}))
+    };
+    report(vec![json!({"name": "home", "capacity": {"memory": 9}, "workloads": [vm]})]).expect(200);
+    let copies = nodes(200, 9).map(|node| with(node, json!({"workloads": [{"name": "vm"}]})));
+    assert!(report(copies.collect()).expect(422)["detail"].to_string().contains("labels and rules"));
 }
 
 #[test]

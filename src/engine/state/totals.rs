@@ -14,6 +14,8 @@ pub struct Totals {
     pub capacity: Resources,
     /// Physical: capacity less baseline on ready nodes, plus the workloads on cordoned ones.
     pub available: Resources,
+    /// The part of `available` that those workloads are.
+    pub on_cordoned: Resources,
     /// What turns `available` into the load line: overcommit, less each group's largest domain. Often negative.
     pub load_line_offset: Resources,
 }
@@ -22,8 +24,9 @@ impl State {
     pub fn totals(&self) -> Totals {
         let mut totals = self.node_totals.get_or_init(|| self.add_up_nodes()).clone();
         for column in self.ledger.columns.iter().filter(|column| column.cordoned_workloads > 0) {
-            totals.available.add_amount(&column.name, Amount::from_milli(column.cordoned_workloads));
+            totals.on_cordoned.add_amount(&column.name, Amount::from_milli(column.cordoned_workloads));
         }
+        totals.available.add(&totals.on_cordoned);
         totals
     }
 

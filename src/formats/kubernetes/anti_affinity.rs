@@ -96,6 +96,14 @@ pub(super) struct Entries {
     pub is_approximate: bool,
 }
 
+impl Entries {
+    fn add(&mut self, entry: &AntiAffinity) {
+        let is_full = self.entries.len() >= limits::LIST_ENTRIES;
+        self.entries.extend((!is_full).then(|| entry.clone()));
+        self.is_approximate |= is_full;
+    }
+}
+
 /// One for each pod, in their order.
 pub(super) fn resolve(pods: &[&Pod]) -> Vec<Entries> {
     let mut rules = BTreeMap::<_, (&Rule, BTreeSet<usize>)>::new();
@@ -117,10 +125,6 @@ pub(super) fn resolve(pods: &[&Pod]) -> Vec<Entries> {
         let selected = rule.candidates(&by_label).filter(|index| rule.selects(pods[*index])).collect();
         apply(rule, &owners, &selected, pods, &mut resolved);
     }
-    for pod in resolved.iter_mut().filter(|pod| pod.entries.len() > limits::LIST_ENTRIES) {
-        pod.entries.truncate(limits::LIST_ENTRIES);
-        pod.is_approximate = true;
-    }
     resolved
 }
 
@@ -135,18 +139,19 @@ fn apply(rule: &Rule, owners: &BTreeSet<usize>, selected: &BTreeSet<usize>, pods
     if selected.is_empty() {
         return;
     }
+    let shared = rule.entry(&[]);
     if only_owners.len() * only_selected.len() > MOST_GROUPS {
-        owners.union(selected).for_each(|index| resolved[*index].entries.push(rule.entry(&[])));
+        owners.union(selected).for_each(|index| resolved[*index].add(&shared));
         owners.iter().for_each(|index| resolved[*index].is_approximate = true);
         return;
     }
     let core: Vec<_> = owners.intersection(selected).copied().collect();
-    core.iter().for_each(|index| resolved[*index].entries.push(rule.entry(&[])));
+    core.iter().for_each(|index| resolved[*index].add(&shared));
     for owner in &only_owners {
         for other in only_selected.iter().filter(|other| owner.or(**other).is_some()) {
             let guests = || owner.iter().chain(other);
             let entry = rule.entry(&guests().map(|index| &*pods[*index].workload.name).collect::<Vec<_>>());
-            guests().chain(&core).for_each(|index| resolved[*index].entries.push(entry.clone()));
+            guests().chain(&core).for_each(|index| resolved[*index].add(&entry));
         }
     }
 }

@@ -41,7 +41,7 @@ fn random_commands_on_small_clusters_decide_as_recorded() {
             add_state(&mut digest, &fleet);
         }
     }
-    assert_eq!(short(digest), "4c5edf9c1e6bc660");
+    assert_eq!(short(digest), "b28da945cc26c07a");
 }
 
 /// The sizes are those at which budgets, sampling and the indexes of wide domains change.
