@@ -5,8 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use itertools::Itertools;
 use secrecy::SecretString;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
 use crate::wire;
 
@@ -21,11 +23,13 @@ const LIST_KEYS: [&str; 2] = ["allowed_hosts", "policy.soft_on_failover"];
 #[error("bad configuration: {0}")]
 pub struct ConfigError(pub String);
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, SmartDefault, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    #[default("127.0.0.1:8080".into())]
     pub listen: String,
     pub database_url: Option<SecretString>,
+    #[default(16)]
     pub database_connections: u32,
     /// Where the SQLite file is if there is no `database_url`.
     pub data_dir: Option<PathBuf>,
@@ -77,10 +81,12 @@ pub struct Tls {
     pub key: PathBuf,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, SmartDefault, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Log {
+    #[default("info".into())]
     pub level: String,
+    #[default(LogFormat::Auto)]
     pub format: LogFormat,
 }
 
@@ -105,86 +111,47 @@ pub struct DefaultPolicy {
     stale_after_seconds: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, SmartDefault, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct History {
     /// This and the next are the least time between two records of a cluster. Zero keeps none.
+    #[default(10)]
     pub sample_seconds: u32,
+    #[default(3600)]
     pub snapshot_seconds: u32,
+    #[default(6 * 3600)]
     pub thin_after_seconds: u32,
+    #[default(900)]
     pub thinned_sample_seconds: u32,
+    #[default(24 * 3600)]
     pub thinned_snapshot_seconds: u32,
+    #[default(30 * 24 * 3600)]
     pub retention_seconds: u32,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, SmartDefault, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     /// This and the next hold both before and after gzip.
+    #[default(512 << 20)]
     pub report_bytes: usize,
+    #[default(32 << 20)]
     pub request_bytes: usize,
     /// Over all bodies that are being received or handled.
+    #[default(1 << 30)]
     pub buffered_bytes: usize,
     /// For one pool.
+    #[default(4096)]
     pub waiting_requests: usize,
+    #[default(10_000)]
     pub connections: usize,
+    #[default(10)]
     pub header_seconds: u64,
     /// Between two requests on a connection, and for a client that takes nothing of its reply.
+    #[default(75)]
     pub idle_seconds: u64,
+    #[default(120)]
     pub body_seconds: u64,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            listen: "127.0.0.1:8080".into(),
-            database_url: None,
-            database_connections: 16,
-            data_dir: None,
-            allow_unauthenticated: false,
-            allowed_hosts: Vec::new(),
-            tokens: Vec::new(),
-            tls: None,
-            log: Log::default(),
-            policy: DefaultPolicy::default(),
-            history: History::default(),
-            limits: Limits::default(),
-        }
-    }
-}
-
-impl Default for Log {
-    fn default() -> Self {
-        Self { level: "info".into(), format: LogFormat::Auto }
-    }
-}
-
-impl Default for History {
-    fn default() -> Self {
-        Self {
-            sample_seconds: 10,
-            snapshot_seconds: 3600,
-            thin_after_seconds: 6 * 3600,
-            thinned_sample_seconds: 900,
-            thinned_snapshot_seconds: 24 * 3600,
-            retention_seconds: 30 * 24 * 3600,
-        }
-    }
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            report_bytes: 512 << 20,
-            request_bytes: 32 << 20,
-            buffered_bytes: 1 << 30,
-            waiting_requests: 4096,
-            connections: 10_000,
-            header_seconds: 10,
-            idle_seconds: 75,
-            body_seconds: 120,
-        }
-    }
 }
 
 impl Config {
@@ -200,10 +167,8 @@ impl Config {
             builder = builder
                 .add_source(config::File::from_str(text.trim_start_matches('\u{feff}'), config::FileFormat::Toml));
         }
-        let mut variables: Vec<_> = variables.into_iter().filter(|(_, value)| !value.is_empty()).collect();
         // Ours is the more specific, so it is applied after DATABASE_URL.
-        variables.sort();
-        for (name, value) in variables {
+        for (name, value) in variables.into_iter().filter(|(_, value)| !value.is_empty()).sorted() {
             let Some(key) = setting_of(&name, &value) else { continue };
             let set = if LIST_KEYS.contains(&key.as_str()) {
                 builder.set_override(&key, value.split(',').map(str::trim).collect::<Vec<_>>())
@@ -219,21 +184,14 @@ impl Config {
     }
 
     pub fn default_policy(&self) -> Result<crate::model::Policy, ConfigError> {
-        let DefaultPolicy {
-            failure_domain,
-            strategy,
-            overcommit,
-            soft_on_failover,
-            when_degraded,
-            stale_after_seconds,
-        } = self.policy.clone();
+        let given = self.policy.clone();
         let policy = wire::Policy {
-            failure_domain,
-            strategy,
-            overcommit,
-            soft_on_failover,
-            when_degraded,
-            stale_after_seconds,
+            failure_domain: given.failure_domain,
+            strategy: given.strategy,
+            overcommit: given.overcommit,
+            soft_on_failover: given.soft_on_failover,
+            when_degraded: given.when_degraded,
+            stale_after_seconds: given.stale_after_seconds,
             ..Default::default()
         };
         policy.into_model(&Default::default()).map_err(|fault| ConfigError(format!("policy.{fault}")))

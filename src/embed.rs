@@ -25,7 +25,8 @@ use crate::{
 /// assert_eq!(fleet.place(&request).unwrap_err().code(), "refused");
 /// # Ok::<(), plimsoll::Error>(())
 /// ```
-pub struct Allocator(Pool);
+#[derive(smart_default::SmartDefault)]
+pub struct Allocator(#[default(Pool::unrecorded(DEFAULT))] Pool);
 
 /// The body of `POST /v1/allocations`, read once so that it can be placed many times.
 pub struct PlaceRequest(pool::AllocationRequest);
@@ -80,15 +81,9 @@ impl Allocation {
     }
 }
 
-impl Default for Allocator {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
 impl Allocator {
     pub fn new() -> Self {
-        Self(Pool::unrecorded(DEFAULT))
+        Self::default()
     }
 
     /// Takes a usage report, and says whether its cluster is redundant.

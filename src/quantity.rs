@@ -1,10 +1,12 @@
 //! Exact amounts, and their text form: the Kubernetes Quantity.
 
-use std::{fmt, iter::Sum, ops, str::FromStr};
+use std::{fmt, str::FromStr};
+
+use derive_more::{Add, Mul, Sub, Sum};
 
 /// A number of thousandths. Input is capped at [`Amount::MAX`], which leaves room for an overcommit
 /// ratio and for sums over millions of nodes inside 128 bits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Add, Sub, Mul, Sum)]
 pub struct Amount(i128);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -81,33 +83,6 @@ impl Amount {
     /// The product with a ratio, rounded down so that room is never overstated.
     pub fn scaled(self, ratio: Self) -> Self {
         Self(self.0 * ratio.0 / 1000)
-    }
-}
-
-impl ops::Add for Amount {
-    type Output = Self;
-    fn add(self, other: Self) -> Self {
-        Self(self.0 + other.0)
-    }
-}
-
-impl ops::Sub for Amount {
-    type Output = Self;
-    fn sub(self, other: Self) -> Self {
-        Self(self.0 - other.0)
-    }
-}
-
-impl ops::Mul<i128> for Amount {
-    type Output = Self;
-    fn mul(self, count: i128) -> Self {
-        Self(self.0 * count)
-    }
-}
-
-impl Sum for Amount {
-    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
-        amounts.fold(Self::ZERO, ops::Add::add)
     }
 }
 

@@ -23,19 +23,26 @@ pub use budget::{Budget, Interrupt};
 pub use failover::{Approach, Blocked, Effort, Obstacle, Relocation};
 pub use placement::{Member, Reason, Refusal, Spot};
 pub use read::NodeLedger;
+pub use rules::about;
 #[cfg(test)]
 pub use rules::allows_node;
-pub use rules::words;
 pub use state::{Change, Charged, Mark, UnknownNode};
 
 use self::state::State;
-use crate::model::{Name, Node, Placed, Policy, Strategy, Workload};
+use crate::model::{Name, Node, Placed, Policy, Shape, Strategy, Workload};
 
 #[derive(Clone)]
 pub struct Cluster(State);
 
 /// Each is described where it is defined.
 macro_rules! forward {
+    ($($name:ident(&self $(, $argument:ident: $type:ty)*) -> $result:ty;)+) => {
+        impl Cluster {$(
+            pub fn $name(&self, $($argument: $type),*) -> $result {
+                self.0.$name($($argument),*)
+            }
+        )+}
+    };
     ($($name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? = $to:path;)+) => {
         impl Cluster {$(
             pub fn $name(&mut self, $($argument: $type),*) $(-> $result)? {
@@ -43,6 +50,15 @@ macro_rules! forward {
             }
         )+}
     };
+}
+
+forward! {
+    policy(&self) -> &Policy;
+    node_count(&self) -> usize;
+    workload_count(&self) -> usize;
+    share(&self, shape: &Arc<Shape>) -> Arc<Shape>;
+    totals(&self) -> state::Totals;
+    resource_names(&self) -> BTreeSet<&Name>;
 }
 
 forward! {

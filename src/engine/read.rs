@@ -1,13 +1,15 @@
 //! What the cluster holds, in the model's terms.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
+
+use itertools::Itertools;
 
 use super::{
     Cluster, Obstacle, failover,
-    state::{Account, DomainKey, SHARE_STEPS, Totals},
+    state::{Account, DomainKey, SHARE_STEPS},
 };
 use crate::{
-    model::{Cover, FailureDomain, Gap, Name, Node, Placed, Policy, Resources, Shape},
+    model::{Cover, FailureDomain, Gap, Name, Node, Placed, Resources},
     quantity::Amount,
 };
 
@@ -26,18 +28,6 @@ pub struct NodeLedger {
 }
 
 impl Cluster {
-    pub fn policy(&self) -> &Policy {
-        self.0.policy()
-    }
-
-    pub fn node_count(&self) -> usize {
-        self.0.node_count()
-    }
-
-    pub fn workload_count(&self) -> usize {
-        self.0.workload_count()
-    }
-
     pub fn uncovered_count(&self) -> usize {
         self.0.uncovered().len()
     }
@@ -54,10 +44,6 @@ impl Cluster {
     /// Whether some uncovered workloads have not been tried since room last appeared.
     pub fn is_retry_pending(&self) -> bool {
         self.0.retry().left > 0
-    }
-
-    pub fn share(&self, shape: &Arc<Shape>) -> Arc<Shape> {
-        self.0.share(shape)
     }
 
     pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
@@ -111,9 +97,8 @@ impl Cluster {
             Cover::Covered | Cover::Exempt => unreachable!("only uncovered workloads are in the set"),
         };
         let entries = self.0.uncovered().iter().map(|id| self.0.workload(*id));
-        let mut uncovered: Vec<_> = entries.map(|entry| (self.0.placed(entry), gap(entry.cover))).collect();
-        uncovered.sort_unstable_by(|a, b| a.0.workload.name.cmp(&b.0.workload.name));
-        uncovered
+        let entries = entries.sorted_unstable_by_key(|entry| &entry.record.name);
+        entries.map(|entry| (self.0.placed(entry), gap(entry.cover))).collect()
     }
 
     /// What stands in the way of each of these uncovered workloads, for as many of the first as a budget allows.
@@ -144,10 +129,6 @@ impl Cluster {
         })
     }
 
-    pub fn totals(&self) -> Totals {
-        self.0.totals()
-    }
-
     /// What ready nodes have left, and how much of that their plans hold back.
     pub fn free_and_reserve(&self) -> (Resources, Resources) {
         let sum = |amount: fn(&Account) -> i128| {
@@ -168,10 +149,6 @@ impl Cluster {
         };
         let shares = resources.positive().map(|(name, _)| of(name).unwrap_or(f64::INFINITY));
         shares.fold(0.0, f64::max) / f64::from(SHARE_STEPS)
-    }
-
-    pub fn resource_names(&self) -> BTreeSet<&Name> {
-        self.0.resource_names()
     }
 
     /// An upper bound on [`Self::resource_names`] that costs nothing.

@@ -3,7 +3,7 @@
 use super::Name;
 use crate::quantity::Amount;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, smart_default::SmartDefault)]
 pub struct SortedMap<V>(Vec<(Name, V)>);
 
 pub type Labels = SortedMap<Name>;
@@ -65,12 +65,6 @@ impl<V> SortedMap<V> {
     fn position(&self, name: &str) -> Result<usize, usize> {
         // Names are short and mostly differ in their first byte, where a call to compare memory would be the cost.
         self.0.binary_search_by(|(known, _)| known.bytes().cmp(name.bytes()))
-    }
-}
-
-impl<V> Default for SortedMap<V> {
-    fn default() -> Self {
-        Self::new()
     }
 }
 

@@ -13,24 +13,8 @@ mod spelling;
 mod weight;
 mod workload;
 
-pub use load::{Load, Sample};
-pub use map::{Labels, Resources, SortedMap};
-pub use node::{Node, NodeState, Taint, TaintEffect};
-pub use policy::{FailureDomain, Policy, Strategy, WhenDegraded};
-pub use record::{
-    Claimed, Effect, NodeRecord, Outcome, Placement, Pulse, QueueSettings, Receipt, ReceiptKey, Relocated, Route,
-    Stray, Transfer, Withdrawal,
-};
-pub use report::{
-    LeftOut, QueueUsage, Report, ReportedNode, ReportedServer, ReportedTotals, ReportedWorkload, Snapshot,
-};
-pub use rule::Rule;
-pub use selection::{AntiAffinity, Expression, Operator, Rules, Selector, Toleration, Values};
-pub use spelling::slips_between;
-pub use weight::Weight;
-pub use workload::{
-    Claim, Cover, Details, Gap, Move, Placed, Port, Recovery, Restart, Server, Shape, Status, Workload,
-};
+pub use self::{load::*, map::*, node::*, policy::*, record::*, report::*, rule::*, selection::*, spelling::*};
+pub use self::{weight::*, workload::*};
 
 pub type Name = smol_str::SmolStr;
 

@@ -1,29 +1,20 @@
 use super::{Name, Resources};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, smart_default::SmartDefault)]
 pub struct Policy {
+    #[default(FailureDomain::Node)]
     pub failure_domain: FailureDomain,
+    #[default(Strategy::Balanced)]
     pub strategy: Strategy,
     /// Ratios by which capacity is multiplied for fitting.
     pub overcommit: Resources,
     /// Resources that may be oversubscribed during a failover.
     pub soft_on_failover: Vec<Name>,
+    #[default(WhenDegraded::NoWorse)]
     pub when_degraded: WhenDegraded,
     /// Zero is never.
+    #[default(600)]
     pub stale_after_seconds: u32,
-}
-
-impl Default for Policy {
-    fn default() -> Self {
-        Self {
-            failure_domain: FailureDomain::Node,
-            strategy: Strategy::Balanced,
-            overcommit: Resources::new(),
-            soft_on_failover: Vec::new(),
-            when_degraded: WhenDegraded::NoWorse,
-            stale_after_seconds: 600,
-        }
-    }
 }
 
 /// What is lost at once.

@@ -6,46 +6,17 @@ use std::sync::Arc;
 use super::{Labels, Name, Node, NodeState, PODS, Placed, Policy, Port, ReportTime, ReportedTotals, Resources, Time};
 use crate::quantity::Amount;
 
-/// Sets one record, or with `None` removes it.
+/// Sets one record, or with `None` removes it. `Cluster` creates one that is new, and removes all that it holds with it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
-    /// Creates the cluster if it is new. Removing it removes all that it holds.
-    Cluster {
-        cluster: Name,
-        policy: Option<Arc<Policy>>,
-    },
-    Pulse {
-        cluster: Name,
-        pulse: Pulse,
-    },
-    Totals {
-        cluster: Name,
-        totals: Option<Arc<ReportedTotals>>,
-    },
-    Node {
-        cluster: Name,
-        name: Name,
-        record: Option<Arc<NodeRecord>>,
-    },
-    Workload {
-        cluster: Name,
-        name: Name,
-        placed: Option<Placed>,
-    },
-    Withdrawal {
-        cluster: Name,
-        node: Name,
-        workload: Name,
-        withdrawal: Option<Withdrawal>,
-    },
-    Queue {
-        name: Name,
-        settings: Option<QueueSettings>,
-    },
-    Receipt {
-        key: ReceiptKey,
-        receipt: Option<Arc<Receipt>>,
-    },
+    Cluster { cluster: Name, policy: Option<Arc<Policy>> },
+    Pulse { cluster: Name, pulse: Pulse },
+    Totals { cluster: Name, totals: Option<Arc<ReportedTotals>> },
+    Node { cluster: Name, name: Name, record: Option<Arc<NodeRecord>> },
+    Workload { cluster: Name, name: Name, placed: Option<Placed> },
+    Withdrawal { cluster: Name, node: Name, workload: Name, withdrawal: Option<Withdrawal> },
+    Queue { name: Name, settings: Option<QueueSettings> },
+    Receipt { key: ReceiptKey, receipt: Option<Arc<Receipt>> },
 }
 
 impl Effect {
@@ -129,18 +100,13 @@ impl NodeRecord {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, smart_default::SmartDefault)]
 pub struct QueueSettings {
     pub parent: Option<Name>,
+    #[default(1.0)]
     pub weight: f64,
     /// A resource that is left out is unlimited, and an explicit zero forbids it.
     pub max: Resources,
-}
-
-impl Default for QueueSettings {
-    fn default() -> Self {
-        Self { parent: None, weight: 1.0, max: Resources::new() }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

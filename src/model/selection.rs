@@ -37,8 +37,9 @@ pub struct Expression {
 }
 
 /// A list of label values in the order in which it was given, which a long one is searched without.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, derive_more::Deref)]
 pub struct Values {
+    #[deref]
     given: Vec<Name>,
     sorted: Vec<u32>,
 }
@@ -60,14 +61,6 @@ impl FromIterator<Name> for Values {
         let mut sorted = Vec::from_iter((0..given.len() as u32).filter(|_| given.len() > Self::LONGEST_UNSORTED));
         sorted.sort_by_key(|index| &given[*index as usize]);
         Self { given, sorted }
-    }
-}
-
-impl std::ops::Deref for Values {
-    type Target = Vec<Name>;
-
-    fn deref(&self) -> &Vec<Name> {
-        &self.given
     }
 }
 

@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use itertools::Itertools;
 use smallvec::SmallVec;
 use smol_str::format_smolstr;
 
@@ -83,10 +84,7 @@ impl AllocationRequest {
 
     /// The queues that it charges, in name order.
     pub fn queues(&self) -> Vec<&Name> {
-        let mut queues: Vec<_> = self.workloads.iter().map(|template| &template.workload.queue).collect();
-        queues.sort_unstable();
-        queues.dedup();
-        queues
+        self.workloads.iter().map(|template| &template.workload.queue).sorted_unstable().dedup().collect()
     }
 
     pub(super) fn demand(&self) -> BTreeMap<&Name, Resources> {
@@ -289,10 +287,8 @@ impl Pool {
     pub fn allocation(&self, id: &str) -> Result<Allocation, Error> {
         let (id, members) = self.allocations.get_key_value(id).ok_or_else(|| Error::unknown("allocation", id))?;
         let engine = &self.cluster(&members.cluster)?.engine;
-        let named = members.names.iter().filter_map(|name| engine.workload(name));
-        let mut workloads: Vec<_> = named.filter(|placed| placed.workload.allocation.as_ref() == Some(id)).collect();
-        workloads.sort_unstable_by(|a, b| a.workload.name.cmp(&b.workload.name));
-        workloads.dedup_by(|a, b| a.workload.name == b.workload.name);
+        let named = members.names.iter().sorted_unstable().dedup().filter_map(|name| engine.workload(name));
+        let workloads = named.filter(|placed| placed.workload.allocation.as_ref() == Some(id)).collect();
         Ok(Allocation { id: id.clone(), cluster: members.cluster.clone(), workloads })
     }
 

@@ -73,17 +73,13 @@ impl Pool {
     fn choose_server(&mut self, request: &ClaimRequest, selector: &Selector, context: &Context) -> Option<Location> {
         let Context { now, sight, .. } = context;
         let filter = Filter { selector: selector.clone(), queues: sight.queues.clone() };
-        let in_scope = self
-            .clusters
-            .values_mut()
-            .filter(|cluster| request.cluster.as_ref().is_none_or(|name| *name == cluster.name));
-        let offers = in_scope.filter(|cluster| sight.has_cluster(&cluster.name) && !cluster.is_stale(*now)).filter_map(
-            |cluster| {
-                let ((allocated, ready, node), server) = cluster.servers.choose(&filter, request.strategy)?;
-                let pair = if request.strategy == Strategy::Packed { (!allocated, !ready) } else { (allocated, ready) };
-                Some((pair, node, server, cluster.name.clone()))
-            },
-        );
+        let is_asked = |name: &Name| request.cluster.as_ref().is_none_or(|it| it == name) && sight.has_cluster(name);
+        let in_scope = self.clusters.values_mut().filter(|it| is_asked(&it.name) && !it.is_stale(*now));
+        let offers = in_scope.filter_map(|it| {
+            let ((allocated, ready, node), server) = it.servers.choose(&filter, request.strategy)?;
+            let pair = if request.strategy == Strategy::Packed { (!allocated, !ready) } else { (allocated, ready) };
+            Some((pair, node, server, it.name.clone()))
+        });
         offers.min().map(|(_, _, server, cluster)| Location { cluster, server })
     }
 

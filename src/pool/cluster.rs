@@ -11,8 +11,10 @@ use crate::{
     model::{Name, Node, NodeRecord, Placed, Policy, Pulse, QueueUsage, ReportedTotals, Resources, Stray, Time},
 };
 
+#[derive(smart_default::SmartDefault)]
 pub struct ClusterState {
     pub(super) name: Name,
+    #[default(Cluster::new(Policy::default()))]
     pub(super) engine: Cluster,
     pub(super) pulse: Pulse,
     pub(super) totals: Option<Arc<ReportedTotals>>,
@@ -33,25 +35,7 @@ pub struct ClusterState {
 
 impl ClusterState {
     pub(super) fn new(name: Name, policy: Policy) -> Self {
-        Self::around(name, Cluster::new(policy))
-    }
-
-    fn around(name: Name, engine: Cluster) -> Self {
-        Self {
-            name,
-            engine,
-            pulse: Pulse::default(),
-            totals: None,
-            records: BTreeMap::new(),
-            nodes_with_strays: BTreeSet::new(),
-            removed: Vec::new(),
-            usage: BTreeMap::new(),
-            allocated: Resources::new(),
-            workload_counts: BTreeMap::new(),
-            weight: 0,
-            servers: Servers::default(),
-            withdrawals: Withdrawals::default(),
-        }
+        Self { name, engine: Cluster::new(policy), ..Self::default() }
     }
 
     /// Leaves out the index of servers and the withdrawals, which no question needs.
@@ -65,7 +49,9 @@ impl ClusterState {
             allocated: self.allocated.clone(),
             workload_counts: self.workload_counts.clone(),
             weight: self.weight,
-            ..Self::around(self.name.clone(), self.engine.clone())
+            name: self.name.clone(),
+            engine: self.engine.clone(),
+            ..Self::default()
         }
     }
 

@@ -11,8 +11,8 @@ use super::{ClusterState, Context, Error, Interrupt, Pool, Sight, sight::keep_on
 use crate::{
     engine::{Approach, Effort, Relocation},
     model::{
-        Labels, Move, Name, Node, NodeRecord, Outcome, Placed, Recovery, Relocated, Route, Selector, Status, Stray,
-        Time, Transfer, Workload,
+        Labels, Move, Name, Node, NodeRecord, Outcome, Placed, Recovery, Relocated, Route, Status, Stray, Time,
+        Transfer, Workload,
     },
 };
 
@@ -45,15 +45,10 @@ impl Selection {
         }
         let mut names = BTreeSet::new();
         if !self.labels.is_empty() {
-            let selector = Selector { labels: self.labels.clone(), expressions: Vec::new() };
-            names.extend(
-                cluster.engine.nodes().filter(|node| selector.matches(&node.labels)).map(|node| node.name.clone()),
-            );
+            names.extend(cluster.engine.nodes().filter(|it| it.labels.has_all(&self.labels)).map(|it| it.name.clone()));
             if names.is_empty() {
-                return Err(Error::invalid(
-                    "remove.labels",
-                    format!("no node of cluster {:?} has these labels", cluster.name),
-                ));
+                let detail = format!("no node of cluster {:?} has these labels", cluster.name);
+                return Err(Error::invalid("remove.labels", detail));
             }
         }
         names.extend(self.nodes.iter().cloned());

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use itertools::Itertools;
 use smol_str::format_smolstr;
 
 use super::{AllocationRequest, Context, Error, Pool, Sight};
@@ -170,12 +171,9 @@ impl Fill {
             Error::QuotaExceeded(quota) => usize::from(quota.resource == *name),
             _ => 0,
         };
-        let mut names: Vec<_> =
-            tiers.step.names().filter(|name| size.amount(name) > tiers.min.amount(name)).cloned().collect();
-        names.sort_by_cached_key(|name| {
-            (Reverse(blocked(name)), (room.amount(name).as_f64() / size.amount(name).as_f64()).to_bits())
-        });
-        names
+        let left = |name: &Name| (room.amount(name).as_f64() / size.amount(name).as_f64()).to_bits();
+        let names = tiers.step.names().filter(|name| size.amount(name) > tiers.min.amount(name)).cloned();
+        names.sorted_by_key(|name| (Reverse(blocked(name)), left(name))).collect()
     }
 
     /// Takes the fewest steps, from `fewest` up, off one resource that make the size fit. The last step stops at

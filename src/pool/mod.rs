@@ -7,6 +7,7 @@
 mod allocate;
 mod claims;
 mod cluster;
+mod comparison;
 mod effects;
 mod error;
 mod evacuate;
@@ -40,6 +41,7 @@ pub use summary::{ClusterSummary, QueueSummary, View};
 pub use crate::engine::Interrupt;
 use crate::model::{Name, Time};
 
+#[derive(Default)]
 pub struct Pool {
     name: Name,
     revision: u64,
@@ -75,17 +77,7 @@ impl Context {
 
 impl Pool {
     pub fn new(name: Name) -> Self {
-        Self {
-            name,
-            revision: 0,
-            clusters: BTreeMap::new(),
-            queues: queues::QueueTree::default(),
-            receipts: receipts::Receipts::default(),
-            allocations: BTreeMap::new(),
-            claims: BTreeMap::new(),
-            batch: Batch::default(),
-            recording: true,
-        }
+        Self { name, recording: true, ..Self::default() }
     }
 
     /// A pool that nobody stores, and that therefore keeps no effects.

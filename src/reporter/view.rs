@@ -14,17 +14,12 @@ pub struct View {
     pods: Mirror<Pod>,
 }
 
+#[derive(smart_default::SmartDefault)]
 struct Mirror<T> {
     /// By namespace and name. An object that could not be read is kept as the reason.
     objects: BTreeMap<String, Result<T, String>>,
     is_listed: bool,
     is_broken: bool,
-}
-
-impl<T> Default for Mirror<T> {
-    fn default() -> Self {
-        Self { objects: BTreeMap::new(), is_listed: false, is_broken: false }
-    }
 }
 
 impl<T> Mirror<T> {

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use super::{Invalid, Name, ReadError, scalar::wire_enum};
 use crate::{
-    engine::{Reason, Refusal, words},
+    engine::{Reason, Refusal, about},
     pool::Error,
 };
 
@@ -54,8 +54,9 @@ codes! {
     Overloaded = 503 "overloaded",
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error, derive_more::Deref)]
 #[serde(transparent)]
+#[deref(forward)]
 #[error("{}", .0.detail)]
 pub struct Problem(Box<ProblemDetails>);
 
@@ -109,34 +110,15 @@ impl ToSchema for Problem {
     }
 }
 
-impl std::ops::Deref for Problem {
-    type Target = ProblemDetails;
-    fn deref(&self) -> &ProblemDetails {
-        &self.0
-    }
-}
-
 impl Problem {
     pub fn new(code: Code, detail: impl Into<String>) -> Self {
-        Self(Box::new(ProblemDetails {
-            status: code.status(),
-            code: code.as_str().into(),
-            detail: detail.into(),
-            ..ProblemDetails::default()
-        }))
+        let (status, code, detail) = (code.status(), code.as_str().into(), detail.into());
+        Self(Box::new(ProblemDetails { status, code, detail, ..ProblemDetails::default() }))
     }
 
     pub(super) fn reason_counts(&self) -> Vec<ReasonCount> {
-        let quota = || {
-            vec![ReasonCount {
-                reason: "quota".into(),
-                resource: self.resource.clone(),
-                queue: self.queue.clone(),
-                nodes: 0,
-                detail: self.detail.clone(),
-            }]
-        };
-        self.reasons.clone().unwrap_or_else(quota)
+        let (resource, queue, detail) = (self.resource.clone(), self.queue.clone(), self.detail.clone());
+        self.reasons.clone().unwrap_or(vec![ReasonCount { reason: "quota".into(), resource, queue, nodes: 0, detail }])
     }
 }
 
@@ -209,7 +191,7 @@ impl Code {
 
 pub fn reason_name(reason: &Reason) -> &'static str {
     match reason {
-        Reason::Rule(rule) => words(*rule).name,
+        Reason::Rule(rule) => about(*rule).name,
         Reason::Insufficient(_) => "insufficient",
         Reason::Degraded => "degraded",
         Reason::Failover => "failover",
@@ -220,13 +202,8 @@ pub fn reason_name(reason: &Reason) -> &'static str {
 fn reasons(refusal: &Refusal) -> Vec<ReasonCount> {
     let count = |(reason, nodes): (&Reason, &usize)| {
         let resource = if let Reason::Insufficient(resource) = reason { Some(resource.into()) } else { None };
-        ReasonCount {
-            reason: reason_name(reason).into(),
-            resource,
-            queue: None,
-            nodes: *nodes,
-            detail: refusal.describe(reason, *nodes),
-        }
+        let detail = refusal.describe(reason, *nodes);
+        ReasonCount { reason: reason_name(reason).into(), resource, queue: None, nodes: *nodes, detail }
     };
     refusal.reasons.iter().map(count).collect()
 }

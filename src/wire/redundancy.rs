@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use super::{Name, Resources, scalar::wire_enum};
 use crate::{
-    engine::{Obstacle, words},
+    engine::{Obstacle, about},
     model::{self, Placed},
     pool::{ClusterState, Sight},
 };
@@ -76,19 +76,19 @@ impl Uncovered {
                 rule = Some("secondary");
                 "it has no secondary".into()
             }
-            Obstacle::Barred { rules, secondary } => {
-                let last = words(rules.last().copied().unwrap_or(model::Rule::Domain));
+            Obstacle::Barred(rules, secondary) => {
+                let last = about(rules.last().copied().unwrap_or(model::Rule::Domain));
                 rule = Some(if secondary.is_some() { "secondary" } else { last.name });
                 let subject = secondary.map_or("every other node".into(), |node| format!("secondary {node}"));
-                let causes = Vec::from_iter(rules.iter().map(|rule| words(*rule).node_is)).join(", or ");
+                let causes = Vec::from_iter(rules.iter().map(|rule| about(*rule).node_is)).join(", or ");
                 if rules.is_empty() { "there is no other node".into() } else { format!("{subject} is {causes}") }
             }
             // What a node lacks follows from what the other queues hold there.
-            Obstacle::Short { .. } if sight.queues.is_some() => "no node that it may use has room for it".into(),
-            Obstacle::Short { node, missing, .. } if missing.is_empty() => {
+            Obstacle::Short(..) if sight.queues.is_some() => "no node that it may use has room for it".into(),
+            Obstacle::Short(node, missing, _) if missing.is_empty() => {
                 format!("no plan was found, though {node} has room")
             }
-            Obstacle::Short { node, missing, is_too_small } => {
+            Obstacle::Short(node, missing, is_too_small) => {
                 let remark = if is_too_small { ", which is too small" } else { "" };
                 let detail = format!("short of {} on {node}{remark}", missing.in_words());
                 rule = is_too_small.then_some("size");

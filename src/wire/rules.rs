@@ -1,5 +1,6 @@
 //! Taints, tolerations, selectors and affinity, as Kubernetes writes them.
 
+use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
@@ -131,13 +132,10 @@ impl From<Toleration> for model::Toleration {
 
 impl From<&model::Toleration> for Toleration {
     fn from(toleration: &model::Toleration) -> Self {
+        use TolerationOperator::{Equal, Exists};
         Self {
             key: some_text(&toleration.key),
-            operator: Some(if toleration.value.is_some() {
-                TolerationOperator::Equal
-            } else {
-                TolerationOperator::Exists
-            }),
+            operator: Some(if toleration.value.is_some() { Equal } else { Exists }),
             value: toleration.value.as_ref().and_then(some_text),
             effect: toleration.effect.map(Into::into),
             toleration_seconds: None,
@@ -196,10 +194,7 @@ impl AntiAffinity {
             key: entry.key.0,
             topology_key: entry.topology_key.map(|key| key.0).filter(|key| !key.is_empty() && key != "node"),
         });
-        let mut entries: Vec<_> = entries.collect();
-        entries.sort_unstable();
-        entries.dedup();
-        entries
+        entries.sorted_unstable().dedup().collect()
     }
 }
 

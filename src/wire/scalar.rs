@@ -1,10 +1,12 @@
 //! Names, amounts, maps, times and enums: the values that are checked as they are read.
 
-use std::{fmt, marker::PhantomData, ops::Deref, str::FromStr};
+use std::{fmt, marker::PhantomData, str::FromStr};
 
 use chrono::{DateTime, SecondsFormat, Utc};
+use derive_more::{Deref, Display, Into};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::json;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use utoipa::{
     PartialSchema, ToSchema,
     openapi::{RefOr, Schema},
@@ -31,49 +33,14 @@ macro_rules! described_by {
     };
 }
 
-/// Reads any type that is parsed from a string.
-pub(super) fn from_text<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(input: D) -> Result<T, D::Error> {
-    struct Parse<T>(PhantomData<T>);
-
-    impl<T: FromStr<Err = String>> de::Visitor<'_> for Parse<T> {
-        type Value = T;
-
-        fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-            out.write_str("a string")
-        }
-
-        fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-            text.parse().map_err(E::custom)
-        }
-    }
-    input.deserialize_str(Parse(PhantomData))
-}
-
 macro_rules! text_type {
     ($(#[$doc:meta])* $type:ident) => {
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+        #[derive(DeserializeFromStr, Deref, Display, Into)]
         #[serde(transparent)]
+        #[deref(forward)]
         pub struct $type(pub model::Name);
-
-        impl<'de> Deserialize<'de> for $type {
-            fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                from_text(input)
-            }
-        }
-
-        impl Deref for $type {
-            type Target = str;
-            fn deref(&self) -> &str {
-                &self.0
-            }
-        }
-
-        impl fmt::Display for $type {
-            fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(out)
-            }
-        }
 
         impl From<&model::Name> for $type {
             fn from(name: &model::Name) -> Self {
@@ -81,12 +48,7 @@ macro_rules! text_type {
             }
         }
 
-        impl From<$type> for model::Name {
-            fn from(text: $type) -> Self {
-                text.0
-            }
-        }
-    };
+            };
 }
 
 text_type!(
@@ -130,7 +92,7 @@ impl FromStr for Text {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, SerializeDisplay)]
 pub struct Quantity(pub Amount);
 
 impl FromStr for Quantity {
@@ -138,12 +100,6 @@ impl FromStr for Quantity {
 
     fn from_str(text: &str) -> Result<Self, String> {
         text.parse().map(Self).map_err(|fault| format!("the amount {:?} {fault}", shorten(text, 40)))
-    }
-}
-
-impl Serialize for Quantity {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_str(&self.0)
     }
 }
 
@@ -305,7 +261,8 @@ impl<'de> Deserialize<'de> for Labels {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, SerializeDisplay, DeserializeFromStr)]
+#[display("{}", _0.to_rfc3339_opts(SecondsFormat::AutoSi, true))]
 pub struct Timestamp(pub DateTime<Utc>);
 
 described_by!(Timestamp, {"type": "string", "format": "date-time"});
@@ -329,24 +286,6 @@ impl FromStr for Timestamp {
     }
 }
 
-impl fmt::Display for Timestamp {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.0.to_rfc3339_opts(SecondsFormat::AutoSi, true))
-    }
-}
-
-impl Serialize for Timestamp {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_str(self)
-    }
-}
-
-impl<'de> Deserialize<'de> for Timestamp {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        from_text(input)
-    }
-}
-
 /// An enum that is read in any letter case and written as given. With `for Model`, it converts to and from the
 /// model's enum that has the same variants.
 macro_rules! wire_enum {
@@ -366,7 +305,7 @@ macro_rules! wire_enum {
         }
     };
     ($type:ident { $($variant:ident = $text:literal),+ $(,)? }) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde_with::DeserializeFromStr)]
         pub enum $type { $(#[serde(rename = $text)] $variant),+ }
 
         // The derived schema would miss the spellings, because they come through a macro.
@@ -400,11 +339,6 @@ macro_rules! wire_enum {
             }
         }
 
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                super::scalar::from_text(input)
-            }
-        }
-    };
+            };
 }
 pub(super) use wire_enum;

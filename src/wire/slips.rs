@@ -4,6 +4,7 @@
 use std::{collections::BTreeMap, fmt, sync::LazyLock};
 
 use foldhash::HashMap;
+use itertools::Itertools;
 use serde::{
     Deserializer,
     de::{self, DeserializeSeed, IgnoredAny},
@@ -53,9 +54,7 @@ impl Keys {
     fn near(&self, typed: &str) -> Vec<&Name> {
         let typed = typed.replace(['_', '-'], "");
         let read = self.0.keys().filter(|key| !NEVER_READ.contains(&key.as_str()));
-        let mut near: Vec<_> = read.filter_map(|key| Some((slips_between(&typed, key)?, key))).collect();
-        near.sort_unstable();
-        near.into_iter().map(|(_, key)| key).collect()
+        read.filter_map(|key| Some((slips_between(&typed, key)?, key))).sorted().map(|(_, key)| key).collect()
     }
 }
 

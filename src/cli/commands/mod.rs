@@ -85,7 +85,7 @@ impl From<bool> for Answer {
 }
 
 /// Why there is no answer: exit status 2.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, derive_more::From)]
 pub enum Failure {
     #[error(transparent)]
     File(#[from] formats::Error),
@@ -98,19 +98,8 @@ pub enum Failure {
     #[error("cannot write the output: {0}")]
     Output(#[from] std::io::Error),
     #[error("{0}")]
+    #[from(String, &'static str)]
     Other(String),
-}
-
-impl From<String> for Failure {
-    fn from(message: String) -> Self {
-        Self::Other(message)
-    }
-}
-
-impl From<&str> for Failure {
-    fn from(message: &str) -> Self {
-        Self::Other(message.into())
-    }
 }
 
 type Result<T = Answer> = std::result::Result<T, Failure>;

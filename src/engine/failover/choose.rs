@@ -2,11 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::engine::{
-    budget::{Budget, MOVE_COST},
-    rules,
-    state::{DomainId, NodeId, NodeSet, RoomIndex, ScanOrder, State, WorkloadId, approximate},
-};
+use crate::engine::{budget::*, rules, state::*};
 
 /// This many small domains start their search at the same node, and so share their spare nodes. More would hold
 /// less room back; fewer would make the loss of a spare cheaper to repair.
@@ -28,7 +24,7 @@ pub fn fits_anywhere(state: &mut State, id: WorkloadId, lost: Option<DomainId>) 
     let (candidates, sent) = (rules::candidates(state, id), &state.workload(id).need.sent);
     state.ledger().free.scan(&candidates, state.sought(sent), ScanOrder::IN_ORDER).any(|node| {
         let other = state.node(node);
-        Some(other.domain) != lost && state.ledger().fits(node, sent.on(other.lists_pods))
+        Some(other.domain) != lost && state.fits(node, &sent)
     })
 }
 

@@ -21,17 +21,11 @@ pub enum Obstacle {
     /// With the node that holds room for it.
     Displaced(Option<Name>),
     NoSecondary,
-    /// The rules that are the first to bar some node: any other, or a mirror's secondary.
-    Barred {
-        rules: BTreeSet<Rule>,
-        secondary: Option<Name>,
-    },
-    /// What the closest node lacks beside the rest of the plan. It may be nothing, if the search gave up.
-    Short {
-        node: Name,
-        missing: Resources,
-        is_too_small: bool,
-    },
+    /// The rules that are the first to bar some node: any other, or the mirror's secondary that is given.
+    Barred(BTreeSet<Rule>, Option<Name>),
+    /// The closest node, what it lacks beside the rest of the plan, and whether it is too small even when empty. It
+    /// may lack nothing, if the search gave up.
+    Short(Name, Resources, bool),
 }
 
 pub fn obstacles(state: &State, ids: impl Iterator<Item = WorkloadId>) -> Vec<Obstacle> {
@@ -65,14 +59,10 @@ fn closest(state: &State, id: WorkloadId, nodes: impl Iterator<Item = NodeId>, s
     };
     let open = nodes.filter(|node| rules::bars_failover(state, id, *node).map(|rule| barring.insert(rule)).is_none());
     let distance = |node| missing(node).map(|(part, missing)| missing as f64 / part.amount as f64).sum::<f64>();
-    match open.map(|node| (distance(node), node)).min_by(|a, b| a.0.total_cmp(&b.0)) {
-        None => Obstacle::Barred { rules: barring, secondary },
-        Some((_, node)) => Obstacle::Short {
-            node: state.node(node).facts.name.clone(),
-            missing: missing(node)
-                .map(|(it, milli)| (ledger.columns[it.column].name.clone(), Amount::from_milli(milli)))
-                .collect(),
-            is_too_small: missing(node).any(|(part, _)| ledger.account(node, part.column).limit < part.amount),
-        },
-    }
+    let Some((_, node)) = open.map(|node| (distance(node), node)).min_by(|a, b| a.0.total_cmp(&b.0)) else {
+        return Obstacle::Barred(barring, secondary);
+    };
+    let amounts = missing(node).map(|(it, milli)| (ledger.columns[it.column].name.clone(), Amount::from_milli(milli)));
+    let is_too_small = missing(node).any(|(part, _)| ledger.account(node, part.column).limit < part.amount);
+    Obstacle::Short(state.node(node).facts.name.clone(), amounts.collect(), is_too_small)
 }

@@ -5,15 +5,13 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use super::{
     packer::solve_plan,
     settle::{Failures, Waiting, cover_directly, order, search_for, withdraw_cover},
 };
-use crate::engine::{
-    budget::{Budget, Stuck},
-    rules,
-    state::{NodeId, State, WorkloadId},
-};
+use crate::engine::{budget::*, rules, state::*};
 use crate::model::{Cover, Gap, Name, Recovery};
 
 const SEARCH_UNITS: u32 = 4_000_000;
@@ -41,8 +39,7 @@ pub struct Relocation {
 /// Moves as many workloads off `nodes` as it can, using the reserve. Names that are no nodes are ignored.
 pub fn relocation(state: &mut State, nodes: &BTreeSet<Name>, approach: Approach) -> Relocation {
     let nodes: Vec<_> = nodes.iter().filter_map(|name| state.find_node(name)).collect();
-    let mut ids: Vec<_> = nodes.iter().flat_map(|node| &state.node(*node).residents).copied().collect();
-    ids.sort_unstable();
+    let ids = nodes.iter().flat_map(|node| &state.node(*node).residents).copied().sorted_unstable();
     let mut relocation = state.supposing(|state| {
         state.suppose_lost(&nodes);
         state.prepare_indexes();

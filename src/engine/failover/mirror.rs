@@ -3,11 +3,7 @@
 use std::sync::Arc;
 
 use super::{Blocked, repair::pin};
-use crate::engine::{
-    budget::{Budget, FULL_SCAN_NODES, MOVE_COST, Stuck},
-    rules,
-    state::{NodeId, ScanOrder, State, WorkloadId, approximate},
-};
+use crate::engine::{budget::*, rules, state::*};
 use crate::model::{Cover, Name};
 
 const SAMPLE: usize = 64;
@@ -88,9 +84,9 @@ pub fn mirror_on(state: &mut State, id: WorkloadId, node: NodeId, budget: &mut B
 }
 
 fn can_mirror(state: &State, id: WorkloadId, node: NodeId, with_failover: bool) -> bool {
-    let (other, need) = (state.node(node), &state.workload(id).need);
+    let need = &state.workload(id).need;
     state.ledger().fits(node, need.replica.on(false))
-        && (!with_failover || state.ledger().fits(node, need.sent.on(other.lists_pods)))
+        && (!with_failover || state.fits(node, &need.sent))
         && rules::allows_failover(state, id, node)
 }
 

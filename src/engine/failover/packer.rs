@@ -3,13 +3,10 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use smallvec::SmallVec;
 
-use crate::engine::{
-    budget::{Budget, MOVE_COST, Stuck},
-    rules,
-    state::{DomainId, NodeId, POD_COLUMN, ScanOrder, Seat, State, WorkloadId, approximate},
-};
+use crate::engine::{budget::*, rules, state::*};
 use crate::model::{Cover, Gap};
 
 /// Searches of larger plans almost never succeed where local repair has failed.
@@ -97,9 +94,7 @@ fn pose(
         }
     }
     let parts = by_class.iter().flat_map(|class| state.sought(&state.workload(class[0]).need.sent));
-    let mut columns: Vec<_> = parts.map(|part| part.column).collect();
-    columns.sort_unstable();
-    columns.dedup();
+    let columns = parts.map(|part| part.column).sorted_unstable().dedup().collect_vec();
 
     // An item with as many bins as there are items can always be placed last, so it needs no more. That
     // fails only where one seat spans several nodes.
@@ -128,18 +123,10 @@ fn pose(
 
 fn class_of(state: &mut State, id: WorkloadId, domain: DomainId, columns: &[usize], nodes: &[NodeId]) -> Class {
     let (candidates, need) = (rules::candidates(state, id), &state.workload(id).need);
-    let usable = nodes
-        .iter()
-        .enumerate()
-        .filter(|(_, node)| candidates.contains(**node) && is_bin_for(state, id, **node, domain));
-    Class {
-        size: columns.iter().map(|column| need.sent.amount(*column, true)).collect(),
-        bins: usable
-            .map(|(bin, node)| {
-                (bin, need.bindings.seats.iter().map(|kind| kind.on(&state.node(*node).facts)).collect())
-            })
-            .collect(),
-    }
+    let usable = nodes.iter().positions(|node| candidates.contains(*node) && is_bin_for(state, id, *node, domain));
+    let seats = |bin: usize| need.bindings.seats.iter().map(|kind| kind.on(&state.node(nodes[bin]).facts)).collect();
+    let size = columns.iter().map(|column| need.sent.amount(*column, true)).collect();
+    Class { size, bins: usable.map(|bin| (bin, seats(bin))).collect() }
 }
 
 /// Whether the node could take the workload if the plan's other movable workloads went elsewhere.
@@ -175,9 +162,7 @@ impl Search {
                 approximate(wanted) / offered / offered
             })
             .collect();
-        let weigh = |size: &Amounts| {
-            size.iter().zip(&weights).map(|(amount, weight)| approximate(*amount) * weight).sum::<f32>()
-        };
+        let weigh = |size: &Amounts| weigh(size, &weights);
         let mut order: Vec<_> = (0..classes.len()).collect();
         order.sort_by_cached_key(|class| (classes[*class].bins.len().min(2), !weigh(&classes[*class].size).to_bits()));
         let items: Vec<_> = order.into_iter().flat_map(|class| std::iter::repeat_n(class, counts[class])).collect();
@@ -260,11 +245,8 @@ impl Search {
                 && !seats.iter().any(|seat| self.taken_seats.contains(seat))
                 && !self.ruled_out.iter().rev().take_while(|(other, _)| *other == class).any(|(_, other)| other == bin)
         });
-        let weigh = |room: &Amounts| {
-            room.iter().zip(&self.weights).map(|(amount, weight)| approximate(*amount) * weight).sum::<f32>()
-        };
         let mut ranked: SmallVec<[_; 8]> =
-            open.map(|(option, (bin, _))| (weigh(&self.room[*bin]).to_bits(), option)).collect();
+            open.map(|(option, (bin, _))| (weigh(&self.room[*bin], &self.weights).to_bits(), option)).collect();
         ranked.sort_unstable();
         ranked.into_iter().map(|(_, option)| option).collect()
     }
@@ -279,6 +261,10 @@ impl Search {
             self.taken_seats.truncate(self.taken_seats.len() - seats.len());
         }
     }
+}
+
+fn weigh(amounts: &Amounts, weights: &[f32]) -> f32 {
+    amounts.iter().zip(weights).map(|(amount, weight)| approximate(*amount) * weight).sum()
 }
 
 fn holds(room: &Amounts, size: &Amounts) -> bool {

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use smallvec::{SmallVec, smallvec};
 
 use super::{
@@ -12,11 +13,7 @@ use super::{
     choose::{choose_failover, fits_anywhere},
     packer::solve_plan,
 };
-use crate::engine::{
-    budget::{Budget, MOVE_COST, Stuck},
-    rules,
-    state::{DomainId, Need, NodeId, Part, ScanOrder, State, WorkloadId},
-};
+use crate::engine::{budget::*, rules, state::*};
 use crate::model::Cover;
 
 /// A node's inflows are read in a row, far more cheaply than they are looked up.
@@ -41,9 +38,7 @@ pub fn cover(state: &mut State, id: WorkloadId, budget: &mut Budget) -> Result<(
 /// Covers a mirror on its secondary, moving `restart` workloads out of its way. On failure nothing changes.
 pub fn pin(state: &mut State, id: WorkloadId, secondary: NodeId, budget: &mut Budget) -> Result<(), Blocked> {
     let mark = state.mark();
-    let mut rivals: Vec<_> = state.rivals(id, secondary).collect();
-    rivals.sort_unstable();
-    rivals.dedup();
+    let rivals = state.rivals(id, secondary).sorted_unstable().dedup().collect();
     state.set_failover(id, Some(secondary), Cover::Covered);
     clear_the_way(state, secondary, rivals, budget).inspect_err(|_| state.roll_back(mark))
 }
@@ -105,17 +100,10 @@ pub fn clear_the_way(
 /// The members of an overfull inflow that could ease it, best first: movable ones, and of those the smallest
 /// that is enough, or else the largest.
 pub fn in_the_way(state: &State, node: NodeId, domain: DomainId) -> SmallVec<[WorkloadId; 8]> {
-    let inflow = state.node(node).inflows.get(&domain);
-    match inflow.and_then(|inflow| state.excess(node, inflow)) {
-        Some((column, excess)) => freeing(state, node, domain, column, excess),
-        None => SmallVec::new(),
-    }
-}
-
-fn freeing(state: &State, node: NodeId, domain: DomainId, column: usize, excess: i128) -> SmallVec<[WorkloadId; 8]> {
     let other = state.node(node);
-    let members = other.inflows.get(&domain).into_iter().flat_map(|inflow| &inflow.members);
-    let mut ranked: SmallVec<[_; 8]> = members
+    let overfull = other.inflows.get(&domain).and_then(|inflow| Some((inflow, state.excess(node, inflow)?)));
+    let Some((inflow, (column, excess))) = overfull else { return SmallVec::new() };
+    let mut ranked: SmallVec<[_; 8]> = (inflow.members.iter())
         .map(|id| (*id, state.workload(*id).need.sent.amount(column, other.lists_pods)))
         .filter(|(_, amount)| *amount > 0)
         .map(|(id, amount)| (!state.is_movable(id), amount < excess, (amount - excess).abs(), id))
@@ -182,10 +170,7 @@ fn move_by_ejecting(state: &mut State, id: WorkloadId, budget: &mut Budget) -> b
     let mut scan = state.ledger().free.scan(&candidates, state.sought(&need.sent), scan_order);
     let nodes: SmallVec<[NodeId; EJECTION_NODES]> = (scan.by_ref())
         .filter(|node| Some(*node) != present)
-        .filter(|node| {
-            state.ledger().fits(*node, need.sent.on(state.node(*node).lists_pods))
-                && rules::allows_in_plan(state, id, *node)
-        })
+        .filter(|node| state.fits(*node, &need.sent) && rules::allows_in_plan(state, id, *node))
         .take(EJECTION_NODES)
         .collect();
     budget.spend(scan.cost());

@@ -4,16 +4,13 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use super::{
     choose::{can_take, fits_anywhere},
     repair::{cover, in_the_way, pin},
 };
-use crate::engine::{
-    budget::{Budget, Stuck},
-    rules,
-    state::{DomainId, Need, NodeId, Retry, RoomIndex, ScanOrder, State, WorkloadId},
-};
+use crate::engine::{budget::*, rules, state::*};
 use crate::model::{Cover, Gap, Name, NodeState, Recovery};
 
 /// The most that one workload's search may take out of a retry's budget.
@@ -192,7 +189,7 @@ fn hold_room_for_displaced(state: &mut State, mut displaced: Vec<Waiting>) {
 
 fn can_hold_displaced(state: &State, id: WorkloadId, node: NodeId) -> bool {
     rules::allows_failover(state, id, node)
-        && state.ledger().fits(node, state.workload(id).need.sent.on(state.node(node).lists_pods))
+        && state.fits(node, &state.workload(id).need.sent)
         && !state.is_any_seat_taken(id, node)
 }
 
@@ -212,11 +209,8 @@ fn find_room_for_displaced(
 }
 
 /// Withdraws cover from as few workloads as it takes for each doubted node to hold what is sent to it.
-fn review_nodes(state: &mut State, mut nodes: Vec<NodeId>, waiting: &mut Vec<Waiting>) {
-    nodes.sort_unstable();
-    nodes.dedup();
-    nodes.retain(|node| state.ledger().is_overpromised(*node));
-    for node in nodes {
+fn review_nodes(state: &mut State, nodes: Vec<NodeId>, waiting: &mut Vec<Waiting>) {
+    for node in nodes.into_iter().filter(|node| state.ledger().is_overpromised(*node)).sorted_unstable().dedup() {
         for domain in state.overfull_plans(node, usize::MAX).into_iter().flatten() {
             while let Some(id) = in_the_way(state, node, domain).first().copied() {
                 withdraw_cover(state, id);

@@ -9,10 +9,7 @@ use super::{
     gang::is_alike,
     place::{admits, ask},
 };
-use crate::engine::{
-    budget::FULL_SCAN_NODES,
-    state::{DomainId, State},
-};
+use crate::engine::{budget::FULL_SCAN_NODES, state::*};
 use crate::model::{NodeState, Recovery, Strategy};
 
 pub fn is_beyond_bounds(state: &mut State, members: &[Member], is_monotone: bool) -> bool {

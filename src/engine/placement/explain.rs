@@ -3,12 +3,10 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::{Member, Reason, Refusal, place::Attempts, refusal::Shortage};
-use crate::engine::{
-    budget::Stuck,
-    rules,
-    state::{Bindings, Bits, NodeId, NodeSet, POD_COLUMN, State, bit, level},
-};
+use crate::engine::{budget::Stuck, rules, state::*};
 use crate::{
     model::{Name, PODS, Rule, WhenDegraded},
     quantity::Amount,
@@ -22,8 +20,7 @@ pub fn explain(state: &mut State, member: &Member, attempts: &Attempts) -> Refus
             refusal.count(Reason::Degraded, nodes.subtract(&rules::eligible(state, &bindings.primary, Some(group))));
         }
     }
-    let mut tried: Vec<_> = attempts.by_node.iter().filter(|(node, _)| nodes.contains(**node)).collect();
-    tried.sort_unstable_by_key(|(node, _)| **node);
+    let tried = attempts.by_node.iter().filter(|it| nodes.contains(*it.0)).sorted_by_key(|it| it.0).collect_vec();
     refusal.victim = tried.iter().find_map(|(_, blocked)| blocked.victim.clone());
     refusal.proven = tried.iter().all(|(_, blocked)| blocked.stuck == Stuck::Proved);
     refusal.count(Reason::Failover, nodes.remove(tried.into_iter().map(|(node, _)| *node)));

@@ -9,10 +9,10 @@ use super::{
     place::{Attempts, admits, ask, attempt, force, search, spot},
 };
 use crate::engine::{
-    budget::{Budget, Stuck},
+    budget::*,
     failover::{Effort, settle},
     rules,
-    state::{NodeId, ScanOrder, State, WorkloadId},
+    state::*,
 };
 use crate::model::{Name, Recovery, Strategy};
 

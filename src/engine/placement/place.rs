@@ -10,10 +10,10 @@ use super::{
     rank::{Room, rank, samples},
 };
 use crate::engine::{
-    budget::{Budget, MOVE_COST, Stuck},
+    budget::*,
     failover::{Blocked, any_secondary, choose_secondary, clear_the_way, cover, foresee, mirror_on},
     rules,
-    state::{DomainId, Need, NodeId, NodeSet, ScanOrder, State, WorkloadEntry, WorkloadId},
+    state::*,
 };
 use crate::model::{Cover, Name, NodeState, Recovery, Strategy, WhenDegraded, Workload};
 
@@ -130,8 +130,7 @@ pub fn ask<'a>(state: &mut State, member: &'a Member, strategy: Strategy) -> Opt
 
 /// Whether the workload fits on an allowed node, leaving failover aside.
 pub fn fits(state: &State, ask: &Ask, node: NodeId) -> bool {
-    state.ledger().fits(node, ask.need.primary.on(state.ledger().lists_pods(node)))
-        && rules::allows_primary(state, &ask.need.bindings, node)
+    state.fits(node, &ask.need.primary) && rules::allows_primary(state, &ask.need.bindings, node)
 }
 
 pub fn admits(state: &State, ask: &Ask, node: NodeId) -> bool {

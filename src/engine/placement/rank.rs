@@ -1,10 +1,7 @@
 //! Orders the nodes on which a workload may fit. A ranking is a preference and never decides a fit.
 
 use super::{place::Ask, stranding::score_packed};
-use crate::engine::{
-    budget::FULL_SCAN_NODES,
-    state::{Column, NodeId, Part, SHARE_STEPS, ScanOrder, State, approximate},
-};
+use crate::engine::{budget::FULL_SCAN_NODES, state::*};
 use crate::model::{Recovery, Strategy};
 
 const SAMPLE: usize = 128;

@@ -2,8 +2,10 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use itertools::Itertools;
+
 use crate::{
-    engine::rules::words,
+    engine::rules::about,
     model::{Name, Rule},
     quantity::Amount,
 };
@@ -75,7 +77,7 @@ impl Refusal {
     pub fn describe(&self, reason: &Reason, nodes: usize) -> String {
         let verb = |one: &'static str, many: &'static str| if nodes == 1 { one } else { many };
         match reason {
-            Reason::Rule(rule) => words(*rule).nodes_do[usize::from(nodes != 1)].into(),
+            Reason::Rule(rule) => about(*rule).nodes_do[usize::from(nodes != 1)].into(),
             Reason::Insufficient(resource) => {
                 let shortage = self.shortages.get(resource).map(|Shortage { needed, most_free, node }| {
                     format!(" (needs {needed}, most free is {most_free} on {node})")
@@ -94,8 +96,7 @@ impl Refusal {
 impl fmt::Display for Refusal {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let total: usize = self.reasons.values().sum();
-        let causes: Vec<_> =
-            self.reasons.iter().map(|(reason, nodes)| format!("{nodes} {}", self.describe(reason, *nodes))).collect();
+        let mut causes = self.reasons.iter().map(|(why, nodes)| format!("{nodes} {}", self.describe(why, *nodes)));
         let plural = if total == 1 { "" } else { "s" };
         write!(out, "{} fits on none of {total} node{plural}: {}", self.workload, causes.join("; "))
     }

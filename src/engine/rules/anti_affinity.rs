@@ -1,21 +1,18 @@
 //! Two workloads with the same entry never share a value of its label, or without one, a node.
 
-use super::{Assumptions, Check, SeatKind, Words};
+use super::{About, Assumptions, Check, SeatKind};
 use crate::model::{Rule, Shape};
 
 pub struct Apart;
 
 impl Check for Apart {
-    fn words(&self) -> Words {
-        Words {
+    fn about(&self) -> About {
+        About {
             name: "anti_affinity",
             node_is: "barred by anti-affinity",
             nodes_do: ["would break its anti-affinity"; 2],
+            assumptions: Assumptions { cached: false, ..Assumptions::ALL },
         }
-    }
-
-    fn assumptions(&self) -> Assumptions {
-        Assumptions { cached: false, ..Assumptions::ALL }
     }
 
     fn binds(&self, shape: &Shape) -> bool {

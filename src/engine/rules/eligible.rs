@@ -44,7 +44,7 @@ pub fn strike(state: &mut State, rule: Rule, bindings: &Bindings, nodes: &mut No
     for kind in bindings.seats_of(rule) {
         nodes.remove(state.nodes_with_seat_taken(kind));
     }
-    if bindings.uncached.contains(&rule) && !check(rule).assumptions().symmetric {
+    if bindings.uncached.contains(&rule) && !check(rule).about().assumptions.symmetric {
         *nodes = nodes.iter().filter(|node| check(rule).allows_primary(state, rule, bindings, *node)).collect();
     }
     before - nodes.len()

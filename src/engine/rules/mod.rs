@@ -15,21 +15,20 @@ pub use eligible::{candidates, eligible, passing, strike};
 use super::state::{Assumptions, Bindings, NodeEntry, NodeId, RulesKey, SeatKind, State, WorkloadId};
 use crate::model::{Node, Rule, Rules, Shape};
 
-/// How a rule's "no" reads.
-pub struct Words {
+/// How a rule's "no" reads, and what the shortcuts may assume of it.
+pub struct About {
     /// For programs.
     pub name: &'static str,
     /// What a node that it bars is: "every other node is ...".
     pub node_is: &'static str,
     /// What one such node does, and several: "3 ...".
     pub nodes_do: [&'static str; 2],
+    assumptions: Assumptions,
 }
 
 /// A rule overrides the questions that it has a say in.
 trait Check {
-    fn words(&self) -> Words;
-
-    fn assumptions(&self) -> Assumptions;
+    fn about(&self) -> About;
 
     /// Whether it has a say in where this shape goes.
     fn binds(&self, _: &Shape) -> bool {
@@ -75,8 +74,8 @@ fn check(rule: Rule) -> &'static dyn Check {
     }
 }
 
-pub fn words(rule: Rule) -> Words {
-    check(rule).words()
+pub fn about(rule: Rule) -> About {
+    check(rule).about()
 }
 
 /// What the rules make of a shape. The state keeps it for all workloads that share the shape.
@@ -87,8 +86,8 @@ pub fn bind(shape: &Shape) -> Bindings {
         failover: shape.restart.as_ref().map_or_else(|| primary.clone(), |restart| RulesKey::new(&restart.rules)),
         primary,
         seats: binding().flat_map(|rule| check(rule).seats(shape)).collect(),
-        uncached: binding().filter(|rule| !check(*rule).assumptions().cached).collect(),
-        assumptions: binding().fold(Assumptions::ALL, |all, rule| all.and(check(rule).assumptions())),
+        uncached: binding().filter(|rule| !check(*rule).about().assumptions.cached).collect(),
+        assumptions: binding().fold(Assumptions::ALL, |all, rule| all.and(check(rule).about().assumptions)),
     }
 }
 

@@ -1,19 +1,15 @@
 //! A node must have the labels of the workload's selector, and meet one alternative of its affinity.
 
-use super::{Assumptions, Check, NodeId, State, Words};
+use super::{About, Assumptions, Check, NodeId, State};
 use crate::model::{Expression, Node, Operator, Rules};
 
 pub struct Selected;
 
 impl Check for Selected {
-    fn words(&self) -> Words {
+    fn about(&self) -> About {
         let nodes_do =
             ["does not match its selector, affinity or node list", "do not match its selector, affinity or node list"];
-        Words { name: "selector", node_is: "outside its selector or affinity", nodes_do }
-    }
-
-    fn assumptions(&self) -> Assumptions {
-        Assumptions::ALL
+        About { name: "selector", node_is: "outside its selector or affinity", nodes_do, assumptions: Assumptions::ALL }
     }
 
     fn allows_node(&self, rules: &Rules, node: &Node) -> bool {

@@ -1,18 +1,14 @@
 //! Each `NoSchedule` or `NoExecute` taint of a node needs a toleration.
 
-use super::{Assumptions, Check, Words};
+use super::{About, Assumptions, Check};
 use crate::model::{Node, Rules, Taint, TaintEffect, Toleration};
 
 pub struct Tolerated;
 
 impl Check for Tolerated {
-    fn words(&self) -> Words {
+    fn about(&self) -> About {
         let nodes_do = ["has a taint that it does not tolerate", "have a taint that it does not tolerate"];
-        Words { name: "taint", node_is: "tainted against it", nodes_do }
-    }
-
-    fn assumptions(&self) -> Assumptions {
-        Assumptions::ALL
+        About { name: "taint", node_is: "tainted against it", nodes_do, assumptions: Assumptions::ALL }
     }
 
     fn allows_node(&self, rules: &Rules, node: &Node) -> bool {

@@ -3,7 +3,9 @@
 
 use std::{collections::btree_map, sync::Arc};
 
-use super::{DomainId, DomainKey, NodeEntry, NodeId, State, WorkloadEntry, WorkloadId, journal::Step, need::Needs};
+use itertools::Itertools;
+
+use super::{DomainKey, NodeEntry, NodeId, State, WorkloadEntry, WorkloadId, journal::Step, need::Needs};
 use crate::{
     model::{Cover, Gap, Name, Node, NodeState, PODS, Placed, Policy, limits},
     quantity::Amount,
@@ -70,20 +72,15 @@ impl State {
         let (node, failover) = (find(&placed.node)?, placed.failover.as_ref().map(find).transpose()?);
         let need = self.need_of_fact(&placed.workload.shape);
         let next = self.next_id();
-        let id = match self.workload_ids.entry(placed.workload.name.clone()) {
+        let (name, cover) = (placed.workload.name.clone(), placed.cover);
+        let entry = WorkloadEntry { failover, cover, ..WorkloadEntry::new(placed.workload, need, node) };
+        let id = match self.workload_ids.entry(name) {
             btree_map::Entry::Occupied(known) => {
                 let id = *known.get();
                 let former = self.workload(id);
-                let same_claim = former.need.shape == need.shape
-                    && (former.node, former.failover, former.cover) == (node, failover, placed.cover);
-                self.replace(
-                    id,
-                    Some(WorkloadEntry {
-                        failover,
-                        cover: placed.cover,
-                        ..WorkloadEntry::new(placed.workload, need, node)
-                    }),
-                );
+                let same_claim = former.need.shape == entry.need.shape
+                    && (former.node, former.failover, former.cover) == (node, failover, cover);
+                self.replace(id, Some(entry));
                 if same_claim {
                     return Ok(());
                 }
@@ -92,11 +89,7 @@ impl State {
             }
             btree_map::Entry::Vacant(name) => {
                 name.insert(next);
-                self.create(WorkloadEntry {
-                    failover,
-                    cover: placed.cover,
-                    ..WorkloadEntry::new(placed.workload, need, node)
-                })
+                self.create(entry)
             }
         };
         self.doubt_workload(id);
@@ -174,9 +167,7 @@ impl State {
         let is_same_kind = entry.is_live == domain.is_some() && kind(&former.0) == kind(&facts);
         let mut involved = if is_same_kind { Vec::new() } else { self.relying_on(id) };
         involved.extend(entry.residents.iter().filter(|_| !is_same_kind || domain != former.1));
-        involved.sort_unstable();
-        involved.dedup();
-        self.while_detached(&involved, |state| {
+        self.while_detached(&involved.into_iter().sorted_unstable().dedup().collect_vec(), |state| {
             if domain != former.1 {
                 match former.1 {
                     Some(_) => state.domains.leave(state.node(id).domain, id),
@@ -212,26 +203,15 @@ impl State {
 
     /// The workloads whose failover node this is.
     pub fn relying_on(&self, node: NodeId) -> Vec<WorkloadId> {
-        let other = self.node(node);
-        let mut ids: Vec<_> =
-            other.inflows.values().flat_map(|inflow| &inflow.members).chain(&other.uncovered).copied().collect();
-        ids.sort_unstable();
-        ids
+        let NodeEntry { inflows, uncovered, .. } = self.node(node);
+        inflows.values().flat_map(|inflow| &inflow.members).chain(uncovered).copied().sorted_unstable().collect()
     }
 
     fn vacant_slot(&mut self, node: &Node) -> NodeId {
         self.vacant_nodes.pop().unwrap_or_else(|| {
-            let (facts, domain) = (Arc::new(Node::new(node.name.clone(), Default::default())), DomainId::default());
-            let (residents, inflows, uncovered) = Default::default();
-            self.nodes.push(NodeEntry {
-                facts,
-                is_live: false,
-                lists_pods: false,
-                domain,
-                residents,
-                inflows,
-                uncovered,
-            });
+            let facts = Arc::new(Node::new(node.name.clone(), Default::default()));
+            let (is_live, lists_pods, domain, residents, inflows, uncovered) = Default::default();
+            self.nodes.push(NodeEntry { facts, is_live, lists_pods, domain, residents, inflows, uncovered });
             self.ledger.grow(self.nodes.len());
             NodeId::at(self.nodes.len() - 1)
         })

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::{Need, NodeId, Retry, State, WorkloadEntry, WorkloadId, edit::Standing};
 use crate::model::{Cover, Name, Placed, Policy, Workload};
 
@@ -86,7 +88,7 @@ impl State {
             match step {
                 Step::Created { grew } => {
                     self.take_out(id);
-                    if grew { self.workloads.pop() } else { self.vacant_workloads.push(id) }
+                    if grew { self.workloads.truncate(id.index()) } else { self.vacant_workloads.push(id) }
                 }
                 Step::Replaced(former) => {
                     self.take_out(id);
@@ -128,8 +130,7 @@ impl State {
                     Step::Node(node, former) if !self.nodes[node.index()].is_live && former.1.is_some() => Some(*node),
                     _ => None,
                 });
-                let mut seen = foldhash::HashSet::default();
-                self.vacant_nodes.extend(Vec::from_iter(removed.filter(|node| seen.insert(*node))));
+                self.vacant_nodes.extend(removed.unique());
                 continue;
             };
             let now = self.workloads[id.index()].as_ref();
@@ -156,12 +157,10 @@ impl State {
 
     /// The workloads that were covered at `mark` and are not now.
     pub fn uncovered_since(&self, mark: Mark) -> Vec<Name> {
-        let mut steps: Vec<_> =
-            self.journal.steps[mark.steps..].iter().filter_map(|(id, step)| Some(((*id)?, step))).collect();
-        steps.sort_by_key(|(id, _)| *id);
-        steps.dedup_by_key(|(id, _)| *id);
+        let steps = self.journal.steps[mark.steps..].iter().filter_map(|(id, step)| Some(((*id)?, step)));
+        let steps = steps.unique_by(|(id, _)| *id).sorted_by_key(|(id, _)| *id);
         let was_covered = |step: &Step| matches!(step, Step::Replanned(_, Cover::Covered));
-        let lost = steps.into_iter().filter(|(id, step)| was_covered(step) && self.uncovered.contains(id));
+        let lost = steps.filter(|(id, step)| was_covered(step) && self.uncovered.contains(id));
         lost.map(|(id, _)| self.workload(id).record.name.clone()).collect()
     }
 

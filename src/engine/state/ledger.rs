@@ -5,7 +5,7 @@ use super::{
     need::Part,
     room::{RoomIndex, level},
 };
-use crate::model::{Name, PODS};
+use crate::model::Name;
 
 pub const POD_COLUMN: usize = 0;
 
@@ -64,7 +64,7 @@ pub struct Column {
     pub cordoned_workloads: i128,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Ledger {
     pub columns: Vec<Column>,
     /// Room for a placement, if the plans that rely on the node can be repaired.
@@ -76,13 +76,6 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new() -> Self {
-        let mut ledger =
-            Self { columns: Vec::new(), free: RoomIndex::default(), slack: RoomIndex::default(), podless: Vec::new() };
-        ledger.open_column(PODS.into());
-        ledger
-    }
-
     pub fn column(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
     }

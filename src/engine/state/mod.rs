@@ -1,7 +1,6 @@
 //! Owns a cluster's data: nodes, workloads, the ledger, domains and plans. It is the only code that changes them, hands
 //! out nothing mutable, and journals every change. It must not know what a rule means or how a node is chosen.
 
-mod chunked;
 mod domains;
 mod doubts;
 mod edit;
@@ -38,16 +37,16 @@ pub use survey::SHAPES;
 pub use totals::Totals;
 
 use super::Interrupt;
-use crate::model::{Cover, FailureDomain, Name, Node, Placed, Policy, Recovery, Shape, Workload};
+use crate::model::{Cover, FailureDomain, Name, Node, PODS, Placed, Policy, Recovery, Shape, Workload};
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct State {
     policy: Policy,
     nodes: Vec<NodeEntry>,
     node_ids: BTreeMap<Name, NodeId>,
     vacant_nodes: Vec<NodeId>,
     nodes_listing_pods: usize,
-    workloads: chunked::Chunked<Option<WorkloadEntry>>,
+    workloads: Vec<Option<WorkloadEntry>>,
     workload_ids: BTreeMap<Name, WorkloadId>,
     vacant_workloads: Vec<WorkloadId>,
     ledger: ledger::Ledger,
@@ -102,16 +101,8 @@ pub struct WorkloadEntry {
 impl State {
     /// `bind` says what the rules make of a shape.
     pub fn new(policy: Policy, bind: fn(&Shape) -> Bindings) -> Self {
-        let (nodes, node_ids, vacant_nodes, nodes_listing_pods, workload_ids, vacant_workloads) = Default::default();
-        let (domains, seats, uncovered, degraded, cautious, under_repair, interrupt) = Default::default();
-        let (dice, journal, doubts, retry, sets, survey, node_totals) = Default::default();
-        let (workloads, ledger, needs) = (chunked::Chunked::new(), ledger::Ledger::new(), need::Needs::new(bind));
-        #[rustfmt::skip]
-        let state = Self {
-            policy, nodes, node_ids, vacant_nodes, nodes_listing_pods, workloads, workload_ids, vacant_workloads, ledger,
-            domains, seats, uncovered, degraded, cautious, under_repair, interrupt, dice, journal, doubts, retry, needs,
-            sets, survey, node_totals,
-        };
+        let mut state = Self { policy, needs: need::Needs::new(bind), ..Self::default() };
+        state.ledger.open_column(PODS.into());
         state
     }
 
@@ -184,6 +175,10 @@ impl State {
 
     pub fn home(&self, id: WorkloadId) -> &NodeEntry {
         self.node(self.workload(id).node)
+    }
+
+    pub fn fits(&self, node: NodeId, demand: &need::Demand) -> bool {
+        self.ledger.fits(node, demand.on(self.ledger.lists_pods(node)))
     }
 
     /// Whether its failover node may be changed.

@@ -126,8 +126,9 @@ impl Need {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, smart_default::SmartDefault)]
 pub struct Needs {
+    #[default(|_| unreachable!("a state is made with its rules"))]
     pub bind: fn(&Shape) -> Bindings,
     /// By a digest of the shape, so that growing the map does not walk thousands of shapes in one placement.
     by_digest: foldhash::HashMap<u64, Arc<Need>>,

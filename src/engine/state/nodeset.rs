@@ -1,5 +1,7 @@
 //! A set of nodes, as the words of a bitmap that are in use.
 
+use itertools::Itertools;
+
 use super::NodeId;
 
 /// The nodes of one word.
@@ -14,10 +16,8 @@ pub struct NodeSet {
 
 impl FromIterator<NodeId> for NodeSet {
     fn from_iter<I: IntoIterator<Item = NodeId>>(nodes: I) -> Self {
-        let (mut set, mut nodes) = (Self::default(), Vec::from_iter(nodes));
-        nodes.sort_unstable();
-        nodes.dedup();
-        nodes.into_iter().for_each(|node| set.push(node));
+        let mut set = Self::default();
+        nodes.into_iter().sorted_unstable().dedup().for_each(|node| set.push(node));
         set
     }
 }
@@ -85,22 +85,17 @@ impl NodeSet {
 
     /// Returns how many of them it held.
     pub fn remove(&mut self, nodes: impl IntoIterator<Item = NodeId>) -> usize {
-        let before = self.len;
-        for node in nodes {
-            if let Ok(position) = self.find(block_of(node)) {
-                let word = &mut self.words[position].1;
-                self.len -= usize::from(*word & bit(node) != 0);
-                *word &= !bit(node);
-            }
-        }
-        before - self.len
+        self.clear(nodes.into_iter().map(|node| (block_of(node), bit(node))))
     }
 
-    /// Returns how many of its nodes that takes out.
     pub fn subtract(&mut self, other: &Self) -> usize {
+        self.clear(other.words.iter().copied())
+    }
+
+    fn clear(&mut self, words: impl Iterator<Item = (u32, u64)>) -> usize {
         let before = self.len;
-        for (block, gone) in &other.words {
-            if let Ok(position) = self.find(*block) {
+        for (block, gone) in words {
+            if let Ok(position) = self.find(block) {
                 let word = &mut self.words[position].1;
                 self.len -= (*word & gone).count_ones() as usize;
                 *word &= !gone;

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::{
@@ -122,16 +123,9 @@ impl State {
 
     /// The domains that send the node more than it has free, in order. `None` if there are more than `most`.
     pub fn overfull_plans(&self, node: NodeId, most: usize) -> Option<Vec<DomainId>> {
-        let inflows = self.node(node).inflows.iter();
-        let mut domains: Vec<_> = inflows
-            .filter(|(_, inflow)| self.excess(node, inflow).is_some())
-            .map(|(id, _)| *id)
-            .take(most.saturating_add(1))
-            .collect();
-        (domains.len() <= most).then(|| {
-            domains.sort_unstable();
-            domains
-        })
+        let overfull = self.node(node).inflows.iter().filter(|(_, inflow)| self.excess(node, inflow).is_some());
+        let domains = overfull.map(|(id, _)| *id).take(most.saturating_add(1)).sorted_unstable();
+        (domains.len() <= most).then(|| domains.collect())
     }
 
     fn count_gap(&mut self, id: WorkloadId, present: bool) {

@@ -41,6 +41,7 @@ impl From<&NodeRecord> for StoredNode {
     fn from(record: &NodeRecord) -> Self {
         let node = &record.reported;
         let takeovers = record.strays.iter().filter_map(|stray| stray.takeover.as_ref());
+        let takeovers = takeovers.map(|it| (it.workload.shape.as_ref().into(), StoredWorkload::new(it, 0)));
         Self {
             name: node.name.clone(),
             group: node.group.clone(),
@@ -48,17 +49,11 @@ impl From<&NodeRecord> for StoredNode {
             capacity: store_amounts(&node.capacity),
             baseline: store_amounts(&node.baseline),
             labels: store_labels(&node.labels),
-            taints: node
-                .taints
-                .iter()
-                .map(|taint| (taint.key.clone(), taint.value.clone(), taint.effect.into()))
-                .collect(),
+            taints: node.taints.iter().map(|it| (it.key.clone(), it.value.clone(), it.effect.into())).collect(),
             cordoned: record.cordoned,
             report_time: record.report_time,
             strays: record.strays.iter().map(|stray| (stray.name.clone(), store_amounts(&stray.resources))).collect(),
-            takeovers: takeovers
-                .map(|placed| (placed.workload.shape.as_ref().into(), StoredWorkload::new(placed, 0)))
-                .collect(),
+            takeovers: takeovers.collect(),
             dismissed: Vec::new(),
         }
     }
@@ -69,6 +64,7 @@ impl From<StoredNode> for NodeRecord {
         let loaded =
             stored.takeovers.into_iter().filter_map(|(shape, workload)| workload.load(&[Arc::new(shape.into())]));
         let mut takeovers: BTreeMap<_, _> = loaded.map(|placed| (placed.workload.name.clone(), placed)).collect();
+        let taint = |(key, value, effect): (_, _, StoredEffect)| Taint { key, value, effect: effect.into() };
         let node = Node {
             name: stored.name,
             group: stored.group,
@@ -76,25 +72,10 @@ impl From<StoredNode> for NodeRecord {
             capacity: load_amounts(stored.capacity),
             baseline: load_amounts(stored.baseline),
             labels: stored.labels.into_iter().collect(),
-            taints: stored
-                .taints
-                .into_iter()
-                .map(|(key, value, effect)| Taint { key, value, effect: effect.into() })
-                .collect(),
+            taints: stored.taints.into_iter().map(taint).collect(),
         };
-        Self {
-            reported: Arc::new(node),
-            cordoned: stored.cordoned,
-            report_time: stored.report_time,
-            strays: stored
-                .strays
-                .into_iter()
-                .map(|(name, amounts)| Stray {
-                    takeover: takeovers.remove(&name),
-                    name,
-                    resources: load_amounts(amounts),
-                })
-                .collect(),
-        }
+        let stray = |(name, size)| Stray { takeover: takeovers.remove(&name), name, resources: load_amounts(size) };
+        let strays = stored.strays.into_iter().map(stray).collect();
+        Self { reported: Arc::new(node), cordoned: stored.cordoned, report_time: stored.report_time, strays }
     }
 }
