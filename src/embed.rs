@@ -8,7 +8,7 @@ use smol_str::format_smolstr;
 use crate::{
     model::{Cover, DEFAULT, Gap, Name, Placed, Policy, Recovery, Shape, Snapshot, Status, Workload},
     pool::{self, Context, Pool, Sight},
-    service::now,
+    service::Clock,
     verify,
     wire::{self, Problem, UsageReport},
 };
@@ -88,7 +88,7 @@ impl Allocator {
 
     /// Takes a usage report, and says whether its cluster is redundant.
     pub fn report(&mut self, json: &str) -> Result<bool, Error> {
-        Ok(self.0.report(&read_report(json)?, Sight::ALL, now()).map_err(error)?.redundant)
+        Ok(self.0.report(&read_report(json)?, Sight::ALL, Clock::System.now()).map_err(error)?.redundant)
     }
 
     pub fn place(&mut self, request: &PlaceRequest) -> Result<Allocation, Error> {
@@ -96,7 +96,7 @@ impl Allocator {
     }
 
     pub fn release(&mut self, allocation_id: &str) -> Result<(), Error> {
-        self.0.release(allocation_id, now()).map(drop).map_err(error)
+        self.0.release(allocation_id, Clock::System.now()).map(drop).map_err(error)
     }
 
     /// Returns the server's name.
@@ -111,7 +111,7 @@ impl Allocator {
     }
 
     fn context(&self) -> Context {
-        Context::new(now(), format_smolstr!("{:010x}", self.0.revision() + 1))
+        Context::new(Clock::System.now(), format_smolstr!("{:010x}", self.0.revision() + 1))
     }
 }
 

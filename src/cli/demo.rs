@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     model::{DEFAULT, Name, Policy},
+    pool::Sight,
     service::Service,
     wire::{self, QueueRequest, UsageReport},
 };
@@ -33,17 +34,11 @@ pub async fn fill(service: &Service) -> Result<(), Box<dyn Error>> {
     ];
     for (name, settings) in queues {
         let settings = serde_json::from_value::<QueueRequest>(settings)?.into_model()?;
-        service
-            .create(&DEFAULT, None, move |pool, now| pool.put_queue(&Name::new_static(name), &settings, now))
-            .await?;
+        service.put_queue(DEFAULT, Name::new_static(name), settings).await?;
     }
     for report in [london(), frankfurt()] {
         let report = wire::read_strict::<UsageReport>(report.to_string().as_bytes())?.into_model(&Policy::default())?;
-        service
-            .create(&DEFAULT, Some(report.cluster.clone()), move |pool, now| {
-                pool.report(&report, crate::pool::Sight::ALL, now).map(drop)
-            })
-            .await?;
+        service.report(report, Sight::default()).await?;
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use super::demo;
 use crate::{
     config::{Config, ConfigError},
     http::{self, App},
-    service::Service,
+    service::{Clock, Service},
     store::{Access, Store},
     telemetry::{self, Metrics},
 };
@@ -79,12 +79,11 @@ pub fn run(args: ServeArgs) -> Result<(), Box<dyn Error>> {
     config.allow_unauthenticated |= args.allow_unauthenticated;
     let scratch = args.demo.then(|| tempfile::Builder::new().prefix("plimsoll-demo-").tempdir()).transpose()?;
     let url = scratch.as_ref().map(|dir| sqlite_url(dir.path().join("demo.db"))).or(url).ok_or(NO_STORE)?;
-    let logs = telemetry::start_logging(&config.log)?;
+    telemetry::start_logging(&config.log)?;
     let runtime = tokio::runtime::Runtime::new()?;
     let served = runtime.block_on(serve(config, url, args.demo, args.store));
     // What is still running is a question whose caller has gone, or a chore that the next start makes up for.
     runtime.shutdown_background();
-    logs.drain();
     served
 }
 
@@ -114,7 +113,8 @@ async fn serve(config: Config, url: SecretString, is_demo: bool, source: StoreAr
         () = &mut stop => return Ok(()),
     };
     let metrics = Arc::new(Metrics::new());
-    let service = Service::new(store.clone(), metrics.clone(), config.history, config.limits.waiting_requests);
+    let waiting_requests = config.limits.waiting_requests;
+    let service = Service::new(store.clone(), metrics.clone(), Clock::System, config.history, waiting_requests);
     if is_demo {
         demo::fill(&service).await?;
     }
@@ -129,8 +129,7 @@ async fn serve(config: Config, url: SecretString, is_demo: bool, source: StoreAr
     let app = Arc::new(App::new(service, metrics, access, config.limits, config.default_policy()?));
     let loading = app.clone();
     tokio::spawn(async move {
-        // A pool that fails to load has logged why, and is tried again at its next request.
-        let _ = loading.service.read_each(None, |_, _| ()).await;
+        loading.service.load_pools().await;
         loading.is_loaded.store(true, Ordering::Relaxed);
     });
     #[cfg(unix)]

@@ -17,19 +17,19 @@ use crate::{
 };
 
 #[derive(Debug)]
-pub(super) struct Caller {
+pub(super) struct Identity {
     pub name: Name,
     roles: Vec<Role>,
     pub sight: Sight,
 }
 
 /// Each token's digest. `None` until the server has had one, so that revoking the last does not open it to all.
-type Tokens = Option<Vec<(Vec<u8>, Arc<Caller>)>>;
+type Tokens = Option<Vec<(Vec<u8>, Arc<Identity>)>>;
 
 pub struct Access {
     tokens: RwLock<Tokens>,
     /// Everyone, when there are no tokens.
-    anyone: Arc<Caller>,
+    anyone: Arc<Identity>,
     allowed_hosts: Vec<String>,
     is_on_loopback: bool,
 }
@@ -43,7 +43,7 @@ impl Access {
                  listen on loopback, or pass --allow-unauthenticated"
             )));
         }
-        let anyone = Arc::new(Caller { name: Name::default(), roles: vec![Role::Admin], sight: Sight::default() });
+        let anyone = Arc::new(Identity { name: Name::default(), roles: vec![Role::Admin], sight: Sight::default() });
         let access =
             Self { tokens: RwLock::default(), anyone, allowed_hosts: config.allowed_hosts.clone(), is_on_loopback };
         access.replace_tokens(&config.tokens);
@@ -55,7 +55,7 @@ impl Access {
             |names: &Option<Vec<String>>| names.as_ref().map(|names| Arc::new(names.iter().map(Name::from).collect()));
         let callers = tokens.iter().map(|token| {
             let sight = Sight { clusters: limit(&token.clusters), queues: limit(&token.queues) };
-            let caller = Caller { name: token.name.as_str().into(), roles: token.roles.clone(), sight };
+            let caller = Identity { name: token.name.as_str().into(), roles: token.roles.clone(), sight };
             (hex::decode(&token.sha256).unwrap_or_default(), Arc::new(caller))
         });
         let mut known = self.tokens.write().unwrap_or_else(PoisonError::into_inner);
@@ -70,7 +70,7 @@ impl Access {
         self.tokens().is_some()
     }
 
-    pub(super) fn identify(&self, headers: &HeaderMap) -> Result<Arc<Caller>, Problem> {
+    pub(super) fn identify(&self, headers: &HeaderMap) -> Result<Arc<Identity>, Problem> {
         let Some(tokens) = &*self.tokens() else { return Ok(self.anyone.clone()) };
         let credentials = text(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
         let Some((_, token)) = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer")) else {
@@ -124,16 +124,12 @@ fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
-impl Caller {
-    pub fn has(&self, role: Role) -> bool {
-        self.roles.contains(&role) || self.roles.contains(&Role::Admin)
-    }
-
-    pub fn require_any(&self, roles: &[Role]) -> Result<(), Problem> {
-        if roles.iter().any(|role| self.has(*role)) {
+impl Identity {
+    pub fn require_any(&self, roles: impl IntoIterator<Item = Role> + Clone) -> Result<(), Problem> {
+        if roles.clone().into_iter().chain([Role::Admin]).any(|role| self.roles.contains(&role)) {
             return Ok(());
         }
-        let names: Vec<_> = roles.iter().map(|role| role.name()).collect();
+        let names: Vec<_> = roles.into_iter().map(Role::name).collect();
         Err(Problem::new(Code::Forbidden, format!("this needs a token with the role {}", names.join(" or "))))
     }
 }

@@ -2,10 +2,7 @@
 
 use std::{
     io::{self, Read},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::Arc,
     time::Duration,
 };
 
@@ -22,7 +19,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{App, access::Caller};
+use super::{App, visit::Notes};
 use crate::{
     pool::Idempotency,
     wire::{self, Code, Invalid, Problem},
@@ -45,16 +42,6 @@ pub(super) struct Body {
 pub(super) struct Memory {
     pool: Arc<Semaphore>,
     held: Option<OwnedSemaphorePermit>,
-}
-
-/// Goes with a request that has a body, until all of that has arrived.
-#[derive(Clone, Default)]
-pub(super) struct Unread(Arc<AtomicBool>);
-
-impl Unread {
-    pub fn remains(&self) -> bool {
-        !self.0.load(Ordering::Relaxed)
-    }
 }
 
 pub(super) struct Parsed<T> {
@@ -97,14 +84,9 @@ impl Body {
     pub async fn receive(request: Request, app: &App, limit: usize) -> Result<Self, Problem> {
         let (head, mut stream) = request.into_parts();
         let key = check_headers(&head.headers, limit)?;
-        let caller = head.extensions.get::<Arc<Caller>>().map(|caller| caller.name.clone()).unwrap_or_default();
-        let mut body = Self {
-            bytes: Vec::new(),
-            limit,
-            caller,
-            key,
-            memory: Memory { pool: app.body_memory.clone(), held: None },
-        };
+        let caller = Notes::of(&head).caller.get().map(|caller| caller.name.clone()).unwrap_or_default();
+        let memory = Memory { pool: app.body_memory.clone(), held: None };
+        let mut body = Self { bytes: Vec::new(), limit, caller, key, memory };
         let started = Instant::now();
         loop {
             // A body earns its time as it arrives, so one that stalls or trickles is dropped early.
@@ -113,9 +95,7 @@ impl Body {
             let late = |_| Problem::new(Code::Timeout, format!("the body did not arrive within {seconds} s"));
             let Some(frame) = timeout_at(started + Duration::from_secs(seconds), stream.frame()).await.map_err(late)?
             else {
-                if let Some(Unread(has_arrived)) = head.extensions.get() {
-                    has_arrived.store(true, Ordering::Relaxed);
-                }
+                Notes::of(&head).body_read.get_or_init(|| ());
                 return Ok(body);
             };
             let frame = frame.map_err(|_| Problem::new(Code::BadRequest, "the body ended early or is badly framed"))?;

@@ -1,27 +1,27 @@
-//! The OpenAPI document, generated from the handlers. It is also the source of each route's roles and query
-//! parameters, so what is documented is what is enforced.
+//! The OpenAPI document, generated from the handlers. It is also the source of each route's query parameters, so what
+//! is documented is what is enforced.
 
 use std::sync::LazyLock;
 
-use axum::http::Method;
-use clap::ValueEnum;
-use foldhash::HashMap;
+use axum::{
+    extract::MatchedPath,
+    http::{Method, request::Parts},
+};
 use serde_json::{Value, json};
+use utoipa::OpenApi;
 
 use super::routes;
-use crate::config::Role;
+use crate::wire::{Code, Invalid, Problem};
 
-pub(super) struct Operation {
-    /// Any one of them is enough. Empty is public.
-    pub roles: Vec<Role>,
-    pub query: Vec<&'static str>,
-}
+#[derive(OpenApi)]
+#[openapi(components(schemas(Problem, Code)))]
+struct Components;
 
 /// Like the requests themselves, they refuse unknown keys. Reports share the other parts, and only warn.
 const PARTS_OF_REQUESTS: [&str; 4] = ["AddedNodes", "Removal", "Selector", "Tiered"];
 
 static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
-    let mut document = json!(routes::api().into_openapi());
+    let mut document = json!(Components::openapi().merge_from(routes::all().into_parts().1));
     document["info"] = json!({
         "title": "Plimsoll",
         "version": env!("CARGO_PKG_VERSION"),
@@ -64,30 +64,22 @@ fn operations(document: &mut Value) -> impl Iterator<Item = &mut Value> {
     items.filter_map(Value::as_object_mut).flat_map(|item| item.values_mut())
 }
 
-static OPERATIONS: LazyLock<HashMap<&str, Vec<(Method, Operation)>>> = LazyLock::new(|| {
-    let entries = |value: &'static Value| value.as_object().into_iter().flatten();
-    let by_path = entries(&DOCUMENT["paths"]).map(|(path, item)| {
-        let methods = entries(item)
-            .filter_map(|(method, operation)| Some((method.to_uppercase().parse().ok()?, read(path, operation))));
-        (path.as_str(), methods.collect())
-    });
-    by_path.collect()
-});
-
-fn read(path: &str, operation: &'static Value) -> Operation {
-    let list = |value: &'static Value| value.as_array().into_iter().flatten();
-    let names = list(&operation["security"]).flat_map(|requirement| list(&requirement["token"]));
-    let mut roles: Vec<_> = names.filter_map(|name| Role::from_str(name.as_str()?, false).ok()).collect();
-    if roles.is_empty() && path.starts_with("/v1/") {
-        roles.push(Role::Admin);
-    }
-    let query = list(&operation["parameters"]).filter(|parameter| parameter["in"] == "query");
-    Operation { roles, query: query.filter_map(|parameter| parameter["name"].as_str()).collect() }
+/// The pattern, if it is one of the API's.
+pub(super) fn route(pattern: &str) -> Option<&'static str> {
+    DOCUMENT["paths"].as_object()?.get_key_value(pattern).map(|(pattern, _)| pattern.as_str())
 }
 
-/// The route's pattern, and the operation if it takes this method.
-pub(super) fn find(pattern: &str, method: &Method) -> Option<(&'static str, Option<&'static Operation>)> {
-    let (pattern, operations) = OPERATIONS.get_key_value(pattern)?;
-    let method = if method == Method::HEAD { &Method::GET } else { method };
-    Some((pattern, operations.iter().find(|(known, _)| known == method).map(|(_, operation)| operation)))
+/// A `?dryRun=true` that was ignored would commit.
+pub(super) fn check_query(head: &Parts) -> Result<(), Invalid> {
+    let Some(query) = head.uri.query() else { return Ok(()) };
+    let method = if head.method == Method::HEAD { "get".into() } else { head.method.as_str().to_lowercase() };
+    let pattern = head.extensions.get().map_or("", MatchedPath::as_str);
+    let parameters = DOCUMENT["paths"][pattern][method]["parameters"].as_array().into_iter().flatten();
+    let known: Vec<_> = parameters.filter(|it| it["in"] == "query").filter_map(|it| it["name"].as_str()).collect();
+    let mut keys = query.split('&').filter_map(|pair| pair.split('=').next());
+    match keys.find(|key| !key.is_empty() && !known.contains(key)) {
+        Some(key) if known.is_empty() => Err(Invalid::new(key, "this route takes no query parameters")),
+        Some(key) => Err(Invalid::new(key, format!("this query parameter is not one of: {}", known.join(", ")))),
+        None => Ok(()),
+    }
 }

@@ -1,10 +1,8 @@
 //! Serves the dashboard's files from the binary. They hold no data, so they need no token.
 
-use axum::{
-    Router,
-    http::header,
-    routing::{MethodRouter, get},
-};
+use axum::http::header;
+
+use super::guard::{Public, Routes};
 
 /// Only this origin's own files run, and no string can become markup, so a hostile name has no way to act.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -52,12 +50,12 @@ const FILES: &[(&str, &[u8])] = files![
     "widgets.js",
 ];
 
-pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    let page = Router::new().route("/", file("index.html", include_bytes!("../dashboard/index.html")));
-    FILES.iter().fold(page, |router, (path, content)| router.route(path, file(path, content)))
+pub(super) fn add_to(routes: Routes) -> Routes {
+    let page = add_file(routes, "/", "index.html", include_bytes!("../dashboard/index.html"));
+    FILES.iter().fold(page, |routes, (path, content)| add_file(routes, path, path, content))
 }
 
-fn file<S: Clone + Send + Sync + 'static>(name: &str, content: &'static [u8]) -> MethodRouter<S> {
+fn add_file(routes: Routes, path: &str, name: &str, content: &'static [u8]) -> Routes {
     let content_type = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("js") => "text/javascript; charset=utf-8",
@@ -72,5 +70,5 @@ fn file<S: Clone + Send + Sync + 'static>(name: &str, content: &'static [u8]) ->
         (header::CACHE_CONTROL, "no-cache"),
         (header::REFERRER_POLICY, "no-referrer"),
     ];
-    get(async move || (headers, content))
+    routes.page(path, async move |_: Public| (headers, content))
 }

@@ -67,6 +67,10 @@ impl App {
     ) -> Reply {
         self.service.workers().replies.run(move || json(status, &build())).await?
     }
+
+    pub(super) async fn large_ok(&self, value: impl Serialize + Send + 'static) -> Reply {
+        self.large(StatusCode::OK, || value).await
+    }
 }
 
 pub(super) async fn no_such_route(uri: Uri) -> Problem {

@@ -2,16 +2,13 @@
 
 use std::{io, net::TcpListener, sync::Arc, time::Duration};
 
-use axum::{body::Body, http::Request};
 use axum_server::{
     Handle,
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
-use hyper::body::Incoming;
 use hyper_util::rt::TokioTimer;
-use tower::{make::Shared, service_fn};
 
-use super::{App, compression::compressing, connection::Doorman, dispatch};
+use super::{App, connection::Doorman, layers};
 use crate::config::Tls;
 
 /// How long requests in flight get to finish.
@@ -47,12 +44,7 @@ pub async fn serve(
     });
     let connections = affordable_connections(app.limits.connections);
     let doorman = Doorman::new(connections, idle, tls.is_some(), app.metrics.refused_connections.clone());
-    let router = dispatch::router(app.clone());
-    // Each request clones the service.
-    let shared = Arc::new((app, router));
-    let routes =
-        service_fn(move |request: Request<Incoming>| dispatch::dispatch(&shared.0, &shared.1, request.map(Body::new)));
-    let routes = Shared::new(compressing(routes));
+    let routes = layers::router(app).into_make_service();
     let Some(tls) = tls else { return server.acceptor(doorman).serve(routes).await };
     server.acceptor(RustlsAcceptor::new(tls).handshake_timeout(patience).acceptor(doorman)).serve(routes).await
 }

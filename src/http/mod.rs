@@ -1,18 +1,19 @@
-//! The HTTP API. A handler parses, makes one call to the service, and renders.
+//! Owns connections, routes, access and the limits on bodies. A handler parses, calls one operation of the service,
+//! and renders. It must not know of SQL, batches or how anything is decided.
 
 mod access;
 mod body;
 mod catalogue;
-mod compression;
 mod connection;
 mod dashboard;
-mod dispatch;
 mod error;
 mod extract;
-mod front;
 mod gauges;
+mod guard;
+mod layers;
 mod listen;
 mod routes;
+mod visit;
 
 use std::sync::{Arc, atomic::AtomicBool};
 

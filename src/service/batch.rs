@@ -2,15 +2,18 @@
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-use super::{job::Jobs, now, pace::Allowance};
+use super::{Clock, job::Jobs};
 use crate::{
     model::{Effect, Name},
     pool::{Batch, Pool},
     store::{Append, Entry, Head, encode_effects},
 };
+
+/// After this long, a batch is committed and the rest of its requests go into the next.
+const LONGEST_DECIDING: Duration = Duration::from_millis(100);
 
 /// Jobs that have their answers, which nobody may see yet.
 pub(super) struct Decided {
@@ -20,22 +23,23 @@ pub(super) struct Decided {
     pub append: Option<Append>,
 }
 
-/// Takes jobs from the front, after planning the `unsound` clusters afresh. If a job meets a bug, all
-/// stay, and its position is returned.
+/// Takes at `most` so many jobs from the front, after planning the `unsound` clusters afresh. If a job meets a bug,
+/// all stay, and its position is returned.
 pub(super) fn decide(
     pool: &mut Pool,
     unsound: &[Name],
     waiting: &mut Jobs,
-    allowance: Allowance,
+    most: usize,
+    clock: &Clock,
     base: Head,
 ) -> Result<Decided, usize> {
-    let (started, at, existed) = (Instant::now(), now(), pool.exists());
+    let (started, at, existed) = (Instant::now(), clock.now(), pool.exists());
     for cluster in unsound {
         // Another replica may have deleted it since.
         let _ = pool.review_cover(cluster, at);
     }
     let mut count = 0;
-    while count < allowance.jobs && (count == 0 || started.elapsed() < allowance.time) {
+    while count < most && (count == 0 || started.elapsed() < LONGEST_DECIDING) {
         if !catch_unwind(AssertUnwindSafe(|| waiting[count].run(pool, at))).unwrap_or(false) {
             return Err(count);
         }

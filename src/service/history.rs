@@ -1,11 +1,10 @@
 //! Reads the past, and thins it.
 
-use std::{sync::Weak, time::Duration};
+use std::sync::Weak;
 
 use super::{
     Error, Service, Shared,
     load::{self, Stored},
-    now,
 };
 use crate::{
     model::{Name, Sample, Snapshot, Time},
@@ -55,9 +54,12 @@ impl Service {
         narrowing.await
     }
 
-    /// The cluster exactly as it was at `time` while the log reaches that far back, and after that, the last
+    /// The cluster now, or exactly as it was at `time` while the log reaches that far back, and after that, the last
     /// snapshot that was stored before `time`.
-    pub async fn snapshot_at(&self, cluster: &Name, sight: Sight, time: Time) -> Result<Snapshot, Error> {
+    pub async fn snapshot(&self, cluster: &Name, sight: Sight, time: Option<Time>) -> Result<Snapshot, Error> {
+        let Some(time) = time else {
+            return self.read_cluster(cluster.clone(), move |pool, it, _| Ok(sight.snapshot(pool, it))).await;
+        };
         let (store, failed) = (&self.shared.store, |error| self.shared.failed(error));
         let pool = self.read_cluster(cluster.clone(), |pool, _, _| Ok(pool.name().clone())).await?;
         let slot = self.workers().questions.reserve().await?;
@@ -81,8 +83,8 @@ impl Service {
 
 pub(super) async fn thin_for_ever(shared: Weak<Shared>) {
     while let Some(shared) = shared.upgrade() {
-        let settings = shared.history;
-        let ago = |seconds: u32| now() - Time::from(seconds) * 1000;
+        let (settings, now) = (shared.history, shared.clock.now());
+        let ago = |seconds: u32| now - Time::from(seconds) * 1000;
         let steps = [
             (HistoryKind::Sample, settings.thinned_sample_seconds),
             (HistoryKind::Snapshot, settings.thinned_snapshot_seconds),
@@ -97,9 +99,10 @@ pub(super) async fn thin_for_ever(shared: Weak<Shared>) {
                 }
             }
         }
-        drop(shared);
         let seconds =
             (settings.thin_after_seconds.min(settings.retention_seconds) / 4).clamp(1, THIN_AT_LEAST_EVERY_SECONDS);
-        tokio::time::sleep(Duration::from_secs(seconds.into())).await;
+        let clock = shared.clock.clone();
+        drop(shared);
+        clock.sleep_until(now + Time::from(seconds) * 1000).await;
     }
 }

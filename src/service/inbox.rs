@@ -14,6 +14,8 @@ use super::{
 use crate::model::Name;
 
 pub(super) const LARGEST_BATCH: usize = 1024;
+/// Fewer requests than this are not worth a commit of their own while more are on their way.
+pub(super) const SMALLEST_EARLY_BATCH: usize = 20;
 
 /// The callers' end.
 #[derive(Clone)]
@@ -27,13 +29,15 @@ pub(super) struct Door {
 pub(super) struct Inbox {
     /// Those that are next.
     pub jobs: Jobs,
+    last_batch: usize,
     queue: mpsc::Receiver<Box<dyn Job>>,
     in_use: Arc<AtomicBool>,
 }
 
 pub(super) fn open(tag: Name, waiting_requests: usize) -> (Door, Inbox) {
     let ((sender, receiver), in_use) = (mpsc::channel(waiting_requests), Arc::<AtomicBool>::default());
-    (Door { tag, queue: sender, in_use: in_use.clone() }, Inbox { jobs: Jobs::new(), queue: receiver, in_use })
+    let door = Door { tag, queue: sender, in_use: in_use.clone() };
+    (door, Inbox { jobs: Jobs::new(), last_batch: 0, queue: receiver, in_use })
 }
 
 impl Door {
@@ -67,6 +71,14 @@ impl Inbox {
             let Some(job) = self.queue.recv().await else { return false };
             self.jobs.push(job);
         }
+    }
+
+    /// Callers who wait for each answer tend to fall into step, and then parsing, deciding and committing take turns.
+    /// Keeping two batches in a row about equal lets one be answered while the next is decided.
+    pub fn size_next_batch(&mut self) -> usize {
+        let waiting = self.jobs.len();
+        self.last_batch = (self.last_batch + waiting).div_ceil(2).max(SMALLEST_EARLY_BATCH).min(waiting);
+        self.last_batch
     }
 
     /// Has jobs decided again, before those that came after them.

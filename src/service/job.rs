@@ -14,8 +14,6 @@ use crate::{
 pub(super) enum Intent {
     Read,
     Write,
-    /// A write that places one workload or claims one server, which as a rule takes microseconds.
-    Single,
     /// A write that may start the pool, and may bring it this cluster.
     Create(Option<Name>),
 }

@@ -5,24 +5,18 @@
 //! has seen another replica write, it takes turns under the pool's lock, so that neither can starve the other.
 //! Whenever an entry is not known to be stored, memory goes back to the state before it.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    pin::pin,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{pin::pin, sync::Arc, time::Instant};
 
 use super::{
     Error, Shared,
     batch::{self, Decided},
     chores::Chores,
-    inbox::{Inbox, LARGEST_BATCH},
+    inbox::{Inbox, LARGEST_BATCH, SMALLEST_EARLY_BATCH},
     job::{Intent, Job, Jobs},
     load::{self, Stored},
-    pace::{Pace, SMALLEST_EARLY_BATCH},
 };
 use crate::{
-    model::{Name, limits},
+    model::{Name, Time, limits},
     pool::{self, Batch, Pool},
     store::{Append, Appended, Entry, Head, StoreError, Turn},
     telemetry::Metrics,
@@ -31,7 +25,7 @@ use crate::{
 
 /// Freeing more effects than this would hold up an async thread.
 const MOST_EFFECTS_DROPPED_INLINE: usize = 8 * LARGEST_BATCH;
-const TAKES_TURNS_FOR: Duration = Duration::from_secs(3);
+const TAKES_TURNS_FOR_MS: Time = 3_000;
 
 struct Keeper {
     name: Name,
@@ -45,25 +39,14 @@ struct Keeper {
     confirmed: Head,
     /// Clusters that were loaded with cover that does not hold. The next batch starts by planning them afresh.
     unsound: Vec<Name>,
-    takes_turns_until: Instant,
-    pace: Pace,
+    takes_turns_until: Time,
     chores: Chores,
 }
 
 pub(super) async fn keep(name: Name, shared: Arc<Shared>, inbox: Inbox) {
-    let (head, now, chores) = (Head::default(), Instant::now(), Chores::default());
-    let mut keeper = Keeper {
-        name,
-        shared,
-        inbox,
-        pool: None,
-        head,
-        confirmed: head,
-        unsound: Vec::new(),
-        takes_turns_until: now,
-        pace: Pace::new(now),
-        chores,
-    };
+    let (head, chores, unsound) = (Head::default(), Chores::default(), Vec::new());
+    let mut keeper =
+        Keeper { name, shared, inbox, pool: None, head, confirmed: head, unsound, takes_turns_until: 0, chores };
     while keeper.inbox.gather(1).await {
         if let Err(error) = keeper.serve().await {
             keeper.inbox.fail_all(&error);
@@ -82,7 +65,7 @@ impl Keeper {
         let (store, failed) = (&shared.store, |error| shared.failed(error));
         let writes = !self.unsound.is_empty() || self.inbox.jobs.iter().any(|job| *job.intent() != Intent::Read);
         let mut turn = None;
-        if writes && Instant::now() < self.takes_turns_until {
+        if writes && shared.clock.now() < self.takes_turns_until {
             let taken = turn.insert(store.take_turn(&name).await.map_err(failed)?);
             if !self.catch_up(taken.head, Some(taken)).await? {
                 return Ok(());
@@ -159,10 +142,7 @@ impl Keeper {
         if let Ok(Appended::Done) = outcome {
             (self.head, self.confirmed) = (entry.head, entry.head);
             self.unsound.clear();
-            self.chores.add_to_log(load::weight(batch.effects.len(), &entry.payload));
-            if let Ok(None) = next {
-                self.do_chores(batch, entry).await;
-            }
+            self.after_commit(batch, entry).await;
             return next;
         }
         if let Ok(Some(next)) = next {
@@ -180,6 +160,19 @@ impl Keeper {
             }
         }
         Ok(None)
+    }
+
+    /// The one hook for what follows a commit of this replica. It runs once for each, in order, after the callers have
+    /// their answers. Whatever needs the pool as the batch left it must say so in [`Self::may_run_ahead`].
+    async fn after_commit(&mut self, batch: Batch, entry: &Entry) {
+        self.chores.add_to_log(load::weight(batch.effects.len(), &entry.payload));
+        let Some(pool) = self.pool.as_ref().filter(|pool| pool.revision() == entry.head.revision) else { return };
+        let due = self.chores.due(pool, &batch.effects, &self.shared.history, entry);
+        if !due.is_empty() || batch.effects.len() > MOST_EFFECTS_DROPPED_INLINE {
+            let shared = self.shared.clone();
+            // A failure here has dropped the pool, which the next request reloads.
+            let _ = self.with_pool(move |pool| (due.start(pool, &shared), drop(batch))).await;
+        }
     }
 
     /// Not if anything is to follow the commit that needs the pool as this batch has left it.
@@ -213,7 +206,7 @@ impl Keeper {
     }
 
     fn start_taking_turns(&mut self) {
-        self.takes_turns_until = Instant::now() + TAKES_TURNS_FOR;
+        self.takes_turns_until = self.shared.clock.now() + TAKES_TURNS_FOR_MS;
     }
 
     /// Runs `work` on the blocking pool. If it panics, the pool is gone and will be reloaded.
@@ -227,25 +220,13 @@ impl Keeper {
         Ok(result)
     }
 
-    /// The same on this thread.
-    fn with_pool_in_place<T>(&mut self, work: impl FnOnce(&mut Pool) -> T) -> Result<T, Error> {
-        let mut pool = self.pool.take().ok_or(Error::Internal)?;
-        let result = catch_unwind(AssertUnwindSafe(|| work(&mut pool))).map_err(|_| Error::Internal)?;
-        self.pool = Some(pool);
-        Ok(result)
-    }
-
     /// `None` if a job met a bug. That costs the one job, and the others are decided again on reloaded state.
     async fn decide(&mut self, base: Head) -> Result<Option<Decided>, Error> {
+        let (most, shared) = (self.inbox.size_next_batch(), self.shared.clone());
         let (mut taken, unsound) = (std::mem::take(&mut self.inbox.jobs), self.unsound.clone());
-        let started = Instant::now();
-        let allowance = self.pace.allow(&taken, !unsound.is_empty(), started);
-        let work = move |pool: &mut Pool| (batch::decide(pool, &unsound, &mut taken, allowance, base), taken);
+        let work = move |pool: &mut Pool| (batch::decide(pool, &unsound, &mut taken, most, &shared.clock, base), taken);
         let decided;
-        (decided, self.inbox.jobs) =
-            if allowance.is_in_place { self.with_pool_in_place(work)? } else { self.with_pool(work).await? };
-        let count = decided.as_ref().map_or(0, |decided| decided.jobs.len());
-        self.pace.observe(allowance, count, started.elapsed(), Instant::now());
+        (decided, self.inbox.jobs) = self.with_pool(work).await?;
         if let Err(culprit) = decided {
             tracing::error!(pool = ?self.name, "a request met a bug; the pool will be reloaded");
             self.shared.metrics.panics.inc();
@@ -307,16 +288,6 @@ impl Keeper {
         (self.pool, self.head, self.unsound) = (Some(pool), head, unsound);
         self.chores.restart_log(checkpoint, weight);
         Ok(())
-    }
-
-    async fn do_chores(&mut self, batch: Batch, entry: &Entry) {
-        let Some(pool) = &self.pool else { return };
-        let due = self.chores.due(pool, &batch.effects, &self.shared.history, entry);
-        let shared = self.shared.clone();
-        if !due.is_empty() || batch.effects.len() > MOST_EFFECTS_DROPPED_INLINE {
-            // A failure here has dropped the pool, which the next request reloads.
-            let _ = self.with_pool(move |pool| (due.start(pool, &shared), drop(batch))).await;
-        }
     }
 }
 

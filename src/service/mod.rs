@@ -1,29 +1,33 @@
-//! Runs the pools: one keeper each, which decides requests in batches and commits them to the store.
+//! Owns the running pools: one keeper each, which decides requests in batches and commits them to the store. Callers
+//! use the named `operations`. It must not know of HTTP or SQL, and leaves every decision to `pool`.
 //!
 //! Reads go through a pool's keeper like writes, and are answered only once what they saw is durable. That one
 //! rule makes every answer show committed state, on every replica.
 
 mod batch;
 mod chores;
+mod clock;
 mod history;
 mod inbox;
 mod job;
 mod keeper;
 mod load;
-mod pace;
+mod operations;
 #[cfg(test)]
 mod tests;
 mod workers;
 
 use std::sync::{Arc, PoisonError, RwLock};
 
+pub use clock::Clock;
 use foldhash::HashMap;
 pub use load::load_pool;
+pub use operations::{NodeChange, Target};
 use sha2::{Digest, Sha256};
 use smol_str::format_smolstr;
 pub use workers::Workers;
 
-use self::{inbox::Door, job::Intent};
+use self::{inbox::Door, job::Intent, workers::Lane};
 use crate::{
     config::History,
     model::{Name, Time, limits},
@@ -56,8 +60,7 @@ pub enum Error {
 }
 
 /// How a request names its pool.
-#[derive(Clone, Debug)]
-pub enum Scope {
+enum Scope {
     Pool(Name),
     Cluster(Name),
 }
@@ -74,6 +77,7 @@ pub struct Service {
 struct Shared {
     store: Store,
     metrics: Arc<Metrics>,
+    clock: Clock,
     history: History,
     workers: Workers,
 }
@@ -92,21 +96,11 @@ impl Shared {
 }
 
 /// What a request does to a pool. It may be run again, if the state that it saw turns out to be out of date.
-pub trait Action<T>: Fn(&mut Pool, Time) -> Result<T, pool::Error> + Send + Sync + 'static {}
+trait Action<T>: Fn(&mut Pool, Time) -> Result<T, pool::Error> + Send + Sync + 'static {}
 impl<T, F: Fn(&mut Pool, Time) -> Result<T, pool::Error> + Send + Sync + 'static> Action<T> for F {}
 
 /// Held by a request. Its interrupt is raised when that is dropped, as when its caller hangs up.
-pub struct Presence(Interrupt);
-
-impl Presence {
-    pub fn new() -> Self {
-        Self(Interrupt::new())
-    }
-
-    pub fn interrupt(&self) -> Interrupt {
-        self.0.clone()
-    }
-}
+struct Presence(Interrupt);
 
 impl Drop for Presence {
     fn drop(&mut self) {
@@ -114,13 +108,9 @@ impl Drop for Presence {
     }
 }
 
-pub fn now() -> Time {
-    chrono::Utc::now().timestamp_millis()
-}
-
 /// An id for what the pool's next write creates. It leads back to the pool, sorts by age, and is unique by its
 /// revision. The random end keeps it so after the database is restored.
-pub fn new_id(pool: &Pool) -> Name {
+fn new_id(pool: &Pool) -> Name {
     let unique = (pool.revision() + 1) << 24 | fastrand::u64(..1 << 24);
     format_smolstr!("{:0ID_DIGITS$x}", u128::from(pool_number(pool.name())) << 64 | u128::from(unique))
 }
@@ -136,8 +126,8 @@ fn pool_number(pool: &str) -> u32 {
 }
 
 impl Service {
-    pub fn new(store: Store, metrics: Arc<Metrics>, history: History, waiting_requests: usize) -> Self {
-        let shared = Arc::new(Shared { store, metrics, history, workers: Workers::new() });
+    pub fn new(store: Store, metrics: Arc<Metrics>, clock: Clock, history: History, waiting_requests: usize) -> Self {
+        let shared = Arc::new(Shared { store, metrics, clock, history, workers: Workers::new() });
         tokio::spawn(history::thin_for_ever(Arc::downgrade(&shared)));
         Self { shared, doors: RwLock::default(), directory: RwLock::default(), waiting_requests }
     }
@@ -150,7 +140,7 @@ impl Service {
         self.shared.store.ping().await.map_err(|error| self.shared.failed(error))
     }
 
-    pub async fn read<T: Send + 'static>(
+    async fn read<T: Send + 'static>(
         &self,
         scope: &Scope,
         read: impl Fn(&Pool, Time) -> Result<T, pool::Error> + Send + Sync + 'static,
@@ -158,21 +148,11 @@ impl Service {
         self.run(scope, Intent::Read, Arc::new(move |pool: &mut Pool, now| read(pool, now))).await
     }
 
-    pub async fn write<T: Send + 'static>(&self, scope: &Scope, write: impl Action<T>) -> Result<T, Error> {
+    async fn write<T: Send + 'static>(&self, scope: &Scope, write: impl Action<T>) -> Result<T, Error> {
         self.run(scope, Intent::Write, Arc::new(write)).await
     }
 
-    /// A write that places or claims this many workloads.
-    pub async fn assign<T: Send + 'static>(
-        &self,
-        scope: &Scope,
-        count: usize,
-        write: impl Action<T>,
-    ) -> Result<T, Error> {
-        self.run(scope, if count == 1 { Intent::Single } else { Intent::Write }, Arc::new(write)).await
-    }
-
-    pub async fn read_cluster<T: Send + 'static>(
+    async fn read_cluster<T: Send + 'static>(
         &self,
         name: Name,
         read: impl Fn(&Pool, &ClusterState, Time) -> Result<T, pool::Error> + Send + Sync + 'static,
@@ -180,7 +160,7 @@ impl Service {
         self.read(&Scope::Cluster(name.clone()), move |pool, now| read(pool, pool.cluster(&name)?, now)).await
     }
 
-    pub async fn write_cluster<T: Send + 'static>(
+    async fn write_cluster<T: Send + 'static>(
         &self,
         name: Name,
         write: impl Fn(&mut Pool, &Name, Time) -> Result<T, pool::Error> + Send + Sync + 'static,
@@ -189,7 +169,7 @@ impl Service {
     }
 
     /// A write that may be the pool's first, and may bring it `cluster`.
-    pub async fn create<T: Send + 'static>(
+    async fn create<T: Send + 'static>(
         &self,
         pool: &Name,
         cluster: Option<Name>,
@@ -201,17 +181,18 @@ impl Service {
         Ok(answer)
     }
 
-    /// One answer from each pool that is in use, in name order. It fails if one of them does, because a total or a
-    /// list that silently lacks a pool is wrong.
-    pub async fn read_all<T: Send + 'static>(
+    /// One answer from each pool that is in use, or `only` that one, in name order. It fails if one of them does,
+    /// because a total or a list that silently lacks a pool is wrong.
+    async fn read_all<T: Send + 'static>(
         &self,
+        only: Option<&Name>,
         read: impl Fn(&Pool, Time) -> T + Send + Sync + 'static,
     ) -> Result<Vec<T>, Error> {
-        self.read_each(None, read).await?.into_iter().map(|(_, answer)| answer).collect()
+        self.read_each(only, read).await?.into_iter().map(|(_, answer)| answer).collect()
     }
 
-    /// What each pool that is in use answers, or `only` that one. It fails only if the database is away.
-    pub async fn read_each<T: Send + 'static>(
+    /// The same with each pool's own outcome. It fails only if the database is away.
+    async fn read_each<T: Send + 'static>(
         &self,
         only: Option<&Name>,
         read: impl Fn(&Pool, Time) -> T + Send + Sync + 'static,
@@ -235,20 +216,20 @@ impl Service {
     }
 
     /// The pool that holds a cluster, as the store has it.
-    pub async fn pool_of(&self, cluster: &str) -> Result<Option<Name>, Error> {
+    async fn pool_of(&self, cluster: &str) -> Result<Option<Name>, Error> {
         self.shared.store.pool_of(cluster).await.map_err(|error| self.shared.failed(error))
     }
 
     /// Runs a read or a write on the pool that made an allocation or claim.
-    pub async fn with_owner<T: Send + 'static>(
+    async fn with_owner<T: Send + 'static>(
         &self,
         kind: &'static str,
-        id: &str,
-        writes: bool,
-        action: impl Action<T>,
+        id: Name,
+        intent: Intent,
+        action: impl Fn(&mut Pool, &Name, Time) -> Result<T, pool::Error> + Send + Sync + 'static,
     ) -> Result<T, Error> {
-        let (action, tag) = (Arc::new(action), id.get(..POOL_TAG_DIGITS));
-        let intent = if writes { Intent::Write } else { Intent::Read };
+        let (wanted, tag) = (id.clone(), id.get(..POOL_TAG_DIGITS));
+        let action = Arc::new(move |pool: &mut Pool, now| action(pool, &wanted, now));
         let owns = |(_, door): &(&Name, &Door)| Some(door.tag.as_str()) == tag;
         let open: Vec<_> = self
             .doors
@@ -271,21 +252,22 @@ impl Service {
                 }
             }
         }
-        Err(pool::Error::unknown(kind, id).into())
+        Err(pool::Error::unknown(kind, &id).into())
     }
 
-    /// Runs a long question on a copy, off the pool's keeper.
-    pub async fn ask<T: Send + 'static>(
+    /// Runs a long search on a copy, off the pool's keeper.
+    async fn ask<T: Send + 'static>(
         &self,
+        lane: &Lane,
         scope: &Scope,
         copy: impl Fn(&Pool) -> Result<Pool, pool::Error> + Send + Sync + 'static,
         ask: impl FnOnce(Pool, Time, &Interrupt) -> Result<T, pool::Error> + Send + 'static,
     ) -> Result<T, Error> {
         // The slot comes first, so that the number of copies is bounded too.
-        let slot = self.workers().questions.reserve().await?;
+        let slot = lane.reserve().await?;
         let (copy, now) = self.read(scope, move |pool, now| Ok((copy(pool)?, now))).await?;
-        let presence = Presence::new();
-        let interrupt = presence.interrupt();
+        let interrupt = Interrupt::new();
+        let _presence = Presence(interrupt.clone());
         Ok(slot.run(move || ask(copy, now, &interrupt)).await??)
     }
 

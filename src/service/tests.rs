@@ -10,11 +10,11 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 
-use super::{Error, Intent, Scope, Service, load_pool, new_id, pace::SMALLEST_EARLY_BATCH};
+use super::{Clock, Error, Intent, Scope, Service, inbox::SMALLEST_EARLY_BATCH, load_pool, new_id};
 use crate::{
     config::History,
     model::{Cover, DEFAULT, Effect, Name, Policy, Time},
-    pool::{self, Context, Pool},
+    pool::{self, Context, Pool, Sight},
     store::{self, Append, Appended, Entry, Head, Store, Turn, encode_effects},
     telemetry::Metrics,
     verify, wire,
@@ -22,30 +22,29 @@ use crate::{
 
 static POOL: Scope = Scope::Pool(DEFAULT);
 
-fn start(store: &Store) -> Service {
-    Service::new(store.clone(), Arc::new(Metrics::new()), History::default(), 8)
+fn start(store: &Store, clock: Clock, waiting_requests: usize) -> Service {
+    Service::new(store.clone(), Arc::new(Metrics::new()), clock, History::default(), waiting_requests)
 }
 
 /// With its pool loaded, and room for this many waiting requests.
 async fn start_with_room(store: &Store, requests: usize) -> Service {
-    let service = Service::new(store.clone(), Arc::new(Metrics::new()), History::default(), requests);
+    let service = start(store, Clock::System, requests);
     service.read(&POOL, |_, _| Ok(())).await.unwrap();
     service
 }
 
 /// Cluster `c` has three nodes of 4 cpu, and a workload of 3 on each of `a` and `b`.
 async fn reported() -> (Service, Store, TempDir) {
+    reported_by(Clock::System).await
+}
+
+async fn reported_by(clock: Clock) -> (Service, Store, TempDir) {
     let (store, dir) = store::tests::sqlite().await;
-    let service = start(&store);
+    let service = start(&store, clock, 8);
     let node = |name: &str, cpu: u8| json!({"name": name, "capacity": {"cpu": 4}, "workloads": [{"name": name, "resources": {"cpu": cpu}}]});
     let text = json!({"clusterId": "c", "nodes": [node("a", 3), node("b", 3), node("spare", 0)]}).to_string();
     let report = wire::read_report(text.as_bytes()).unwrap().0.into_model(&Policy::default()).unwrap();
-    service
-        .create(&DEFAULT, Some("c".into()), move |pool, now| {
-            pool.report(&report, crate::pool::Sight::ALL, now).map(drop)
-        })
-        .await
-        .unwrap();
+    service.report(report, Sight::default()).await.unwrap();
     (service, store, dir)
 }
 
@@ -95,21 +94,25 @@ async fn a_panic_while_deciding_costs_that_request_alone() {
 #[tokio::test]
 async fn a_panic_in_a_question_frees_its_thread() {
     let (service, _, _dir) = reported().await;
+    let (lane, fork) = (&service.workers().questions, |pool: &Pool| pool.fork(None, Sight::ALL));
     for _ in 0..=std::thread::available_parallelism().unwrap().get().max(2) {
-        let asking = service.ask::<()>(
-            &POOL,
-            |pool| pool.fork(None, crate::pool::Sight::ALL),
-            |_, _, _| panic!("the test's own"),
-        );
+        let asking = service.ask::<()>(lane, &POOL, fork, |_, _, _| panic!("the test's own"));
         assert!(matches!(asking.await, Err(Error::Internal)));
     }
-    assert_eq!(
-        service
-            .ask(&POOL, |pool| pool.fork(None, crate::pool::Sight::ALL), |copy, _, _| Ok(copy.revision()))
-            .await
-            .unwrap(),
-        1
-    );
+    assert_eq!(service.ask(lane, &POOL, fork, |copy, _, _| Ok(copy.revision())).await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn staleness_and_the_end_of_history_follow_the_clock() {
+    const YEAR: Time = 365 * 24 * 3600 * 1000;
+    let (hands, time) = tokio::sync::watch::channel(YEAR);
+    let (service, store, _dir) = reported_by(Clock::Driven(time)).await;
+    for (now, is_stale, samples) in [(YEAR, false, 1), (2 * YEAR, true, 0)] {
+        hands.send(now).unwrap();
+        assert_eq!(service.cluster("c".into(), Sight::default()).await.unwrap().stale, is_stale);
+        let settled = async { while store.samples("c", YEAR, YEAR, 0, 9).await.unwrap().len() != samples {} };
+        tokio::time::timeout(std::time::Duration::from_secs(60), settled).await.unwrap();
+    }
 }
 
 #[tokio::test]
@@ -150,7 +153,7 @@ async fn stored_cover_that_does_not_hold_is_planned_afresh_before_it_is_shown() 
         )
     };
     assert_eq!(judge(&load_pool(&store, &DEFAULT).await.unwrap()), (2, 3, 0));
-    let service = start(&store);
+    let service = start(&store, Clock::System, 8);
     for _ in 0..2 {
         assert_eq!(service.read(&POOL, move |pool, _| Ok(judge(pool))).await.unwrap(), (3, 0, 0));
     }
@@ -171,7 +174,7 @@ async fn run_ahead(service: &Service, store: &Store) -> (Turn, JoinSet<Result<()
                 let _ = decide.send(());
                 place(pool, now, &format!("w{index}"))
             };
-            answers.spawn(service.door(&DEFAULT).knock(Intent::Single, Arc::new(action)).unwrap());
+            answers.spawn(service.door(&DEFAULT).knock(Intent::Write, Arc::new(action)).unwrap());
         }
         for _ in batch {
             decided.recv().await;

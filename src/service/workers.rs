@@ -1,14 +1,12 @@
-//! The bounded blocking pools. Questions, large parses and all decisions but single ones run here, and not on the
-//! async threads.
+//! The bounded blocking pools. Decisions, questions and large bodies are worked on here, never on an async thread.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering},
-};
+use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Error;
+
+const ANY_NUMBER: usize = Semaphore::MAX_PERMITS;
 
 /// Each kind of work has its own threads, so that none can crowd out another.
 pub struct Workers {
@@ -22,8 +20,7 @@ pub struct Workers {
 
 pub struct Lane {
     slots: Arc<Semaphore>,
-    waiting: AtomicUsize,
-    most_waiting: usize,
+    waiting_room: Semaphore,
 }
 
 pub struct Slot(OwnedSemaphorePermit);
@@ -33,10 +30,10 @@ impl Workers {
         let cores = std::thread::available_parallelism().map_or(2, usize::from).max(2);
         Self {
             // More than the cores, so that a few pools with long reports do not hold up the others.
-            decisions: Lane::new(4 * cores, usize::MAX),
+            decisions: Lane::new(4 * cores, ANY_NUMBER),
             questions: Lane::new(cores, 256),
-            chores: Lane::new(1, usize::MAX),
-            replies: Lane::new(2 * cores, usize::MAX),
+            chores: Lane::new(1, ANY_NUMBER),
+            replies: Lane::new(2 * cores, ANY_NUMBER),
             bodies: Lane::new(cores + 1, 4096),
         }
     }
@@ -44,22 +41,11 @@ impl Workers {
 
 impl Lane {
     fn new(threads: usize, most_waiting: usize) -> Self {
-        Self { slots: Arc::new(Semaphore::new(threads)), waiting: AtomicUsize::new(0), most_waiting }
+        Self { slots: Arc::new(Semaphore::new(threads)), waiting_room: Semaphore::new(most_waiting) }
     }
 
     pub(super) async fn reserve(&self) -> Result<Slot, Error> {
-        struct Waiting<'a>(&'a AtomicUsize);
-
-        impl Drop for Waiting<'_> {
-            fn drop(&mut self) {
-                self.0.fetch_sub(1, Ordering::Relaxed);
-            }
-        }
-        let ahead = self.waiting.fetch_add(1, Ordering::Relaxed);
-        let _waiting = Waiting(&self.waiting);
-        if ahead >= self.most_waiting {
-            return Err(Error::Overloaded);
-        }
+        let _place = self.waiting_room.try_acquire().map_err(|_| Error::Overloaded)?;
         self.slots.clone().acquire_owned().await.map(Slot).map_err(|_| Error::Overloaded)
     }
 

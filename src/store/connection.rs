@@ -5,7 +5,7 @@ use std::time::Duration;
 use sqlx::{Postgres, Sqlite, pool::PoolConnection};
 use tokio::{sync::OwnedMutexGuard, time};
 
-use super::{Backend, Store, StoreError, kept::test_if_idle};
+use super::{Backend, Store, StoreError};
 
 /// A request must hear within five seconds that the database is away.
 const PROMPT: Duration = Duration::from_millis(3500);
@@ -23,7 +23,6 @@ pub(super) enum Raw {
 /// or lead nowhere.
 pub(super) struct Lease {
     raw: Option<Raw>,
-    store: Store,
     _writer: Option<OwnedMutexGuard<()>>,
 }
 
@@ -33,11 +32,7 @@ impl Lease {
     }
 
     pub fn give_back(mut self) {
-        if let (Some(Raw::Postgres(connection)), Backend::Postgres { pool, kept, .. }) =
-            (self.raw.take(), &*self.store.0)
-        {
-            kept.offer(connection, pool);
-        }
+        self.raw = None;
     }
 
     pub async fn begin(&mut self) -> Result<(), StoreError> {
@@ -118,20 +113,11 @@ impl Store {
     }
 
     pub(super) async fn reader(&self) -> Result<Lease, StoreError> {
-        let lease = |raw| Lease { raw: Some(raw), store: self.clone(), _writer: None };
-        let (pool, kept) = match &*self.0 {
-            Backend::Postgres { pool, kept, .. } => (pool, kept),
-            Backend::Sqlite { pool, .. } => return Ok(lease(Raw::Sqlite(pool.acquire().await?))),
+        let raw = match &*self.0 {
+            Backend::Postgres { pool, .. } => Raw::Postgres(pool.acquire().await?),
+            Backend::Sqlite { pool, .. } => Raw::Sqlite(pool.acquire().await?),
         };
-        if let Some((connection, idle_for)) = kept.take() {
-            let mut lease = lease(Raw::Postgres(connection));
-            if let Raw::Postgres(connection) = lease.raw()
-                && test_if_idle(connection, idle_for).await.is_ok()
-            {
-                return Ok(lease);
-            }
-        }
-        Ok(lease(Raw::Postgres(pool.acquire().await?)))
+        Ok(Lease { raw: Some(raw), _writer: None })
     }
 
     pub(super) async fn writer(&self) -> Result<Lease, StoreError> {

@@ -1,10 +1,9 @@
-//! Durable storage, on Postgres or an embedded SQLite file: each pool's log and checkpoints, which pool each
-//! cluster is in, and history. All SQL is in this module, and no placement policy.
+//! Owns all SQL and the stored format, on Postgres or an embedded SQLite file: each pool's log and checkpoints, which
+//! pool each cluster is in, and history. It must not know how anything is decided, nor the API's JSON.
 
 mod connection;
 mod format;
 mod history;
-mod kept;
 mod log;
 mod open;
 mod postgres_url;
@@ -27,7 +26,6 @@ pub struct Store(Arc<Backend>);
 enum Backend {
     Postgres {
         pool: sqlx::PgPool,
-        kept: kept::Kept,
         _tunnel: Option<tunnel::Tunnel>,
     },
     Sqlite {

@@ -14,15 +14,15 @@ use sqlx::{
     sqlite::{SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
 
-use super::{
-    Backend, Store, StoreError,
-    kept::{Kept, test_if_idle},
-    postgres_url,
-    tunnel::Tunnel,
-};
+use super::{Backend, Store, StoreError, postgres_url, tunnel::Tunnel};
 
 static POSTGRES_MIGRATIONS: Migrator = sqlx::migrate!("migrations/postgres");
 static SQLITE_MIGRATIONS: Migrator = sqlx::migrate!("migrations/sqlite");
+
+/// A connection that has been idle for longer may have outlived its server, so it is tested before use.
+const TRUSTED_IDLE: Duration = Duration::from_millis(100);
+/// After a failover, idle connections lead nowhere, and a request must get past them within its own deadline.
+const IDLE_TEST_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A frozen replica must not hold a pool's lock for long, and an acknowledged write must be on disk and on any
 /// synchronous standby, whatever the server's default is or becomes. The fenced append relies on seeing the row that it
@@ -58,11 +58,7 @@ impl Store {
     pub async fn close(&self) {
         let closing = async {
             match &*self.0 {
-                Backend::Postgres { pool, kept, .. } => {
-                    let closing = pool.close();
-                    drop(kept.take());
-                    closing.await;
-                }
+                Backend::Postgres { pool, .. } => pool.close().await,
                 Backend::Sqlite { pool, .. } => pool.close().await,
             }
         };
@@ -98,13 +94,20 @@ async fn postgres(url: &str, access: Access, connections: u32) -> Result<(Backen
         .acquire_timeout(Duration::from_secs(2))
         .test_before_acquire(false)
         .before_acquire(|connection, metadata| {
-            Box::pin(async move { test_if_idle(connection, metadata.idle_for).await.map(|()| true) })
+            Box::pin(async move {
+                if metadata.idle_for > TRUSTED_IDLE {
+                    tokio::time::timeout(IDLE_TEST_TIMEOUT, connection.ping())
+                        .await
+                        .map_err(std::io::Error::from)??;
+                }
+                Ok(true)
+            })
         })
         .after_connect(|connection, _| {
             Box::pin(async move { sqlx::Executor::execute(connection, SESSION).await.map(drop) })
         })
         .connect_lazy_with(options);
-    Ok((Backend::Postgres { pool, kept: Kept::default(), _tunnel: tunnel }, description))
+    Ok((Backend::Postgres { pool, _tunnel: tunnel }, description))
 }
 
 async fn sqlite(path: &Path, access: Access) -> Result<(Backend, String), StoreError> {

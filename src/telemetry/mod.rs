@@ -1,9 +1,7 @@
-//! Logs, and the metrics that count events. Gauges of the fleet are worked out when they are scraped.
+//! Owns the format of the log, and the metrics that count events. It must not know what a pool or a request is, so
+//! gauges of the fleet are worked out elsewhere, when they are scraped.
 
-mod json;
-mod sink;
-
-use std::{io::IsTerminal, sync::Arc};
+use std::io::IsTerminal;
 
 use prometheus_client::{
     metrics::{
@@ -11,11 +9,10 @@ use prometheus_client::{
         family::Family,
         histogram::{Histogram, exponential_buckets},
     },
-    registry::{Registry, Unit},
+    registry::{Metric, Registry, Unit},
 };
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
-use self::{json::JsonLines, sink::LogSink};
 use crate::config::{ConfigError, Log, LogFormat};
 
 /// Every label value is one of the program's own constants, so the number of series is bounded.
@@ -41,55 +38,36 @@ fn seconds() -> Histogram {
     Histogram::new(exponential_buckets(0.000_25, 2.0, 16))
 }
 
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
 impl Metrics {
     pub fn new() -> Self {
-        let mut it = Self {
-            registry: Registry::with_prefix("plimsoll"),
-            requests: Family::default(),
-            latency: Family::new_with_constructor(seconds),
-            refused_connections: Counter::default(),
-            placements: Counter::default(),
-            claims: Counter::default(),
-            refusals: Family::default(),
-            batch_size: Histogram::new(exponential_buckets(1.0, 2.0, 11)),
-            commit_time: seconds(),
-            store_errors: Counter::default(),
-            reloads: Counter::default(),
-            panics: Counter::default(),
-            broken_promises: Counter::default(),
-        };
-        let registry = &mut it.registry;
-        registry.register("http_requests", "Requests by route, method and status", it.requests.clone());
-        registry.register_with_unit(
-            "http_request_duration",
-            "Time to answer, by route and method",
-            Unit::Seconds,
-            it.latency.clone(),
-        );
-        registry.register("refused_connections", "Connections over the limit", it.refused_connections.clone());
-        registry.register("placements", "Workloads placed", it.placements.clone());
-        registry.register("claims", "Servers handed out", it.claims.clone());
-        registry.register(
-            "refusals",
-            "Placements and claims turned down, by code and commonest reason",
-            it.refusals.clone(),
-        );
-        registry.register("batch_size", "Requests in one commit", it.batch_size.clone());
-        registry.register_with_unit(
-            "commit_duration",
-            "Time to store one batch",
-            Unit::Seconds,
-            it.commit_time.clone(),
-        );
-        registry.register("store_errors", "Batches and chores that the database failed", it.store_errors.clone());
-        registry.register("pool_loads", "Times that a pool was loaded from the store", it.reloads.clone());
-        registry.register("panics", "Requests that met a bug", it.panics.clone());
-        registry.register(
-            "broken_promises",
-            "Faults that the verifier found in loaded state",
-            it.broken_promises.clone(),
-        );
-        it
+        let mut registry = Registry::with_prefix("plimsoll");
+        let latency = Family::new_with_constructor(seconds as fn() -> Histogram);
+        let (commit_time, batch_size) = (seconds(), Histogram::new(exponential_buckets(1.0, 2.0, 11)));
+        let help = "Time to answer, by route and method";
+        registry.register_with_unit("http_request_duration", help, Unit::Seconds, latency.clone());
+        registry.register_with_unit("commit_duration", "Time to store one batch", Unit::Seconds, commit_time.clone());
+        registry.register("batch_size", "Requests in one commit", batch_size.clone());
+        Self {
+            requests: add(&mut registry, "http_requests", "Requests by route, method and status"),
+            refused_connections: add(&mut registry, "refused_connections", "Connections over the limit"),
+            placements: add(&mut registry, "placements", "Workloads placed"),
+            claims: add(&mut registry, "claims", "Servers handed out"),
+            refusals: add(&mut registry, "refusals", "Placements and claims turned down, by code and commonest reason"),
+            store_errors: add(&mut registry, "store_errors", "Batches and chores that the database failed"),
+            reloads: add(&mut registry, "pool_loads", "Times that a pool was loaded from the store"),
+            panics: add(&mut registry, "panics", "Requests that met a bug"),
+            broken_promises: add(&mut registry, "broken_promises", "Faults that the verifier found in loaded state"),
+            latency,
+            commit_time,
+            batch_size,
+            registry,
+        }
     }
 
     pub fn registry(&self) -> &Registry {
@@ -97,8 +75,8 @@ impl Metrics {
     }
 }
 
-/// The sink should be flushed before the process ends.
-pub fn start_logging(settings: &Log) -> Result<Arc<LogSink>, ConfigError> {
+/// Each line goes to standard error as it is logged, so none is lost however the process ends.
+pub fn start_logging(settings: &Log) -> Result<(), ConfigError> {
     // A filter takes any other bare word for a module's name, and would then log nothing at all.
     if let Some(word) =
         settings.level.split(',').find(|part| !part.contains('=') && part.parse::<LevelFilter>().is_err())
@@ -109,19 +87,18 @@ pub fn start_logging(settings: &Log) -> Result<Arc<LogSink>, ConfigError> {
     let filter = EnvFilter::try_new(format!("{},sqlx=error", settings.level))
         .map_err(|error| ConfigError(format!("log.level: {error}")))?;
     let is_terminal = std::io::stderr().is_terminal();
-    let sink = LogSink::start();
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
-        .with_writer(sink.clone())
+        .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false);
     match (settings.format, is_terminal) {
-        (LogFormat::Json, _) | (LogFormat::Auto, false) => logs.event_format(JsonLines).init(),
+        (LogFormat::Json, _) | (LogFormat::Auto, false) => logs.json().flatten_event(true).with_span_list(false).init(),
         _ => logs.with_ansi(is_terminal && std::env::var_os("NO_COLOR").is_none()).init(),
     }
     std::panic::set_hook(Box::new(|panic| {
         let (place, backtrace) = (panic.location().map(ToString::to_string), std::backtrace::Backtrace::capture());
         tracing::error!(cause = panic.payload_as_str(), place, %backtrace, "panicked");
     }));
-    Ok(sink)
+    Ok(())
 }

@@ -4,6 +4,7 @@
 mod allocation;
 mod claim;
 mod json;
+mod listing;
 mod loose;
 mod node;
 mod policy;
@@ -20,6 +21,7 @@ mod workload;
 pub use allocation::{Allocation, AllocationReply, AllocationRequest};
 pub use claim::{Claim, ClaimRequest};
 pub use json::{ReadError, read_report, read_strict, renew_budget};
+pub use listing::{OwnerFilter, PageParams, Paging, Search, WorkloadFilter};
 pub use node::{Node, NodeLedger, NodeState};
 pub use policy::{Policy, Strategy, WhenDegraded};
 pub use problem::{Code, Problem, ReasonCount, reason_name};

@@ -1,17 +1,9 @@
-use axum::{Extension, http::StatusCode};
+use axum::http::StatusCode;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::Caller;
-use crate::{
-    http::{
-        State,
-        body::Body,
-        error::{Reply, ok},
-        extract::{PageParams, Paging, Params, PathName},
-    },
-    wire::{Cluster, Page, Policy, Redundancy, Revision},
-};
+use super::{Admin, Body, Params, PathName, Reply, State, Viewer, ok};
+use crate::wire::{Cluster, Page, PageParams, Paging, Policy, Redundancy, Revision};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -21,82 +13,48 @@ pub struct Cut {
 }
 
 /// List clusters
-#[utoipa::path(get, path = "/v1/clusters", tag = "capacity", security(("token" = ["viewer"])),
+#[utoipa::path(get, path = "/v1/clusters", tag = "capacity",
     params(PageParams), responses((status = 200, description = "In name order", body = Page<Cluster>)))]
-pub async fn list_clusters(app: State, Extension(caller): Caller, paging: Paging) -> Reply {
-    let each = paging.clone();
-    let pages = app.service.read_all(move |pool, now| {
-        let view = pool.view(&caller.sight, now);
-        each.page(view.clusters().map(|cluster| Cluster::of(view.cluster_summary(cluster), now)), |cluster| {
-            &cluster.name
-        })
-    });
-    let pages = pages.await?;
+pub async fn list_clusters(caller: Viewer, app: State, paging: Paging) -> Reply {
+    let pages = app.service.clusters(paging.clone(), caller.sight).await?;
     app.large(StatusCode::OK, move || paging.merge(pages, |cluster| &cluster.name)).await
 }
 
 /// Show a cluster's totals and queues
-#[utoipa::path(get, path = "/v1/clusters/{cluster}", tag = "capacity", security(("token" = ["viewer"])),
+#[utoipa::path(get, path = "/v1/clusters/{cluster}", tag = "capacity",
     params(("cluster" = String, Path)), responses((status = 200, description = "The cluster", body = Cluster)))]
-pub async fn get_cluster(app: State, Extension(caller): Caller, PathName(name): PathName) -> Reply {
-    let reading = app.service.read_cluster(name, move |pool, cluster, now| {
-        Ok(Cluster::of(pool.view(&caller.sight, now).cluster_summary(cluster), now))
-    });
-    let cluster = reading.await?;
-    app.large(StatusCode::OK, || cluster).await
+pub async fn get_cluster(caller: Viewer, app: State, PathName(cluster): PathName) -> Reply {
+    app.large_ok(app.service.cluster(cluster, caller.sight).await?).await
 }
 
 /// Forget a cluster, with its workloads, allocations, claims and history
-#[utoipa::path(delete, path = "/v1/clusters/{cluster}", tag = "clusters", security(("token" = ["admin"])),
+#[utoipa::path(delete, path = "/v1/clusters/{cluster}", tag = "clusters",
     params(("cluster" = String, Path)), responses((status = 200, description = "Forgotten", body = Revision)))]
-pub async fn delete_cluster(app: State, Extension(caller): Caller, PathName(name): PathName) -> Reply {
+pub async fn delete_cluster(caller: Admin, app: State, PathName(cluster): PathName) -> Reply {
     caller.sight.require_all_queues()?;
-    ok(&Revision { revision: app.service.write_cluster(name, |pool, name, now| pool.delete_cluster(name, now)).await? })
+    ok(&Revision { revision: app.service.delete_cluster(cluster).await? })
 }
 
 /// Show a cluster's policy
-#[utoipa::path(get, path = "/v1/clusters/{cluster}/policy", tag = "clusters", security(("token" = ["viewer"])),
+#[utoipa::path(get, path = "/v1/clusters/{cluster}/policy", tag = "clusters",
     params(("cluster" = String, Path)), responses((status = 200, description = "The policy", body = Policy)))]
-pub async fn get_policy(app: State, PathName(name): PathName) -> Reply {
-    ok(&app.service.read_cluster(name, |_, cluster, _| Ok(Policy::from(cluster.engine().policy()))).await?)
+pub async fn get_policy(_: Viewer, app: State, PathName(cluster): PathName) -> Reply {
+    ok(&app.service.policy(cluster).await?)
 }
 
 /// Replace a cluster's policy
-#[utoipa::path(put, path = "/v1/clusters/{cluster}/policy", tag = "clusters", security(("token" = ["admin"])),
+#[utoipa::path(put, path = "/v1/clusters/{cluster}/policy", tag = "clusters",
     params(("cluster" = String, Path)), request_body = Policy, responses((status = 200, description = "The policy in force", body = Policy)))]
-pub async fn put_policy(app: State, Extension(caller): Caller, PathName(name): PathName, body: Body) -> Reply {
+pub async fn put_policy(caller: Admin, app: State, PathName(cluster): PathName, body: Body) -> Reply {
     caller.sight.require_all_queues()?;
     let defaults = app.default_policy.clone();
     let policy = body.parse(&app, move |policy: Policy| policy.into_model(&defaults)).await?.value;
-    let putting = app.service.write_cluster(name, move |pool, name, now| {
-        let revision = Some(pool.set_policy(name, &policy, now)?);
-        let cluster = pool.cluster(name)?;
-        let uncovered = Some(cluster.engine().uncovered_count()).filter(|count| *count > 0);
-        let exposure = uncovered
-            .map(|count| format!("the cluster is not redundant under this policy; uncovered workloads: {count}"));
-        Ok(Policy {
-            revision,
-            warnings: Some(cluster.label_warning().into_iter().chain(exposure).collect()),
-            ..Policy::from(&policy)
-        })
-    });
-    ok(&putting.await?)
+    ok(&app.service.set_policy(cluster, policy).await?)
 }
 
 /// Say whether a cluster survives the loss of any one failure domain
-#[utoipa::path(get, path = "/v1/clusters/{cluster}/redundancy", tag = "capacity", security(("token" = ["viewer"])),
+#[utoipa::path(get, path = "/v1/clusters/{cluster}/redundancy", tag = "capacity",
     params(("cluster" = String, Path), Cut), responses((status = 200, description = "The verdict", body = Redundancy)))]
-pub async fn get_redundancy(
-    app: State,
-    Extension(caller): Caller,
-    PathName(name): PathName,
-    Params(cut): Params<Cut>,
-) -> Reply {
-    let verdict = app
-        .service
-        .read_cluster(name, move |_, cluster, _| {
-            Ok(Redundancy::of(cluster, &caller.sight, cut.limit.unwrap_or(usize::MAX)))
-        })
-        .await?;
-    app.large(StatusCode::OK, || verdict).await
+pub async fn get_redundancy(caller: Viewer, app: State, PathName(cluster): PathName, cut: Params<Cut>) -> Reply {
+    app.large_ok(app.service.redundancy(cluster, cut.0.limit.unwrap_or(usize::MAX), caller.sight).await?).await
 }

@@ -1,16 +1,11 @@
-use axum::{Extension, http::StatusCode};
+use axum::http::StatusCode;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::Caller;
+use super::{Params, PathName, Reply, State, Viewer};
 use crate::{
-    http::{
-        State,
-        error::Reply,
-        extract::{PageParams, Paging, Params, PathName},
-    },
     model::Time,
-    wire::{HistoryPoint, Invalid, Page, Timestamp, UsageReport},
+    wire::{HistoryPoint, Invalid, Page, PageParams, Paging, Timestamp, UsageReport},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -45,29 +40,19 @@ fn read_time(field: &str, text: Option<String>) -> Result<Option<Time>, Invalid>
 /// Get one consistent state as a usage report
 ///
 /// With `at`, the state is exact while the log reaches that far back, and after that the last stored snapshot.
-#[utoipa::path(get, path = "/v1/clusters/{cluster}/snapshot", tag = "clusters", security(("token" = ["viewer"])),
+#[utoipa::path(get, path = "/v1/clusters/{cluster}/snapshot", tag = "clusters",
     params(("cluster" = String, Path), Moment), responses((status = 200, description = "In name order", body = UsageReport)))]
-pub async fn get_snapshot(
-    app: State,
-    Extension(caller): Caller,
-    PathName(name): PathName,
-    Params(moment): Params<Moment>,
-) -> Reply {
-    let snapshot = match read_time("at", moment.at)? {
-        Some(time) => app.service.snapshot_at(&name, caller.sight.clone(), time).await?,
-        None => {
-            app.service.read_cluster(name, move |pool, cluster, _| Ok(caller.sight.snapshot(pool, cluster))).await?
-        }
-    };
+pub async fn get_snapshot(caller: Viewer, app: State, PathName(cluster): PathName, moment: Params<Moment>) -> Reply {
+    let snapshot = app.service.snapshot(&cluster, caller.sight, read_time("at", moment.0.at)?).await?;
     app.large(StatusCode::OK, || UsageReport::from(snapshot)).await
 }
 
 /// Get a cluster's totals and queue usage over time
-#[utoipa::path(get, path = "/v1/clusters/{cluster}/history", tag = "capacity", security(("token" = ["viewer"])),
+#[utoipa::path(get, path = "/v1/clusters/{cluster}/history", tag = "capacity",
     params(("cluster" = String, Path), Span, PageParams), responses((status = 200, description = "Oldest first", body = Page<HistoryPoint>)))]
 pub async fn get_history(
+    caller: Viewer,
     app: State,
-    Extension(caller): Caller,
     PathName(name): PathName,
     Params(span): Params<Span>,
     paging: Paging,

@@ -3,23 +3,17 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use axum::{
-    Extension, Router,
     extract::Path,
     http::{Uri, header},
     response::IntoResponse,
-    routing::get,
 };
 use prometheus_client::encoding::text;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Caller, pools::summarise};
+use super::{Public, Reply, Routes, State, Viewer, ok};
 use crate::{
-    http::{
-        App, State, catalogue,
-        error::{Reply, no_such_route, ok},
-        gauges,
-    },
+    http::{catalogue, error::no_such_route, gauges},
     wire::{Code, Problem},
 };
 
@@ -30,13 +24,13 @@ struct Health {
 
 /// Say that the process lives
 #[utoipa::path(get, path = "/healthz", tag = "running", responses((status = 200, description = "It does", body = Health)))]
-pub async fn health() -> Reply {
+pub async fn health(_: Public) -> Reply {
     ok(&Health { status: "ok" })
 }
 
 /// Say whether it can serve: its pools are loaded and the database answers
 #[utoipa::path(get, path = "/readyz", tag = "running", responses((status = 200, description = "It can", body = Health)))]
-pub async fn readiness(app: State) -> Reply {
+pub async fn readiness(_: Public, app: State) -> Reply {
     app.service.ping().await.map_err(|_| Problem::new(Code::Unavailable, "the database does not answer"))?;
     if !app.is_loaded.load(Ordering::Relaxed) {
         return Err(Problem::new(Code::Unavailable, "the pools are still being loaded"));
@@ -45,12 +39,12 @@ pub async fn readiness(app: State) -> Reply {
 }
 
 /// Get metrics for Prometheus
-#[utoipa::path(get, path = "/metrics", tag = "running", security(("token" = ["viewer"])),
+#[utoipa::path(get, path = "/metrics", tag = "running",
     responses((status = 200, description = "In the OpenMetrics text format", body = String, content_type = "application/openmetrics-text")))]
-pub async fn metrics(app: State, Extension(caller): Caller) -> Reply {
+pub async fn metrics(caller: Viewer, app: State) -> Reply {
     let (is_limited, hides_pools) = (caller.sight.is_limited(), caller.sight.clusters.is_some());
     // The counters matter most when the database is away, so a scrape does not fail with it.
-    let pools = app.service.read_each(None, move |pool, now| summarise(pool, &caller.sight, now)).await.ok();
+    let pools = app.service.survey_pools(caller.sight).await.ok();
     let in_sight = |(name, answer): (_, Result<Option<_>, _>)| {
         Some((name, answer.transpose().filter(|it| it.is_ok() || !hides_pools)?))
     };
@@ -68,12 +62,12 @@ pub async fn metrics(app: State, Extension(caller): Caller) -> Reply {
         .into_response())
 }
 
-pub fn docs() -> Router<Arc<App>> {
-    Router::new()
-        .route("/openapi.json", get(async |app: State| ok(&catalogue::document(app.access.has_tokens()))))
-        .route("/docs", get(async |uri| docs_file("index.html", uri).await))
-        .route("/docs/", get(async |uri| docs_file("index.html", uri).await))
-        .route("/docs/{file}", get(async |Path(file): Path<String>, uri| docs_file(&file, uri).await))
+pub fn add_docs_to(routes: Routes) -> Routes {
+    routes
+        .page("/openapi.json", async |_: Public, app: State| ok(&catalogue::document(app.access.has_tokens())))
+        .page("/docs", async |_: Public, uri| docs_file("index.html", uri).await)
+        .page("/docs/", async |_: Public, uri| docs_file("index.html", uri).await)
+        .page("/docs/{file}", async |_: Public, Path(file): Path<String>, uri| docs_file(&file, uri).await)
 }
 
 async fn docs_file(name: &str, uri: Uri) -> Reply {

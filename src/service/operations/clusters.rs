@@ -1,0 +1,167 @@
+//! A cluster, its nodes and its workloads.
+
+use std::sync::Arc;
+
+use super::Pages;
+use crate::{
+    model::{self, Name, Placed, Report, Resources},
+    pool::Sight,
+    service::{Error, Service},
+    wire::{
+        Cluster, NodeLedger, Page, Paging, Policy, Redundancy, ReportReply, Search, WithRevision, Workload,
+        WorkloadFilter,
+    },
+};
+
+pub enum NodeChange {
+    Cordon,
+    Uncordon,
+    ForgetWorkloads,
+}
+
+impl Service {
+    pub async fn report(&self, report: Report, sight: Sight) -> Result<ReportReply, Error> {
+        sight.require_cluster(&report.cluster)?;
+        let kept = Arc::new(report);
+        let report = kept.clone();
+        let reporting = self.create(&kept.pool, Some(kept.cluster.clone()), move |pool, now| {
+            let reported = pool.report(&report, &sight, now)?;
+            Ok(ReportReply {
+                cluster: (&report.cluster).into(),
+                pool: pool.name().into(),
+                revision: pool.revision(),
+                redundant: reported.redundant,
+                warnings: reported.warnings,
+            })
+        });
+        let reply = reporting.await;
+        // Freeing a large report takes tens of milliseconds, for which neither the reply nor an async thread should wait.
+        tokio::task::spawn_blocking(move || drop(kept));
+        reply
+    }
+
+    pub async fn clusters(&self, paging: Paging, sight: Sight) -> Pages<Cluster> {
+        self.read_all(None, move |pool, now| {
+            let view = pool.view(&sight, now);
+            paging.page(view.clusters().map(|it| Cluster::of(view.cluster_summary(it), now)), |cluster| &cluster.name)
+        })
+        .await
+    }
+
+    pub async fn cluster(&self, name: Name, sight: Sight) -> Result<Cluster, Error> {
+        self.read_cluster(name, move |pool, it, now| Ok(Cluster::of(pool.view(&sight, now).cluster_summary(it), now)))
+            .await
+    }
+
+    pub async fn delete_cluster(&self, name: Name) -> Result<u64, Error> {
+        self.write_cluster(name, |pool, name, now| pool.delete_cluster(name, now)).await
+    }
+
+    pub async fn policy(&self, cluster: Name) -> Result<Policy, Error> {
+        self.read_cluster(cluster, |_, cluster, _| Ok(Policy::from(cluster.engine().policy()))).await
+    }
+
+    pub async fn set_policy(&self, cluster: Name, policy: model::Policy) -> Result<Policy, Error> {
+        self.write_cluster(cluster, move |pool, name, now| {
+            let revision = Some(pool.set_policy(name, &policy, now)?);
+            let cluster = pool.cluster(name)?;
+            let uncovered = Some(cluster.engine().uncovered_count()).filter(|count| *count > 0);
+            let exposure = uncovered
+                .map(|count| format!("the cluster is not redundant under this policy; uncovered workloads: {count}"));
+            let warnings = Some(cluster.label_warning().into_iter().chain(exposure).collect());
+            Ok(Policy { revision, warnings, ..Policy::from(&policy) })
+        })
+        .await
+    }
+
+    pub async fn redundancy(&self, cluster: Name, most_listed: usize, sight: Sight) -> Result<Redundancy, Error> {
+        self.read_cluster(cluster, move |_, cluster, _| Ok(Redundancy::of(cluster, &sight, most_listed))).await
+    }
+
+    pub async fn nodes(
+        &self,
+        cluster: Name,
+        search: Search,
+        paging: Paging,
+        sight: Sight,
+    ) -> Result<Page<NodeLedger>, Error> {
+        let matches = search.matcher();
+        self.read_cluster(cluster, move |_, cluster, _| {
+            let nodes = cluster.engine().nodes_after(paging.after()).filter(|node| matches(&node.name));
+            Ok(paging.page(nodes.filter_map(|node| NodeLedger::of(cluster, &node.name, &sight).ok()), |it| &it.name))
+        })
+        .await
+    }
+
+    pub async fn node(&self, cluster: Name, node: Name, sight: Sight) -> Result<NodeLedger, Error> {
+        self.read_cluster(cluster, move |_, cluster, _| NodeLedger::of(cluster, &node, &sight)).await
+    }
+
+    pub async fn change_node(
+        &self,
+        (cluster, node): (Name, Name),
+        change: NodeChange,
+        sight: Sight,
+    ) -> Result<WithRevision<NodeLedger>, Error> {
+        sight.require_all_queues()?;
+        self.write_cluster(cluster, move |pool, cluster, now| {
+            let revision = match change {
+                NodeChange::Cordon => pool.cordon(cluster, &node, now)?,
+                NodeChange::Uncordon => pool.uncordon(cluster, &node, now)?,
+                NodeChange::ForgetWorkloads => pool.clear_node(cluster, &node, now)?,
+            };
+            Ok(WithRevision { value: NodeLedger::of(pool.cluster(cluster)?, &node, &sight)?, revision })
+        })
+        .await
+    }
+
+    pub async fn workloads(
+        &self,
+        cluster: Name,
+        (filter, search): (WorkloadFilter, Search),
+        paging: Paging,
+        sight: Sight,
+    ) -> Result<Page<Placed>, Error> {
+        let matches = search.matcher();
+        self.read_cluster(cluster, move |_, cluster, _| {
+            let engine = cluster.engine();
+            let is_shown = |it: &Placed| sight.has(it) && filter.admits(it) && matches(&it.workload.name);
+            let mut few = match (&filter.node, &filter.failover_node) {
+                (Some(node), _) => engine.workloads_on(node).collect(),
+                (None, Some(node)) => engine.workloads_relying_on(node),
+                (None, None) => {
+                    let all = engine.workloads_after(paging.after());
+                    return Ok(paging.page(all.filter(is_shown), |placed| &placed.workload.name));
+                }
+            };
+            few.sort_unstable_by(|a, b| a.workload.name.cmp(&b.workload.name));
+            Ok(paging.page(few.into_iter().filter(is_shown), |placed| &placed.workload.name))
+        })
+        .await
+    }
+
+    pub async fn workload(&self, cluster: Name, name: Name, sight: Sight) -> Result<Workload, Error> {
+        self.read_cluster(cluster, move |_, cluster, _| Ok(Workload::from(&sight.workload(cluster, &name)?))).await
+    }
+
+    pub async fn resize_workload(
+        &self,
+        (cluster, name): (Name, Name),
+        changes: Resources,
+        sight: Sight,
+    ) -> Result<WithRevision<Workload>, Error> {
+        self.write_cluster(cluster, move |pool, cluster, now| {
+            let revision = pool.resize(cluster, &name, &changes, &sight, now)?;
+            Ok(WithRevision { value: Workload::from(&pool.cluster(cluster)?.workload(&name)?), revision })
+        })
+        .await
+    }
+
+    pub async fn forget_workload(&self, cluster: Name, name: Name, sight: Sight) -> Result<u64, Error> {
+        self.write_cluster(cluster, move |pool, cluster, now| {
+            sight.workload(pool.cluster(cluster)?, &name)?;
+            pool.forget_workload(cluster, &name, now)
+        })
+        .await
+    }
+}

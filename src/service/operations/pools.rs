@@ -1,0 +1,50 @@
+//! Pools and their queues.
+
+use crate::{
+    model::{Name, QueueSettings},
+    pool::{QueueSummary, Sight},
+    service::{Error, Scope, Service},
+    wire::{Pool, Queue, WithRevision},
+};
+
+impl Service {
+    /// A pool that fails to load has logged why, and is tried again at its next request.
+    pub async fn load_pools(&self) {
+        let _ = self.read_each(None, |_, _| ()).await;
+    }
+
+    /// Each pool's summary or failure. One that has no cluster in sight gives `None`.
+    pub async fn survey_pools(&self, sight: Sight) -> Result<Vec<(Name, Result<Option<Pool>, Error>)>, Error> {
+        self.read_each(None, move |pool, now| pool.exists_in(&sight).then(|| Pool::of(&pool.view(&sight, now)))).await
+    }
+
+    pub async fn pools(&self, sight: Sight) -> Result<Vec<Pool>, Error> {
+        self.survey_pools(sight).await?.into_iter().filter_map(|(_, answer)| answer.transpose()).collect()
+    }
+
+    pub async fn pool(&self, name: Name, sight: Sight) -> Result<Pool, Error> {
+        self.read(&Scope::Pool(name), move |pool, now| Ok(Pool::of(&pool.existing(&sight)?.view(&sight, now)))).await
+    }
+
+    pub async fn queues(&self, pool: Name, sight: Sight) -> Result<Vec<QueueSummary>, Error> {
+        let scope = Scope::Pool(pool);
+        self.read(&scope, move |pool, now| Ok(pool.existing(&sight)?.view(&sight, now).queue_summaries())).await
+    }
+
+    pub async fn queue(&self, pool: Name, name: Name, sight: Sight) -> Result<QueueSummary, Error> {
+        let scope = Scope::Pool(pool);
+        self.read(&scope, move |pool, now| pool.existing(&sight)?.view(&sight, now).queue_summary(&name)).await
+    }
+
+    pub async fn put_queue(&self, pool: Name, name: Name, to: QueueSettings) -> Result<WithRevision<Queue>, Error> {
+        self.create(&pool, None, move |pool, now| {
+            let revision = pool.put_queue(&name, &to, now)?;
+            Ok(WithRevision { value: Queue::from(pool.view(Sight::ALL, now).queue_summary(&name)?), revision })
+        })
+        .await
+    }
+
+    pub async fn delete_queue(&self, pool: Name, name: Name) -> Result<u64, Error> {
+        self.write(&Scope::Pool(pool), move |pool, now| pool.delete_queue(&name, now)).await
+    }
+}
