@@ -10,7 +10,7 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 
-use super::{Clock, Error, Intent, Scope, Service, inbox::SMALLEST_EARLY_BATCH, load_pool, new_id};
+use super::{Clock, Error, Intent, Scope, Service, inbox::SMALLEST_EARLY_BATCH, load_pool, new_id, workers::cores};
 use crate::{
     config::History,
     model::{Cover, DEFAULT, Effect, Name, Policy, Time},
@@ -95,11 +95,38 @@ async fn a_panic_while_deciding_costs_that_request_alone() {
 async fn a_panic_in_a_question_frees_its_thread() {
     let (service, _, _dir) = reported().await;
     let (lane, fork) = (&service.workers().questions, |pool: &Pool| pool.fork(None, Sight::ALL));
-    for _ in 0..=std::thread::available_parallelism().unwrap().get().max(2) {
+    for _ in 0..=cores() {
         let asking = service.ask::<()>(lane, &POOL, fork, |_, _, _| panic!("the test's own"));
         assert!(matches!(asking.await, Err(Error::Internal)));
     }
     assert_eq!(service.ask(lane, &POOL, fork, |copy, _, _| Ok(copy.revision())).await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn an_evacuation_searches_outside_the_queue_and_its_retry_not_at_all() {
+    let (service, _, _dir) = reported().await;
+    let take_all_threads = async || {
+        let mut slots = Vec::new();
+        for _ in 0..cores() {
+            slots.push(service.workers().evacuations.reserve().await.unwrap());
+        }
+        slots
+    };
+    // The spare has room for only one of the two workloads, and it takes a search to know that.
+    let remove = pool::Selection { nodes: vec!["a".into(), "b".into()], ..Default::default() };
+    let key = pool::Idempotency { caller: "me".into(), key: "k".into(), digest: "d".into() };
+    let evacuate = || service.evacuate("c".into(), (remove.clone(), true), Sight::default(), Some(key.clone()));
+    let (slots, mut evacuating) = (take_all_threads().await, Box::pin(evacuate()));
+    tokio::select! {
+        biased;
+        _ = &mut evacuating => panic!("it searched in the queue"),
+        placed = service.write(&POOL, |pool, now| place(pool, now, "meanwhile")) => placed.unwrap(),
+    }
+    drop(slots);
+    let (answer, revision) = evacuating.await.unwrap();
+    assert_eq!((answer.stranded.len(), revision), (1, 3));
+    let _slots = take_all_threads().await;
+    assert_eq!(evacuate().await.unwrap(), (answer, revision));
 }
 
 #[tokio::test]

@@ -12,6 +12,7 @@ const ANY_NUMBER: usize = Semaphore::MAX_PERMITS;
 pub struct Workers {
     pub(super) decisions: Lane,
     pub(super) questions: Lane,
+    pub(super) evacuations: Lane,
     pub(super) chores: Lane,
     pub bodies: Lane,
     /// It turns nothing away, because the work whose reply it writes is already done.
@@ -25,13 +26,18 @@ pub struct Lane {
 
 pub struct Slot(OwnedSemaphorePermit);
 
+pub(super) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(2, usize::from).max(2)
+}
+
 impl Workers {
     pub(super) fn new() -> Self {
-        let cores = std::thread::available_parallelism().map_or(2, usize::from).max(2);
+        let cores = cores();
         Self {
             // More than the cores, so that a few pools with long reports do not hold up the others.
             decisions: Lane::new(4 * cores, ANY_NUMBER),
             questions: Lane::new(cores, 256),
+            evacuations: Lane::new(cores, 256),
             chores: Lane::new(1, ANY_NUMBER),
             replies: Lane::new(2 * cores, ANY_NUMBER),
             bodies: Lane::new(cores + 1, 4096),

@@ -41,5 +41,6 @@ mod metrics;
 mod openapi;
 mod replicas;
 mod report_parser;
+mod router;
 mod tenants;
 mod tls;
