@@ -80,7 +80,3 @@ pub(super) async fn no_such_route(uri: Uri) -> Problem {
 pub(super) async fn no_such_method(method: Method, uri: Uri) -> Problem {
     Problem::new(Code::MethodNotAllowed, format!("{} does not take {method}", uri.path()))
 }
-
-pub(super) fn panicked() -> Problem {
-    Problem::new(Code::Internal, "the service met an internal fault")
-}

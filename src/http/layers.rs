@@ -20,6 +20,7 @@ use tower_http::{
 };
 
 use super::{App, error, routes, visit};
+use crate::wire::{Code, Problem};
 
 pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const SMALLEST_COMPRESSED: u64 = 16 * 1024;
@@ -27,19 +28,17 @@ const SMALLEST_COMPRESSED: u64 = 16 * 1024;
 pub(super) fn router(app: Arc<App>) -> Router {
     // At this level, whatever is logged during a request names it, however little is logged.
     let span = |request: &Request| tracing::error_span!("request", id = request.headers()[REQUEST_ID].to_str().ok());
+    let compression = CompressionLayer::new().quality(CompressionLevel::Fastest);
+    let panicked = |_| Problem::new(Code::Internal, "the service met an internal fault").into_response();
     let outermost_first = ServiceBuilder::new()
         .layer(SetRequestHeaderLayer::overriding(REQUEST_ID, request_id))
         .layer(PropagateHeaderLayer::new(REQUEST_ID))
         .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")))
         .layer(SetRequestHeaderLayer::overriding(header::ACCEPT_ENCODING, settled_encoding))
-        .layer(
-            CompressionLayer::new()
-                .quality(CompressionLevel::Fastest)
-                .compress_when(SizeAbove::new(SMALLEST_COMPRESSED)),
-        )
+        .layer(compression.compress_when(SizeAbove::new(SMALLEST_COMPRESSED)))
         .layer(from_fn_with_state(app.clone(), visit::attend))
         .layer(TraceLayer::new_for_http().make_span_with(span).on_request(()).on_response(()).on_eos(()).on_failure(()))
-        .layer(CatchPanicLayer::custom(|_| error::panicked().into_response()));
+        .layer(CatchPanicLayer::custom(panicked));
     let routes = routes::all().into_parts().0.fallback(error::no_such_route);
     routes.method_not_allowed_fallback(error::no_such_method).layer(outermost_first).with_state(app)
 }

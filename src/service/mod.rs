@@ -17,7 +17,7 @@ mod operations;
 mod tests;
 mod workers;
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 pub use clock::Clock;
 use foldhash::HashMap;
@@ -231,14 +231,7 @@ impl Service {
         let (wanted, tag) = (id.clone(), id.get(..POOL_TAG_DIGITS));
         let action = Arc::new(move |pool: &mut Pool, now| action(pool, &wanted, now));
         let owns = |(_, door): &(&Name, &Door)| Some(door.tag.as_str()) == tag;
-        let open: Vec<_> = self
-            .doors
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .iter()
-            .filter(owns)
-            .map(|(name, _)| name.clone())
-            .collect();
+        let open: Vec<_> = self.doors().iter().filter(owns).map(|(name, _)| name.clone()).collect();
         for is_last_resort in [false, true] {
             let mut names = open.clone();
             if is_last_resort {
@@ -304,7 +297,7 @@ impl Service {
         intent: Intent,
         action: Arc<impl Action<T>>,
     ) -> Result<T, Error> {
-        let is_open = self.doors.read().unwrap_or_else(PoisonError::into_inner).contains_key(pool);
+        let is_open = self.doors().contains_key(pool);
         if !is_open && !matches!(intent, Intent::Create(_)) {
             // A misspelt name must not leave a keeper behind.
             if Box::pin(self.shared.store.head(pool)).await.map_err(|error| self.shared.failed(error))?.revision == 0 {
@@ -320,10 +313,14 @@ impl Service {
         intent: Intent,
         action: Arc<A>,
     ) -> Result<impl Future<Output = Result<T, Error>> + use<T, A>, Error> {
-        if let Some(door) = self.doors.read().unwrap_or_else(PoisonError::into_inner).get(pool) {
+        if let Some(door) = self.doors().get(pool) {
             return door.knock(intent, action);
         }
         self.door(pool).knock(intent, action)
+    }
+
+    fn doors(&self) -> RwLockReadGuard<'_, HashMap<Name, Door>> {
+        self.doors.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn door(&self, pool: &Name) -> Door {
