@@ -181,10 +181,8 @@ fn read_reply<T: DeserializeOwned>(url: &Url, status: StatusCode, body: &[u8]) -
     if status.is_success() {
         return serde_json::from_slice(body).map_err(|error| foreign(error.to_string()));
     }
-    Err(serde_json::from_slice(body).map_or_else(
-        |_| foreign(format!("{:?}", String::from_utf8_lossy(&body[..body.len().min(200)]))),
-        Error::Problem,
-    ))
+    let excerpt = |_| foreign(format!("{:?}", String::from_utf8_lossy(&body[..body.len().min(200)])));
+    Err(serde_json::from_slice(body).map_or_else(excerpt, Error::Problem))
 }
 
 fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Error> {

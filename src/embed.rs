@@ -56,11 +56,8 @@ fn error(cause: impl Into<Problem>) -> Error {
 
 impl PlaceRequest {
     pub fn from_json(json: &str) -> Result<Self, Error> {
-        wire::read_strict::<wire::AllocationRequest>(json.as_bytes())
-            .map_err(error)?
-            .into_model()
-            .map(Self)
-            .map_err(error)
+        let request: wire::AllocationRequest = wire::read_strict(json.as_bytes()).map_err(error)?;
+        request.into_model().map(Self).map_err(error)
     }
 }
 

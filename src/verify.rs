@@ -132,10 +132,8 @@ impl<'a> Audit<'a> {
             add(self.used.entry(&failover.name).or_default(), demand(shape, failover));
             seats(shape, failover).for_each(|seat| self.seated.entry(seat).or_default().push((name, None)));
         } else {
-            add(
-                self.used.entry(&failover.name).or_default(),
-                demand(shape, failover).filter(|(resource, _)| is_replica(shape, resource)),
-            );
+            let replica = demand(shape, failover).filter(|(resource, _)| is_replica(shape, resource));
+            add(self.used.entry(&failover.name).or_default(), replica);
         }
     }
 
@@ -160,10 +158,8 @@ impl<'a> Audit<'a> {
             if home.state == NodeState::Offline || !self.allows(shape, Some(home), failover) {
                 faults.push(format!("{name} cannot fail over from {} to {}", home.name, failover.name));
             }
-            add(
-                sent.entry(&failover.name).or_default(),
-                demand(shape, failover).filter(|(resource, _)| !is_replica(shape, resource)),
-            );
+            let restart = demand(shape, failover).filter(|(resource, _)| !is_replica(shape, resource));
+            add(sent.entry(&failover.name).or_default(), restart);
             for seat in seats(shape, failover) {
                 let mut seated = self.seated.get(&seat).into_iter().flatten();
                 let stays = seated.any(|(other, freed_by)| *other != name && *freed_by != Some(domain));

@@ -68,12 +68,9 @@ async fn audit_pool(store: &Store, name: &Name) -> Result<(Vec<String>, usize), 
         let escape = |text: &String| {
             text.chars().map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect::<String>()
         };
-        lines.extend(
-            findings.broken_promises.iter().take(MOST_SHOWN).map(|fault| format!("    FAULT: {}", escape(fault))),
-        );
-        lines.extend(
-            findings.overloads.iter().take(MOST_SHOWN).map(|note| format!("    as reported: {}", escape(note))),
-        );
+        for (kind, found) in [("FAULT", &findings.broken_promises), ("as reported", &findings.overloads)] {
+            lines.extend(found.iter().take(MOST_SHOWN).map(|text| format!("    {kind}: {}", escape(text))));
+        }
         faults += findings.broken_promises.len();
     }
     Ok((lines, faults))

@@ -80,10 +80,12 @@ pub fn run(args: ServeArgs) -> Result<(), Box<dyn Error>> {
     let scratch = args.demo.then(|| tempfile::Builder::new().prefix("plimsoll-demo-").tempdir()).transpose()?;
     let url = scratch.as_ref().map(|dir| sqlite_url(dir.path().join("demo.db"))).or(url).ok_or(NO_STORE)?;
     telemetry::start_logging(&config.log)?;
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().on_thread_park(telemetry::flush_log).build()?;
     let served = runtime.block_on(serve(config, url, args.demo, args.store));
     // What is still running is a question whose caller has gone, or a chore that the next start makes up for.
     runtime.shutdown_background();
+    telemetry::flush_log();
     served
 }
 
@@ -96,12 +98,8 @@ async fn serve(config: Config, url: SecretString, is_demo: bool, source: StoreAr
     };
     let mut stop = Box::pin(stop_signal()?);
     let cannot_listen = |error: std::io::Error| format!("cannot listen on {}: {error}", config.listen);
-    let address = config
-        .listen
-        .to_socket_addrs()
-        .map_err(cannot_listen)?
-        .min_by_key(SocketAddr::is_ipv6)
-        .ok_or("the address to listen on does not resolve")?;
+    let address = config.listen.to_socket_addrs().map_err(cannot_listen)?.min_by_key(SocketAddr::is_ipv6);
+    let address = address.ok_or("the address to listen on does not resolve")?;
     let access = http::Access::new(&config, address)?;
     let tls = match &config.tls {
         Some(tls) => Some(RustlsConfig::from_config(http::load_tls(tls).await?)),

@@ -21,7 +21,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 pub use budget::{Budget, Interrupt};
 pub use failover::{Approach, Blocked, Effort, Obstacle, Relocation};
-pub use placement::{Member, Reason, Refusal, Spot};
+pub use placement::{Member, Reason, Refusal};
 pub use read::NodeLedger;
 pub use rules::about;
 #[cfg(test)]
@@ -29,7 +29,7 @@ pub use rules::allows_node;
 pub use state::{Change, Charged, Mark, UnknownNode};
 
 use self::state::State;
-use crate::model::{Name, Node, Placed, Policy, Shape, Strategy, Workload};
+use crate::model::{Name, Node, Placed, Placement, Policy, Shape, Strategy, Workload};
 
 #[derive(Clone)]
 pub struct Cluster(State);
@@ -80,10 +80,10 @@ forward! {
     replace_secondary(workload: &str) -> Option<Name> = failover::replace_secondary;
     relocation(nodes: &BTreeSet<Name>, approach: Approach) -> Relocation = failover::relocation;
 
-    place(members: &[Member], strategy: Strategy) -> Result<Vec<Spot>, Refusal> = placement::place;
-    place_in_emergency(members: &[Member], strategy: Strategy) -> Result<(Vec<Spot>, Vec<Name>), Refusal>
+    place(members: &[Member], strategy: Strategy) -> Result<Vec<Placement>, Refusal> = placement::place;
+    place_in_emergency(members: &[Member], strategy: Strategy) -> Result<(Vec<Placement>, Vec<Name>), Refusal>
         = placement::place_in_emergency;
-    place_at(workload: Arc<Workload>, node: &str, secondary: Option<&str>, budget: &mut Budget) -> Result<Spot, Blocked>
+    place_at(workload: Arc<Workload>, node: &str, secondary: Option<&str>, budget: &mut Budget) -> Result<Placement, Blocked>
         = placement::place_at;
     resize(workload: Arc<Workload>) -> Result<(), Refusal> = placement::resize;
 }

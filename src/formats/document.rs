@@ -183,10 +183,9 @@ impl Document<'_> {
 
     fn yaml_text(&self) -> String {
         let lines = self.source.text_from(self.first_line).split_inclusive('\n').enumerate();
-        lines
-            .take_while(|(index, line)| *index == 0 || !(line.starts_with("---") || line.starts_with("...")))
-            .map(|(_, line)| line)
-            .collect()
+        let own =
+            lines.take_while(|(index, line)| *index == 0 || !(line.starts_with("---") || line.starts_with("...")));
+        own.map(|(_, line)| line).collect()
     }
 
     pub fn allocation_request(&self) -> Result<AllocationRequest, Error> {

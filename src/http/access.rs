@@ -99,10 +99,8 @@ impl Access {
             origin.split_once("://").zip(host).is_some_and(|((_, origin), host)| origin.eq_ignore_ascii_case(host))
         };
         if text(headers, header::ORIGIN).is_some_and(|origin| !is_same(origin)) {
-            return Err(Problem::new(
-                Code::ForeignOrigin,
-                "with no tokens, the service takes no requests from other sites' pages",
-            ));
+            let detail = "with no tokens, the service takes no requests from other sites' pages";
+            return Err(Problem::new(Code::ForeignOrigin, detail));
         }
         Ok(())
     }

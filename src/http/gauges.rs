@@ -75,11 +75,9 @@ fn add_clusters(gauges: &mut Gauges, pools: &[Pool]) {
         cluster.uncovered_count as f64
     });
     let mut amounts = |name, help, value: fn(&Cluster) -> &Resources| {
-        gauges.add(
-            name,
-            help,
-            clusters.iter().flat_map(|(labels, cluster)| by_resource(labels, &cluster.capacity, value(cluster))),
-        );
+        let series =
+            clusters.iter().flat_map(|(labels, cluster)| by_resource(labels, &cluster.capacity, value(cluster)));
+        gauges.add(name, help, series);
     };
     amounts("cluster_capacity", "Capacity in base units", |cluster| &cluster.capacity);
     amounts("cluster_available", "What queues share", |cluster| &cluster.available);
@@ -96,13 +94,9 @@ fn add_queues<'a>(gauges: &mut Gauges, pools: &'a [Pool]) {
     let nothing = Resources::default();
     let known = |pool: &'a Pool| Some(&pool.capacity).filter(|all| all.0.len() <= limits::RESOURCE_NAMES);
     let mut amounts = |name, help, value: fn(&Queue) -> &Resources| {
-        gauges.add(
-            name,
-            help,
-            queues
-                .iter()
-                .flat_map(|(labels, pool, queue)| by_resource(labels, known(pool).unwrap_or(&nothing), value(queue))),
-        );
+        let series =
+            queues.iter().map(|(labels, pool, it)| by_resource(labels, known(pool).unwrap_or(&nothing), value(it)));
+        gauges.add(name, help, series.flatten());
     };
     amounts("queue_allocated", "What the queue's workloads are promised", |queue| &queue.allocated);
     amounts("queue_used", "Measured use", |queue| &queue.used);

@@ -88,15 +88,14 @@ impl Drop for Visit<'_> {
     fn drop(&mut self) {
         let Self { app: App { metrics, .. }, route, method, status, .. } = *self;
         let (elapsed, label) = (self.started.elapsed(), STATUSES.split(' ').find(|it| it.parse() == Ok(status)));
-        metrics
-            .requests
-            .get_or_create(&[("route", route), ("method", method), ("status", label.unwrap_or("other"))])
-            .inc();
+        let status_label = ("status", label.unwrap_or("other"));
+        metrics.requests.get_or_create(&[("route", route), ("method", method), status_label]).inc();
         metrics.latency.get_or_create(&[("route", route), ("method", method)]).observe(elapsed.as_secs_f64());
         if !PROBES.contains(&route) || status != 200 {
             let token = self.notes.caller.get().map(|caller| caller.name.as_str()).filter(|name| !name.is_empty());
             let (request_id, path) = (self.id.to_str().unwrap_or_default(), self.uri.as_ref().map_or(route, Uri::path));
-            tracing::info!(request_id, method, path, status, micros = elapsed.as_micros() as u64, token, "request");
+            let micros = elapsed.as_micros() as u64;
+            tracing::info!(name: crate::telemetry::REQUEST_LINE, request_id, method, path, status, micros, token, "request");
         }
     }
 }

@@ -12,7 +12,7 @@ use smol_str::format_smolstr;
 
 use super::{ClusterState, Context, Error, Pool, Sight, size::Growth};
 use crate::{
-    engine::{Effort, Member, Reason, Refusal, Spot},
+    engine::{Effort, Member, Reason, Refusal},
     model::{
         Cover, Name, Outcome, PODS, Placed, Placement, Resources, Route, Rule, Status, Strategy, Time, Weight,
         Workload, deadline,
@@ -214,12 +214,7 @@ impl Pool {
         if request.dry_run {
             cluster.engine.roll_back(mark);
         }
-        let placements = members.iter().zip(spots).map(|(member, Spot { node, failover })| Placement {
-            workload: member.workload.name.clone(),
-            node,
-            failover,
-        });
-        Ok(Allocated { id: context.id.clone(), cluster: name.clone(), placements: placements.collect(), warnings })
+        Ok(Allocated { id: context.id.clone(), cluster: name.clone(), placements: spots.into(), warnings })
     }
 
     /// One answer for a request that every cluster turned down. A refusal accounts for all of the pool's nodes.
@@ -317,7 +312,7 @@ impl Pool {
 fn warnings(
     cluster: &ClusterState,
     members: &[Member],
-    spots: &[Spot],
+    spots: &[Placement],
     uncovered: &[Name],
     sight: &Sight,
 ) -> Vec<String> {

@@ -85,6 +85,10 @@ impl ClusterState {
         }
     }
 
+    pub fn reported_at(&self) -> Time {
+        self.pulse.received_at
+    }
+
     pub fn is_stale(&self, now: Time) -> bool {
         let limit = Time::from(self.engine.policy().stale_after_seconds) * 1000;
         limit > 0 && now - self.pulse.received_at >= limit

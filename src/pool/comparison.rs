@@ -239,10 +239,8 @@ impl<'a> Comparison<'a> {
             Error::invalid(format!("nodes[{}].workloads[{}].failoverNode", line.node_index, line.index), detail)
         };
         let is_node = |node: &Name| self.listed.contains_key(node.as_str()) || self.cluster.records.contains_key(node);
-        let placed = self
-            .merger
-            .merge(former, line.workload, line.node, is_node)
-            .map_err(|BadSecondary(why)| invalid(why.into()))?;
+        let merged = self.merger.merge(former, line.workload, line.node, is_node);
+        let placed = merged.map_err(|BadSecondary(why)| invalid(why.into()))?;
         match (placed.workload.shape.recovery, &line.workload.failover) {
             (Recovery::Restart, Some(hint)) if placed.failover.as_ref() != Some(hint) => {
                 difference.hints.push((&line.workload.name, hint));

@@ -233,12 +233,8 @@ impl Pool {
             let Some(workload) = after.as_ref().or(before.as_ref()).map(|placed| placed.workload.name.clone()) else {
                 continue;
             };
-            self.index_ownership(
-                name,
-                before.as_ref().map(|p| &*p.workload),
-                after.as_ref().map(|p| &*p.workload),
-                now,
-            );
+            let [former, present] = [&before, &after].map(|placed| placed.as_ref().map(|it| &*it.workload));
+            self.index_ownership(name, former, present, now);
             let is_sent = |after: &&Placed| {
                 after.workload.status == Status::Reserved
                     && before.as_ref().is_none_or(|before| before.node != after.node)
@@ -290,12 +286,8 @@ fn count(by_queue: &mut BTreeMap<Name, QueueUsage>, charged: &Charged, sign: i64
     let usage = by_queue.entry(workload.queue.clone()).or_default();
     usage.used.add_times(&workload.details().resources_used, sign.into());
     // A queue's workload that is being moved is still one that reports count, so it is no reservation.
-    let status = workload
-        .details()
-        .moving
-        .as_ref()
-        .filter(|_| workload.status == Status::Reserved)
-        .map_or(workload.status, |it| it.former_status);
+    let moving = workload.details().moving.as_ref().filter(|_| workload.status == Status::Reserved);
+    let status = moving.map_or(workload.status, |it| it.former_status);
     let resources = match status {
         Status::Reserved => &mut usage.reserved,
         Status::Running => {

@@ -266,10 +266,8 @@ impl Pool {
                     (stem, _) => Some(format_smolstr!("{stem}-{number}")),
                 };
                 let Some(name) = name.filter(|name| !records.contains_key(name)) else {
-                    return Err(Error::invalid(
-                        format!("add[{index}].name"),
-                        format!("the name {:?} is taken", node.name),
-                    ));
+                    let detail = format!("the name {:?} is taken", node.name);
+                    return Err(Error::invalid(format!("add[{index}].name"), detail));
                 };
                 self.put_node(cluster, Arc::new(NodeRecord::new(Arc::new(Node { name, ..node.clone() }))))?;
             }

@@ -62,10 +62,8 @@ impl Pool {
         changes.iter().for_each(|(resource, amount)| size.insert(resource.clone(), *amount));
 
         if size.len() > limits::RESOURCE_NAMES {
-            return Err(Error::invalid(
-                "resources",
-                format!("a workload names at most {} resources", limits::RESOURCE_NAMES),
-            ));
+            let detail = format!("a workload names at most {} resources", limits::RESOURCE_NAMES);
+            return Err(Error::invalid("resources", detail));
         }
 
         let mut workload = Workload::clone(&placed.workload);

@@ -155,12 +155,8 @@ fn secondary(
         };
     };
     let kept = former.failover.clone().filter(|secondary| secondary != node);
-    let vacated = former
-        .workload
-        .details()
-        .moving
-        .as_ref()
-        .and_then(|moving| moving.from.as_ref().or(moving.former_secondary.as_ref()));
+    let moving = former.workload.details().moving.as_ref();
+    let vacated = moving.and_then(|moving| moving.from.as_ref().or(moving.former_secondary.as_ref()));
     if kept.is_some() && vacated.is_some() && line.failover.as_ref().is_none_or(|given| Some(given) == vacated) {
         details.moving = Some(Move { from: None, former_secondary: vacated.cloned(), former_status: Status::Running });
         return Ok(kept);

@@ -36,7 +36,7 @@ pub use evacuate::{AddedNodes, EvacuationPlan, Selection};
 pub use forecast::{Forecast, ForecastRequest, Tiers, Usage};
 pub use receipts::Idempotency;
 pub use sight::Sight;
-pub use summary::{ClusterSummary, QueueSummary, View};
+pub use summary::{QueueSummary, View};
 
 pub use crate::engine::Interrupt;
 use crate::model::{Name, Time};

@@ -228,10 +228,8 @@ impl QueueTree {
 
     pub fn fair_share(&self, name: &str) -> f64 {
         let among_siblings = |queue: &Queue| {
-            let busy = queue
-                .parent()
-                .and_then(|parent| self.get(parent))
-                .map_or(self.busy_weight_at_top, |parent| parent.busy_weight);
+            let parent = queue.parent().and_then(|parent| self.get(parent));
+            let busy = parent.map_or(self.busy_weight_at_top, |parent| parent.busy_weight);
             queue.exact_weight() as f64 / (busy - queue.weight_if_busy() + queue.exact_weight()) as f64
         };
         match self.get(name) {

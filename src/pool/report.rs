@@ -27,10 +27,8 @@ impl Pool {
         let blank = (!self.clusters.contains_key(name)).then(|| ClusterState::new(name.clone(), report.policy.clone()));
         let cluster = blank.as_ref().unwrap_or_else(|| &self.clusters[name]);
         if blank.is_some() && self.clusters.len() >= limits::CLUSTERS_PER_POOL {
-            return Err(Error::invalid(
-                "clusterId",
-                format!("a pool holds at most {} clusters", limits::CLUSTERS_PER_POOL),
-            ));
+            let detail = format!("a pool holds at most {} clusters", limits::CLUSTERS_PER_POOL);
+            return Err(Error::invalid("clusterId", detail));
         }
         check_time(cluster, report, now)?;
         let node_count = cluster.check_report(report)?;

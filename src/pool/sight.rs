@@ -45,10 +45,8 @@ impl Sight {
     }
 
     pub fn require_all_queues(&self) -> Result<(), Error> {
-        self.queues
-            .is_none()
-            .then_some(())
-            .ok_or(Error::Forbidden("is limited to queues, and this touches all of them"))
+        let refusal = Error::Forbidden("is limited to queues, and this touches all of them");
+        if self.queues.is_some() { Err(refusal) } else { Ok(()) }
     }
 
     pub fn require_all(&self, or_else: &'static str) -> Result<(), Error> {

@@ -22,21 +22,6 @@ pub struct QueueSummary {
     pub fair_share: f64,
 }
 
-#[derive(Clone, Debug)]
-pub struct ClusterSummary {
-    pub name: Name,
-    pub pool: Name,
-    pub revision: u64,
-    pub stale: bool,
-    pub received_at: Time,
-    pub failure_domain: Name,
-    pub node_count: usize,
-    pub workload_count: usize,
-    pub uncovered_count: usize,
-    pub load: Load,
-    pub queues: Vec<QueueSummary>,
-}
-
 /// A pool as if it held only what is in sight.
 pub struct View<'a> {
     pub pool: &'a Pool,
@@ -137,28 +122,16 @@ impl<'a> View<'a> {
         names.iter().map(|name| self.summarise(name, None, names.len() > 1)).collect()
     }
 
-    pub fn cluster_summary(&self, cluster: &ClusterState) -> ClusterSummary {
-        let (engine, queues) = (&cluster.engine, self.roll_up(self.usage(cluster)).into_iter());
-        let (workload_count, uncovered_count) = match &self.sight.queues {
-            None => (engine.workload_count(), engine.uncovered_count()),
-            Some(own) => (
-                own.iter().filter_map(|queue| cluster.workload_counts.get(queue)).sum(),
-                self.sight.uncovered(cluster).len(),
-            ),
+    pub fn queues_in(&self, cluster: &ClusterState) -> impl Iterator<Item = QueueSummary> {
+        self.roll_up(self.usage(cluster)).into_iter().map(|(name, usage)| self.summarise(&name, Some(usage), true))
+    }
+
+    /// All, and the uncovered.
+    pub fn workload_counts(&self, cluster: &ClusterState) -> (usize, usize) {
+        let Some(own) = &self.sight.queues else {
+            return (cluster.engine.workload_count(), cluster.engine.uncovered_count());
         };
-        ClusterSummary {
-            name: cluster.name.clone(),
-            pool: self.pool.name.clone(),
-            revision: self.pool.revision,
-            stale: cluster.is_stale(self.now),
-            received_at: cluster.pulse.received_at,
-            failure_domain: engine.policy().failure_domain.name().into(),
-            node_count: engine.node_count(),
-            workload_count,
-            uncovered_count,
-            load: self.load_of(cluster),
-            queues: queues.map(|(name, usage)| self.summarise(&name, Some(usage), true)).collect(),
-        }
+        (own.iter().filter_map(|queue| cluster.workload_counts.get(queue)).sum(), self.sight.uncovered(cluster).len())
     }
 
     fn usage(&self, cluster: &ClusterState) -> BTreeMap<Name, QueueUsage> {
@@ -168,7 +141,7 @@ impl<'a> View<'a> {
         }
     }
 
-    fn load_of(&self, cluster: &ClusterState) -> Load {
+    pub fn load_of(&self, cluster: &ClusterState) -> Load {
         let mut load = cluster.load();
         if self.sight.queues.is_some() {
             if cluster.totals.is_none() {

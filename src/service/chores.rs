@@ -104,11 +104,8 @@ impl Due {
                 HistoryKind::Sample => (encode_sample(&pool.view(Sight::ALL, at).sample_of(state)), None),
                 HistoryKind::Snapshot => (Vec::new(), Some(state.dump())),
             };
-            tokio::spawn(record(
-                shared.clone(),
-                HistoryRow { cluster, kind, slot, at, revision: head.revision, payload },
-                effects,
-            ));
+            let row = HistoryRow { cluster, kind, slot, at, revision: head.revision, payload };
+            tokio::spawn(record(shared.clone(), row, effects));
         }
     }
 }

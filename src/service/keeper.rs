@@ -250,12 +250,8 @@ impl Keeper {
             return Ok(true);
         }
         self.start_taking_turns();
-        let entries = self
-            .shared
-            .store
-            .entries(&self.name, self.head.revision, turn.as_deref_mut())
-            .await
-            .map_err(|error| self.shared.failed(error))?;
+        let entries = self.shared.store.entries(&self.name, self.head.revision, turn.as_deref_mut()).await;
+        let entries = entries.map_err(|error| self.shared.failed(error))?;
         let Some(head) = entries.last().map(|entry| entry.head).filter(|_| load::follow(self.head, &entries)) else {
             tracing::warn!(pool = ?self.name, held = self.head.revision, stored = latest.revision, "the log does not continue from memory");
             self.pool = None;
@@ -297,15 +293,10 @@ fn find_unsound(pool: &Pool, metrics: &Metrics) -> Vec<Name> {
     for cluster in pool.clusters() {
         let faults = verify::audit(&pool.snapshot_of(cluster)).broken_promises;
         if let Some(first) = faults.first() {
-            let (name, count) = (cluster.name(), faults.len());
-            tracing::error!(
-                cluster = name.as_str(),
-                count,
-                first,
-                "stored cover does not hold, and will be planned afresh"
-            );
+            let (cluster, count) = (cluster.name().as_str(), faults.len());
+            tracing::error!(cluster, count, first, "stored cover does not hold, and will be planned afresh");
             metrics.broken_promises.inc_by(count as u64);
-            unsound.push(name.clone());
+            unsound.push(cluster.into());
         }
     }
     unsound

@@ -173,11 +173,8 @@ async fn stored_cover_that_does_not_hold_is_planned_afresh_before_it_is_shown() 
 
     let judge = |pool: &Pool| {
         let cluster = pool.cluster("c").unwrap();
-        (
-            pool.revision(),
-            verify::audit(&pool.snapshot_of(cluster)).broken_promises.len(),
-            cluster.engine().uncovered_count(),
-        )
+        let faults = verify::audit(&pool.snapshot_of(cluster)).broken_promises.len();
+        (pool.revision(), faults, cluster.engine().uncovered_count())
     };
     assert_eq!(judge(&load_pool(&store, &DEFAULT).await.unwrap()), (2, 3, 0));
     let service = start(&store, Clock::System, 8);

@@ -83,11 +83,8 @@ impl Store {
     }
 
     pub async fn pool_of(&self, cluster: &str) -> Result<Option<Name>, StoreError> {
-        let pool = read!(
-            self,
-            fetch_optional,
-            query_scalar::<_, String>("SELECT pool FROM clusters WHERE name = $1").bind(cluster)
-        );
+        const TEXT: &str = "SELECT pool FROM clusters WHERE name = $1";
+        let pool = read!(self, fetch_optional, query_scalar::<_, String>(TEXT).bind(cluster));
         Ok(self.promptly(0, pool).await?.map(Into::into))
     }
 
@@ -194,16 +191,11 @@ impl Store {
             )?;
             let previous = sql!(lease, fetch_one, query_scalar::<_, Option<i64>>(PREVIOUS).bind(pool).bind(revision))?;
             if let Some(previous) = previous.filter(|_| saved == 1) {
-                sql!(
-                    lease,
-                    execute,
-                    query("DELETE FROM log WHERE pool = $1 AND revision <= $2").bind(pool).bind(previous)
-                )?;
-                sql!(
-                    lease,
-                    execute,
-                    query("DELETE FROM checkpoints WHERE pool = $1 AND revision < $2").bind(pool).bind(previous)
-                )?;
+                const DROP_ENTRIES: &str = "DELETE FROM log WHERE pool = $1 AND revision <= $2";
+                const DROP_CHECKPOINTS: &str = "DELETE FROM checkpoints WHERE pool = $1 AND revision < $2";
+                for text in [DROP_ENTRIES, DROP_CHECKPOINTS] {
+                    sql!(lease, execute, query(text).bind(pool).bind(previous))?;
+                }
             }
             lease.end(true).await
         })

@@ -128,12 +128,8 @@ async fn sqlite(path: &Path, access: Access) -> Result<(Backend, String), StoreE
         }
     };
     let cannot_open = |error| StoreError::Setup(format!("cannot open {description}: {error}"));
-    let pool = SqlitePoolOptions::new()
-        .max_connections(8)
-        .test_before_acquire(false)
-        .connect_with(options)
-        .await
-        .map_err(cannot_open)?;
+    let pool = SqlitePoolOptions::new().max_connections(8).test_before_acquire(false);
+    let pool = pool.connect_with(options).await.map_err(cannot_open)?;
     if access == Access::Serve {
         SQLITE_MIGRATIONS.run(&pool).await.map_err(migration_failed)?;
     }

@@ -89,9 +89,7 @@ impl Lease {
     /// For a transaction that has taken no turn. False if it is another's.
     pub(super) async fn try_lock(&mut self, pool: &str) -> Result<bool, StoreError> {
         let Raw::Postgres(connection) = self.raw() else { return Ok(true) };
-        Ok(query_scalar("SELECT pg_try_advisory_xact_lock($1)")
-            .bind(lock_key(pool))
-            .fetch_one(&mut **connection)
-            .await?)
+        let attempt = query_scalar("SELECT pg_try_advisory_xact_lock($1)").bind(lock_key(pool));
+        Ok(attempt.fetch_one(&mut **connection).await?)
     }
 }

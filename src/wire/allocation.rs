@@ -75,10 +75,8 @@ impl AllocationRequest {
             0 => return Err(Invalid::new("workloads", "give at least one workload")),
             1..=limits::GANG_SIZE => check_names(&workloads)?,
             _ => {
-                return Err(Invalid::new(
-                    "workloads",
-                    format!("a request holds at most {} workloads", limits::GANG_SIZE),
-                ));
+                let detail = format!("a request holds at most {} workloads", limits::GANG_SIZE);
+                return Err(Invalid::new("workloads", detail));
             }
         }
         let request = pool::AllocationRequest {

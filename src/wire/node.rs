@@ -70,10 +70,8 @@ impl Node {
     pub(super) fn into_model(self) -> Result<ReportedNode, Invalid> {
         let workloads = self.workloads.map(|list| each("workloads", list, Workload::into_model)).transpose()?;
         if let Some((index, name)) = first_repeat(workloads.iter().flatten().map(|workload| &workload.name)) {
-            return Err(Invalid::new(
-                format!("workloads[{index}].name"),
-                format!("{name:?} is listed twice on this node"),
-            ));
+            let detail = format!("{name:?} is listed twice on this node");
+            return Err(Invalid::new(format!("workloads[{index}].name"), detail));
         }
         let left_out = self.capacity.is_none().then(|| LeftOut {
             labels: self.labels.is_none(),

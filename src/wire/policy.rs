@@ -49,10 +49,8 @@ impl Policy {
         let overcommit = self.overcommit.map_or_else(|| defaults.overcommit.clone(), |ratios| ratios.0);
         let most = Amount::from_units(limits::OVERCOMMIT_RATIO);
         if let Some((name, _)) = overcommit.iter().find(|(_, ratio)| ratio.is_zero() || **ratio > most) {
-            return Err(Invalid::new(
-                format!("overcommit.{name}"),
-                format!("a ratio must be above 0 and at most {most}"),
-            ));
+            let detail = format!("a ratio must be above 0 and at most {most}");
+            return Err(Invalid::new(format!("overcommit.{name}"), detail));
         }
         let soft = self.soft_on_failover.map(|names| names.into_iter().map(Into::into).collect());
         Ok(model::Policy {

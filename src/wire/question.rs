@@ -146,15 +146,11 @@ pub struct Move {
 impl ForecastRequest {
     pub fn into_model(self) -> Result<pool::ForecastRequest, Invalid> {
         if self.workload.count.is_some_and(|count| count != 1) {
-            return Err(Invalid::new(
-                "workload.count",
-                "a forecast places one at a time; use `limit` to cap the count",
-            ));
+            let detail = "a forecast places one at a time; use `limit` to cap the count";
+            return Err(Invalid::new("workload.count", detail));
         }
-        let template = self
-            .workload
-            .into_model(&self.queue.map_or(DEFAULT, Into::into))
-            .map_err(|fault| fault.within("workload"))?;
+        let queue = self.queue.map_or(DEFAULT, Into::into);
+        let template = self.workload.into_model(&queue).map_err(|fault| fault.within("workload"))?;
         if template.workload.shape.resources.is_zero() {
             return Err(Invalid::new("workload.resources", "a workload that needs nothing would fit without end"));
         }
@@ -213,11 +209,7 @@ impl From<pool::Forecast> for Forecast {
         Self {
             revision: forecast.revision,
             count: forecast.tiers.iter().map(|(_, count)| count).sum(),
-            tiers: forecast
-                .tiers
-                .into_iter()
-                .map(|(resources, count)| Tier { resources: Resources(resources), count })
-                .collect(),
+            tiers: forecast.tiers.into_iter().map(|(size, count)| Tier { resources: Resources(size), count }).collect(),
             reasons: refusal.as_ref().map(Problem::reason_counts).unwrap_or_default(),
             complete: refusal.is_some(),
             refusal,
@@ -246,10 +238,8 @@ impl WhatIfRequest {
             let count = count.unwrap_or(1);
             total = total.saturating_add(count);
             if count == 0 || total > limits::ADDED_NODES {
-                return Err(Invalid::new(
-                    "count",
-                    format!("add at least 1 node, and at most {} in all", limits::ADDED_NODES),
-                ));
+                let detail = format!("add at least 1 node, and at most {} in all", limits::ADDED_NODES);
+                return Err(Invalid::new("count", detail));
             }
             let node = Node {
                 name: name.unwrap_or_default(),
@@ -289,12 +279,8 @@ fn require_nodes(selection: &pool::Selection) -> Result<(), Invalid> {
 
 impl Relocation {
     pub fn of(answer: Relocated, revision: u64) -> Self {
-        let moves = |transfers: Vec<model::Transfer>| {
-            transfers
-                .into_iter()
-                .map(|each| Move { workload: Name(each.workload), from: Name(each.from), to: Name(each.to) })
-                .collect()
-        };
+        let one = |it: model::Transfer| Move { workload: Name(it.workload), from: Name(it.from), to: Name(it.to) };
+        let moves = |transfers: Vec<_>| transfers.into_iter().map(one).collect();
         Self {
             revision,
             fits: answer.stranded.is_empty(),

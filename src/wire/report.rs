@@ -162,12 +162,8 @@ impl UsageReport {
             totals.capacity.add(&part.capacity.unwrap_or_default().0);
             totals.available.add(&part.available_capacity.unwrap_or_default().0);
             totals.available.add(&part.cordoned_usage.unwrap_or_default().0);
-            check_breadth(
-                field,
-                totals.capacity.len().max(totals.available.len()),
-                limits::RESOURCE_NAMES,
-                "resources",
-            )?;
+            let names = totals.capacity.len().max(totals.available.len());
+            check_breadth(field, names, limits::RESOURCE_NAMES, "resources")?;
             for queue in part.queues.into_iter().flatten() {
                 let usage = QueueUsage {
                     running: queue.resources.unwrap_or_default().0,

@@ -8,8 +8,8 @@ use utoipa::ToSchema;
 
 use super::{Invalid, Name, Resources, Timestamp};
 use crate::{
-    model::{self, Load, QueueSettings, Time},
-    pool::{self, ClusterSummary, QueueSummary, Sight},
+    model::{self, Load, QueueSettings},
+    pool::{self, ClusterState, QueueSummary, Sight},
 };
 
 const WEIGHTS: std::ops::RangeInclusive<f64> = 1e-6..=1e9;
@@ -169,31 +169,32 @@ impl Pool {
             available: Resources::total(available),
             allocated: Resources::total(allocated),
             load_line: Resources::total(load_line),
-            clusters: view.clusters().map(|cluster| Cluster::of(view.cluster_summary(cluster), view.now)).collect(),
+            clusters: view.clusters().map(|cluster| Cluster::of(view, cluster)).collect(),
             queues: view.queue_summaries().into_iter().map(Into::into).collect(),
         }
     }
 }
 
 impl Cluster {
-    pub fn of(summary: ClusterSummary, now: Time) -> Self {
+    pub fn of(view: &pool::View, cluster: &ClusterState) -> Self {
+        let (load, (workload_count, uncovered_count)) = (view.load_of(cluster), view.workload_counts(cluster));
         Self {
-            name: Name(summary.name),
-            pool: Name(summary.pool),
-            revision: summary.revision,
-            stale: summary.stale,
-            reported_at: Timestamp::at(summary.received_at),
-            report_age_seconds: (now - summary.received_at).max(0) / 1000,
-            redundant: summary.uncovered_count == 0,
-            failure_domain: Name(summary.failure_domain),
-            node_count: summary.node_count,
-            workload_count: summary.workload_count,
-            uncovered_count: summary.uncovered_count,
-            capacity: Resources::total(summary.load.capacity),
-            available: Resources::total(summary.load.available),
-            allocated: Resources::total(summary.load.allocated),
-            load_line: Resources::total(summary.load.load_line),
-            queues: summary.queues.into_iter().map(Into::into).collect(),
+            name: cluster.name().into(),
+            pool: view.pool.name().into(),
+            revision: view.pool.revision(),
+            stale: cluster.is_stale(view.now),
+            reported_at: Timestamp::at(cluster.reported_at()),
+            report_age_seconds: (view.now - cluster.reported_at()).max(0) / 1000,
+            redundant: uncovered_count == 0,
+            failure_domain: Name(cluster.engine().policy().failure_domain.name().into()),
+            node_count: cluster.engine().node_count(),
+            workload_count,
+            uncovered_count,
+            capacity: Resources::total(load.capacity),
+            available: Resources::total(load.available),
+            allocated: Resources::total(load.allocated),
+            load_line: Resources::total(load.load_line),
+            queues: view.queues_in(cluster).map(Into::into).collect(),
         }
     }
 }
@@ -223,10 +224,8 @@ impl QueueRequest {
     pub fn into_model(self) -> Result<QueueSettings, Invalid> {
         let weight = self.weight.unwrap_or(1.0);
         if !WEIGHTS.contains(&weight) {
-            return Err(Invalid::new(
-                "weight",
-                format!("must be positive, from {} to {}", WEIGHTS.start(), WEIGHTS.end()),
-            ));
+            let detail = format!("must be positive, from {} to {}", WEIGHTS.start(), WEIGHTS.end());
+            return Err(Invalid::new("weight", detail));
         }
         Ok(QueueSettings { parent: self.parent.map(Into::into), weight, max: self.max.unwrap_or_default().0 })
     }

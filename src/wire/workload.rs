@@ -137,10 +137,8 @@ impl Server {
     fn into_model(self) -> Result<model::ReportedServer, Invalid> {
         let ports = self.ports.map(|ports| Vec::from_iter(ports.iter().map(|port| Port(port.to_string().into()))));
         if let Some(index) = ports.iter().flatten().position(|port| port.0.len() > limits::TEXT_CHARS) {
-            return Err(Invalid::new(
-                format!("server.ports[{index}]"),
-                format!("longer than {} bytes", limits::TEXT_CHARS),
-            ));
+            let detail = format!("longer than {} bytes", limits::TEXT_CHARS);
+            return Err(Invalid::new(format!("server.ports[{index}]"), detail));
         }
         let (state, address) = (self.state.map(Into::into), self.address.map(Into::into));
         Ok(model::ReportedServer { state, address, ports, deleting: self.deleting })

@@ -128,7 +128,7 @@ fn leaks(reply: &Value, asked: &str) -> Vec<String> {
     let is_typed = |word: &str| asked.split(['/', '"']).any(|typed| typed == word);
     // Sums with the tenant's own few bytes give them away too.
     let is_amount = |word: &str| {
-        word.parse::<u64>().is_ok_and(|amount| amount >= THEIRS && amount < 10_000_000 && amount % THEIRS < 20)
+        word.parse::<u64>().is_ok_and(|amount| (THEIRS..10_000_000).contains(&amount) && amount % THEIRS < 20)
     };
     words.filter(|word| (word.contains("secret") && !is_typed(word)) || is_amount(word)).map(str::to_owned).collect()
 }

@@ -45,10 +45,8 @@ impl Cordon {
         }
         // The change is made, so a failure to look at its outcome is no error.
         if let Ok(wire::Cluster { uncovered_count: uncovered @ 1.., .. }) = client.get(&["clusters", &cluster]) {
-            terminal::warn(&[format!(
-                "cluster {cluster} has {}; see `plimsoll check`",
-                count(uncovered, "uncovered workload")
-            )]);
+            let uncovered = count(uncovered, "uncovered workload");
+            terminal::warn(&[format!("cluster {cluster} has {uncovered}; see `plimsoll check`")]);
         }
         Ok(Answer::Yes)
     }

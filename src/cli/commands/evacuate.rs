@@ -57,11 +57,8 @@ impl Evacuate {
             (client.post(&["clusters", &cluster, "what-if"], &request), "WOULD FIT", "WOULD NOT FIT")
         } else {
             let (request, key) = (EvacuationRequest { remove, partial: Some(self.partial) }, self.idempotency_key);
-            (
-                client.create(&["clusters", &cluster, "evacuations"], &request, key.as_deref()),
-                "EVACUATED",
-                "PARTLY EVACUATED",
-            )
+            let reply = client.create(&["clusters", &cluster, "evacuations"], &request, key.as_deref());
+            (reply, "EVACUATED", "PARTLY EVACUATED")
         };
         let Some(answer) = self.output.unless_refused::<Relocation>(reply)? else { return Ok(Answer::No) };
         self.output.show(&answer, |page| what_if::draw(page, &answer, success, failure))?;

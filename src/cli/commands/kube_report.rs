@@ -46,11 +46,8 @@ pub struct KubeReport {
 }
 
 fn seconds(text: &str) -> std::result::Result<u32, &'static str> {
-    text.trim_end_matches('s')
-        .parse()
-        .ok()
-        .filter(|seconds| *seconds > 0)
-        .ok_or("write a whole number of seconds, from 1")
+    let seconds = text.trim_end_matches('s').parse().ok();
+    seconds.filter(|seconds| *seconds > 0).ok_or("write a whole number of seconds, from 1")
 }
 
 impl KubeReport {

@@ -87,9 +87,7 @@ fn draw_ledger(page: &mut Page, node: &NodeLedger) {
     for name in node.capacity.0.union_max(&node.used.0).names() {
         let shown =
             [&node.capacity, &node.baseline, &node.workload_total, &node.used, &node.free, &node.failover_reserve];
-        table.row(
-            [name.into()].into_iter().chain(shown.map(|resources| resources.0.amount(name).in_words(name).into())),
-        );
+        table.row([name.into()].into_iter().chain(shown.map(|it| it.0.amount(name).in_words(name).into())));
     }
     page.table(table);
 }

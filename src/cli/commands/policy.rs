@@ -63,20 +63,14 @@ impl Policy {
 
 fn draw(page: &mut Page, policy: &wire::Policy) {
     let ratios = policy.overcommit.iter().flat_map(|ratios| ratios.0.iter());
+    let span = |seconds: &u32| if *seconds == 0 { "never".into() } else { format!("{seconds} s") };
     let settings: [(_, Vec<String>); 6] = [
         ("failure domain", policy.failure_domain.iter().map(ToString::to_string).collect()),
         ("strategy", policy.strategy.iter().map(ToString::to_string).collect()),
         ("overcommit", ratios.map(|(name, ratio)| format!("{name}={}", ratio.as_f64())).collect()),
         ("soft on failover", policy.soft_on_failover.iter().flatten().map(ToString::to_string).collect()),
         ("when degraded", policy.when_degraded.iter().map(ToString::to_string).collect()),
-        (
-            "stale after",
-            policy
-                .stale_after_seconds
-                .iter()
-                .map(|s| if *s == 0 { "never".into() } else { format!("{s} s") })
-                .collect(),
-        ),
+        ("stale after", policy.stale_after_seconds.iter().map(span).collect()),
     ];
     let mut table = Table::new(["setting", "value"]);
     for (setting, values) in settings {

@@ -50,11 +50,8 @@ impl Report {
                     false => (Tone::Bad, "it is not redundant; see `plimsoll check`"),
                 };
                 let ReportReply { cluster, pool, revision, .. } = &reply;
-                page.verdict(
-                    tone,
-                    "REPORTED",
-                    format!("cluster {cluster} in pool {pool}, revision {revision}; {state}"),
-                );
+                let detail = format!("cluster {cluster} in pool {pool}, revision {revision}; {state}");
+                page.verdict(tone, "REPORTED", detail);
             })?;
         }
         Ok(Answer::Yes)

@@ -54,10 +54,8 @@ impl WhatIf {
             Subject::Local(local) => {
                 let ((remove, add), pool) = (request.into_model()?, local.fork()?);
                 let revision = pool.revision();
-                Relocation::of(
-                    pool.what_if(&local.name, &remove, &add, (Sight::ALL, &Default::default()), NOW)?,
-                    revision,
-                )
+                let answer = pool.what_if(&local.name, &remove, &add, (Sight::ALL, &Default::default()), NOW)?;
+                Relocation::of(answer, revision)
             }
         };
         drop(progress);
@@ -132,11 +130,8 @@ pub fn draw(page: &mut Page, answer: &Relocation, success: &str, failure: &str) 
         }
         (false, _) => {
             let doubt = if answer.proven { "" } else { " (the search gave up, so a way may exist)" };
-            page.verdict(
-                Tone::Bad,
-                failure,
-                format!("{} stranded{doubt}, {moves}", count(answer.stranded.len(), "workload")),
-            );
+            let stranded = count(answer.stranded.len(), "workload");
+            page.verdict(Tone::Bad, failure, format!("{stranded} stranded{doubt}, {moves}"));
         }
     }
     let mut table = Table::new(["workload", "outcome", "from", "to"]);

@@ -22,10 +22,8 @@ pub fn can_take(state: &State, id: WorkloadId, node: NodeId) -> bool {
 /// Whether a candidate outside `lost` would hold the workload if nothing else were sent there.
 pub fn fits_anywhere(state: &mut State, id: WorkloadId, lost: Option<DomainId>) -> bool {
     let (candidates, sent) = (rules::candidates(state, id), &state.workload(id).need.sent);
-    state.ledger().free.scan(&candidates, state.sought(sent), ScanOrder::IN_ORDER).any(|node| {
-        let other = state.node(node);
-        Some(other.domain) != lost && state.fits(node, &sent)
-    })
+    let mut nodes = state.ledger().free.scan(&candidates, state.sought(sent), ScanOrder::IN_ORDER);
+    nodes.any(|node| Some(state.node(node).domain) != lost && state.fits(node, sent))
 }
 
 /// Small domains all fill the same few nodes, first fit. Those become spares, and the rest of the cluster

@@ -101,11 +101,8 @@ fn secondaries(
     let (candidates, need) = (state.restrict(candidates, nodes), &state.workload(id).need);
     let mut sought = need.replica.on(false).to_vec();
     sought.extend(if with_failover { state.sought(&need.sent) } else { &[] });
-    let open = state
-        .ledger()
-        .free
-        .scan(&candidates, &sought, scan_order)
-        .filter(|node| can_mirror(state, id, *node, with_failover));
+    let roomy = state.ledger().free.scan(&candidates, &sought, scan_order);
+    let open = roomy.filter(|node| can_mirror(state, id, *node, with_failover));
     open.take(most).map(|node| rank_secondary(state, id, node)).collect()
 }
 

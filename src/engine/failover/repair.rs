@@ -168,11 +168,9 @@ fn move_by_ejecting(state: &mut State, id: WorkloadId, budget: &mut Budget) -> b
         (rules::candidates(state, id), state.home(id).domain, ScanOrder::scattered(state.roll()));
     let (need, present) = (state.workload(id).need.clone(), state.workload(id).failover);
     let mut scan = state.ledger().free.scan(&candidates, state.sought(&need.sent), scan_order);
-    let nodes: SmallVec<[NodeId; EJECTION_NODES]> = (scan.by_ref())
-        .filter(|node| Some(*node) != present)
-        .filter(|node| state.fits(*node, &need.sent) && rules::allows_in_plan(state, id, *node))
-        .take(EJECTION_NODES)
-        .collect();
+    let is_open =
+        |it: NodeId| Some(it) != present && state.fits(it, &need.sent) && rules::allows_in_plan(state, id, it);
+    let nodes: SmallVec<[_; EJECTION_NODES]> = scan.by_ref().filter(|it| is_open(*it)).take(EJECTION_NODES).collect();
     budget.spend(scan.cost());
     drop(scan);
     nodes.into_iter().any(|node| {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Member, Refusal, Spot,
+    Member, Refusal,
     bounds::is_beyond_bounds,
     explain::{explain, explain_misfit},
     place::{Attempts, admits, ask, attempt, force, search, spot},
@@ -14,13 +14,13 @@ use crate::engine::{
     rules,
     state::*,
 };
-use crate::model::{Name, Recovery, Strategy};
+use crate::model::{Name, Placement, Recovery, Strategy};
 
 const LARGEST_BACKTRACKED: usize = 64;
 const BACKTRACKING_UNITS: u32 = 400_000;
 
 /// The placement step. The members' names must be free. A refusal changes nothing.
-pub fn place(state: &mut State, members: &[Member], strategy: Strategy) -> Result<Vec<Spot>, Refusal> {
+pub fn place(state: &mut State, members: &[Member], strategy: Strategy) -> Result<Vec<Placement>, Refusal> {
     let order = largest_first(state, members);
     let mut ids = vec![WorkloadId::default(); members.len()];
     let Err((failed, mut refusal)) = place_greedily(state, members, &order, strategy, &mut ids) else {
@@ -60,7 +60,7 @@ pub fn place_in_emergency(
     state: &mut State,
     members: &[Member],
     strategy: Strategy,
-) -> Result<(Vec<Spot>, Vec<Name>), Refusal> {
+) -> Result<(Vec<Placement>, Vec<Name>), Refusal> {
     // Where cover is already short, a checked attempt would mostly spend its whole budget and fail.
     let tries_checked = state.degraded().is_empty() || state.node_count() <= 64;
     if tries_checked && let Ok(spots) = place(state, members, strategy) {
@@ -160,7 +160,7 @@ fn backtrack(
 }
 
 /// Read only once all are placed, because a later member can change an earlier one's failover node.
-fn spots(state: &State, ids: &[WorkloadId]) -> Vec<Spot> {
+fn spots(state: &State, ids: &[WorkloadId]) -> Vec<Placement> {
     ids.iter().map(|id| spot(state, *id)).collect()
 }
 

@@ -10,5 +10,5 @@ mod refusal;
 mod stranding;
 
 pub use gang::{place, place_in_emergency};
-pub use place::{Member, Spot, place_at, resize};
+pub use place::{Member, place_at, resize};
 pub use refusal::{Reason, Refusal};

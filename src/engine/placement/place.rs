@@ -15,7 +15,7 @@ use crate::engine::{
     rules,
     state::*,
 };
-use crate::model::{Cover, Name, NodeState, Recovery, Strategy, WhenDegraded, Workload};
+use crate::model::{Cover, Name, NodeState, Placement, Recovery, Strategy, WhenDegraded, Workload};
 
 /// A node that more plans than this rely on is a spare. It is repaired only when nothing else will do.
 const SPARE_PLANS: usize = 64;
@@ -32,12 +32,6 @@ pub struct Member {
     pub workload: Arc<Workload>,
     /// Restricts where it is placed now: its node, and a mirror's secondary.
     pub nodes: Option<Arc<[Name]>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Spot {
-    pub node: Name,
-    pub failover: Option<Name>,
 }
 
 /// A member in the engine's terms.
@@ -72,7 +66,7 @@ pub fn place_at(
     node: &str,
     secondary: Option<&str>,
     budget: &mut Budget,
-) -> Result<Spot, Blocked> {
+) -> Result<Placement, Blocked> {
     let member = Member { workload, nodes: None };
     let misfit = || Blocked::own(Stuck::Proved);
     let ask = ask(state, &member, state.policy().strategy).ok_or_else(misfit)?;
@@ -288,7 +282,7 @@ pub fn force(state: &mut State, ask: &Ask) -> Option<WorkloadId> {
     None
 }
 
-pub fn spot(state: &State, id: WorkloadId) -> Spot {
-    let name = |node: NodeId| state.node(node).facts.name.clone();
-    Spot { node: name(state.workload(id).node), failover: state.workload(id).failover.map(name) }
+pub fn spot(state: &State, id: WorkloadId) -> Placement {
+    let placed = state.placed(state.workload(id));
+    Placement { workload: placed.workload.name.clone(), node: placed.node, failover: placed.failover }
 }

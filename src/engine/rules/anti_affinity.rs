@@ -20,10 +20,7 @@ impl Check for Apart {
     }
 
     fn seats(&self, shape: &Shape) -> Vec<SeatKind> {
-        shape
-            .anti_affinity
-            .iter()
-            .map(|it| SeatKind::new(Rule::AntiAffinity, &it.key, it.topology_key.clone()))
-            .collect()
+        let entries = shape.anti_affinity.iter();
+        entries.map(|it| SeatKind::new(Rule::AntiAffinity, &it.key, it.topology_key.clone())).collect()
     }
 }

@@ -118,10 +118,7 @@ impl Ledger {
 
     /// Whether some plan sends the node more than it has left.
     pub fn is_overpromised(&self, node: NodeId) -> bool {
-        self.columns
-            .iter()
-            .map(|column| &column.accounts[node.index()])
-            .any(|account| account.reserve > account.free.max(0))
+        self.columns.iter().map(|column| &column.accounts[node.index()]).any(|it| it.reserve > it.free.max(0))
     }
 
     pub fn lists_pods(&self, node: NodeId) -> bool {

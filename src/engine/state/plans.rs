@@ -228,8 +228,6 @@ fn count<K: Ord + Clone>(counts: &mut std::collections::BTreeMap<K, usize>, key:
 
 /// With the number of inflows that have it.
 fn largest_load(inflows: &foldhash::HashMap<DomainId, Inflow>, column: usize) -> (i128, u32) {
-    inflows
-        .values()
-        .map(|inflow| inflow.load(column))
-        .fold((0, 0), |(most, ties), load| if load > most { (load, 1) } else { (most, ties + u32::from(load == most)) })
+    let loads = inflows.values().map(|inflow| inflow.load(column));
+    loads.fold((0, 0), |(most, ties), it| if it > most { (it, 1) } else { (most, ties + u32::from(it == most)) })
 }

@@ -226,17 +226,13 @@ fn role_by_values(table: &Table, index: usize, heading: &Heading, warnings: &mut
     let mut warn = |line, cause: String| warnings.push(table.source.fault(line, cause).to_string());
     if heading.text.is_empty() {
         if let Some((line, cell)) = cells.next() {
-            warn(
-                line,
-                format!("column {} has no header, so {} and the rest of it are ignored", index + 1, quoted(cell)),
-            );
+            let first = quoted(cell);
+            warn(line, format!("column {} has no header, so {first} and the rest of it are ignored", index + 1));
         }
         return Role::Ignored;
     }
-    let mentioned = heading
-        .text
-        .split([' ', '_', '(', '['])
-        .find_map(|word| proper_name(word).or(is_standard_resource(word).then_some(word)));
+    let mut words = heading.text.split([' ', '_', '(', '[']);
+    let mentioned = words.find_map(|word| proper_name(word).or(is_standard_resource(word).then_some(word)));
     let is_extended = may_be_extended_resource(&heading.text);
     match cells.clone().find(|(_, cell)| !is_amount(cell)) {
         None if is_extended => return Role::Resource(heading.stem_and_unit().0.into()),

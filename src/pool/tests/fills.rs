@@ -40,18 +40,12 @@ fn a_full_cluster_survives_the_loss_of_each_domain_by_its_standing_plan() {
             let planned: Vec<_> =
                 lost.filter_map(|placed| Some((&placed.workload.name, placed.failover.as_ref()?))).collect();
             assert_eq!(answer.stranded, Vec::<Name>::new(), "seed {seed}");
-            assert_eq!(
-                answer.moves.iter().map(|it| (&it.workload, &it.to)).collect::<Vec<_>>(),
-                planned,
-                "seed {seed}"
-            );
+            assert_eq!(Vec::from_iter(answer.moves.iter().map(|it| (&it.workload, &it.to))), planned, "seed {seed}");
             moved += planned.len();
 
             let mut copy = Fleet { pool: fleet.pool.fork(None, super::Sight::ALL).unwrap(), now: 0 };
-            let done = copy
-                .pool
-                .evacuate(&CLUSTER, &Selection { nodes, ..Selection::default() }, false, &fleet.context())
-                .unwrap();
+            let remove = Selection { nodes, ..Selection::default() };
+            let done = copy.pool.evacuate(&CLUSTER, &remove, false, &fleet.context()).unwrap();
             assert_eq!(done.moves, answer.moves, "seed {seed}");
             let overloads = verify::audit(&copy.snapshot()).overloads;
             let is_excused = |fault: &String| {
@@ -168,4 +162,20 @@ fn packed_still_ranks_where_a_resource_is_vast_beside_its_use() {
     nodes[1]["workloads"] = json!([{"name": "tiny", "resources": {"cpu": 50, "disk": "1m"}}]);
     let mut fleet = Fleet::new(json!({"strategy": "packed"}), nodes);
     assert_eq!(fleet.place(&json!({"resources": {"cpu": 1}})).unwrap().placements[0].node, "n1");
+}
+
+#[test]
+fn an_evacuation_plan_that_has_been_overtaken_changes_nothing() {
+    let vm = |name| json!({"name": name, "resources": {"cpu": 6}});
+    let node = |name, workloads| json!({"name": name, "capacity": {"cpu": 10}, "workloads": workloads});
+    let mut fleet = Fleet::new(json!({"failureDomain": "none"}), vec![node("a", vec![vm("vm")]), node("b", vec![])]);
+    let remove = Selection { nodes: vec!["a".into()], ..Selection::default() };
+    let plan = fleet.pool.fork(None, Sight::ALL).unwrap().plan_evacuation(&CLUSTER, &remove, &Default::default());
+    let (plan, taken) = (plan.unwrap(), fleet.place(&vm("rival")).unwrap());
+    let try_plan =
+        |fleet: &mut Fleet| fleet.pool.evacuate_as_planned(&CLUSTER, (&remove, true), &plan, &fleet.context());
+    let before = fleet.snapshot().workloads;
+    assert_eq!((try_plan(&mut fleet).unwrap(), fleet.snapshot().workloads), (None, before));
+    fleet.pool.release(&taken.id, 0).unwrap();
+    assert_eq!(try_plan(&mut fleet).unwrap().unwrap().moves[0].to, "b");
 }

@@ -41,9 +41,8 @@ impl Fleet {
     fn report(&mut self, mut report: Value) -> Result<(), Error> {
         report["clusterId"] = json!(CLUSTER);
         let defaults = Policy { stale_after_seconds: 0, ..Policy::default() };
-        self.pool
-            .report(&read::<wire::UsageReport>(&report).into_model(&defaults).unwrap(), Sight::ALL, self.now)
-            .map(drop)
+        let report = read::<wire::UsageReport>(&report).into_model(&defaults).unwrap();
+        self.pool.report(&report, Sight::ALL, self.now).map(drop)
     }
 
     fn context(&self) -> Context {
@@ -64,17 +63,8 @@ impl Fleet {
     }
 
     fn what_if(&self, nodes: Vec<Name>) -> Relocated {
-        self.pool
-            .fork(None, Sight::ALL)
-            .unwrap()
-            .what_if(
-                &CLUSTER,
-                &Selection { nodes, ..Selection::default() },
-                &[],
-                (Sight::ALL, &Default::default()),
-                self.now,
-            )
-            .unwrap()
+        let (copy, remove) = (self.pool.fork(None, Sight::ALL).unwrap(), Selection { nodes, ..Selection::default() });
+        copy.what_if(&CLUSTER, &remove, &[], (Sight::ALL, &Default::default()), self.now).unwrap()
     }
 
     fn is_redundant(&self) -> bool {
@@ -87,12 +77,8 @@ impl Fleet {
         let mut snapshot = self.pool.snapshot_of(self.pool.cluster(&CLUSTER).unwrap());
         snapshot.nodes.sort_by(|a, b| a.name.cmp(&b.name));
         snapshot.workloads.sort_by(|a, b| a.workload.name.cmp(&b.workload.name));
-        assert_eq!(
-            verify::audit(&snapshot).broken_promises,
-            Vec::<String>::new(),
-            "{}",
-            json!(wire::UsageReport::from(snapshot.clone()))
-        );
+        let faults = verify::audit(&snapshot).broken_promises;
+        assert!(faults.is_empty(), "{faults:?} in {}", json!(wire::UsageReport::from(snapshot.clone())));
         snapshot
     }
 }

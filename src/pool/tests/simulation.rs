@@ -24,16 +24,10 @@ fn state(pool: &Pool) -> Vec<String> {
     lines.sort();
     lines.push(json!(wire::Pool::of(&pool.view(Sight::ALL, 0))).to_string());
     for cluster in pool.clusters() {
-        lines.extend(
-            cluster
-                .engine()
-                .nodes_after(None)
-                .map(|node| json!(wire::NodeLedger::of(cluster, &node.name, Sight::ALL).unwrap()).to_string()),
-        );
+        let ledgers = cluster.engine().nodes_after(None).map(|it| wire::NodeLedger::of(cluster, &it.name, Sight::ALL));
+        lines.extend(ledgers.map(|ledger| json!(ledger.unwrap()).to_string()));
     }
-    lines.extend(
-        pool.allocations_after(None).map(|allocation| json!(wire::Allocation::of(allocation, pool)).to_string()),
-    );
+    lines.extend(pool.allocations_after(None).map(|it| json!(wire::Allocation::of(it, pool)).to_string()));
     lines.extend(pool.claims_after(None).map(|held| format!("{} {:?}", held.id, held.claimed)));
     lines
 }
@@ -114,17 +108,14 @@ pub(super) fn step(rng: &mut Rng, fleet: &mut Fleet, before: &Snapshot) -> Resul
         27..=29 => {
             drop(pool.release(&chosen.and_then(|workload| workload.allocation.clone()).unwrap_or_default(), now)?)
         }
-        30 => drop(pool.set_policy(
-            &CLUSTER,
-            &read::<wire::Policy>(&random::policy(rng)).into_model(&before.policy).unwrap(),
-            now,
-        )?),
-        31 => drop(pool.evacuate(
-            &CLUSTER,
-            &Selection { nodes: vec![node], ..Selection::default() },
-            rng.bool(),
-            &context,
-        )?),
+        30 => {
+            let policy = read::<wire::Policy>(&random::policy(rng)).into_model(&before.policy).unwrap();
+            pool.set_policy(&CLUSTER, &policy, now)?;
+        }
+        31 => {
+            let remove = Selection { nodes: vec![node], ..Selection::default() };
+            pool.evacuate(&CLUSTER, &remove, rng.bool(), &context)?;
+        }
         32 => drop(pool.cordon(&CLUSTER, &node, now)?),
         33..=35 => drop(pool.uncordon(&CLUSTER, &node, now)?),
         36 => drop(pool.forget_workload(&CLUSTER, &name, now)?),
@@ -166,10 +157,8 @@ fn check_books(fleet: &Fleet, snapshot: &Snapshot) {
     }
     let mut in_queues = Resources::new();
     let summaries = fleet.pool.view(Sight::ALL, 0).queue_summaries();
-    summaries
-        .iter()
-        .filter(|queue| queue.settings.parent.is_none())
-        .for_each(|queue| in_queues.add(&queue.usage.allocated()));
+    let roots = summaries.iter().filter(|queue| queue.settings.parent.is_none());
+    roots.for_each(|queue| in_queues.add(&queue.usage.allocated()));
     assert_eq!(in_queues, total);
     assert_eq!(fleet.pool.view(Sight::ALL, 0).load().allocated.clone().without_zeros(), total);
 }
@@ -237,11 +226,9 @@ fn a_snapshot_gives_an_empty_pool_the_same_plans() {
         let report = wire::UsageReport::from(original.clone()).into_model(&Policy::default()).unwrap();
         copy.pool.report(&report, Sight::ALL, 0).unwrap();
         let plans = |snapshot: Snapshot| {
-            snapshot
-                .workloads
-                .into_iter()
-                .map(|it| (it.node, it.failover, it.cover, it.workload.status))
-                .collect::<Vec<_>>()
+            Vec::from_iter(
+                snapshot.workloads.into_iter().map(|it| (it.node, it.failover, it.cover, it.workload.status)),
+            )
         };
         assert_eq!(plans(copy.snapshot()), plans(original), "seed {seed}");
     }

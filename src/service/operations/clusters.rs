@@ -36,21 +36,22 @@ impl Service {
         });
         let reply = reporting.await;
         // Freeing a large report takes tens of milliseconds, for which neither the reply nor an async thread should wait.
-        tokio::task::spawn_blocking(move || drop(kept));
+        if kept.nodes.iter().flatten().take(2).count() > 1 || kept.totals.is_some() {
+            tokio::task::spawn_blocking(move || drop(kept));
+        }
         reply
     }
 
     pub async fn clusters(&self, paging: Paging, sight: Sight) -> Pages<Cluster> {
         self.read_all(None, move |pool, now| {
             let view = pool.view(&sight, now);
-            paging.page(view.clusters().map(|it| Cluster::of(view.cluster_summary(it), now)), |cluster| &cluster.name)
+            paging.page(view.clusters().map(|it| Cluster::of(&view, it)), |cluster| &cluster.name)
         })
         .await
     }
 
     pub async fn cluster(&self, name: Name, sight: Sight) -> Result<Cluster, Error> {
-        self.read_cluster(name, move |pool, it, now| Ok(Cluster::of(pool.view(&sight, now).cluster_summary(it), now)))
-            .await
+        self.read_cluster(name, move |pool, it, now| Ok(Cluster::of(&pool.view(&sight, now), it))).await
     }
 
     pub async fn delete_cluster(&self, name: Name) -> Result<u64, Error> {

@@ -140,11 +140,9 @@ impl<'a> Writer<'a> {
             }
             Effect::Workload { name, placed: None, .. } => Entry::NoWorkload(name.clone()),
             Effect::Queue { name, settings } => Entry::Queue(name.clone(), settings.as_ref().map(Into::into)),
-            Effect::Withdrawal { node, workload, withdrawal, .. } => Entry::Withdrawal(
-                node.clone(),
-                workload.clone(),
-                withdrawal.clone().map(|it| (it.at, it.released_from)),
-            ),
+            Effect::Withdrawal { node, workload, withdrawal: it, .. } => {
+                Entry::Withdrawal(node.clone(), workload.clone(), it.clone().map(|it| (it.at, it.released_from)))
+            }
             Effect::Receipt { key: ReceiptKey { route, caller, key }, receipt } => {
                 let (route, key) = ((*route).into(), key.clone());
                 let receipt = receipt.as_deref().map(|receipt| Box::new(receipt.into()));

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Amounts, Pairs, load_amounts, store_amounts, store_labels, stored_enum};
 use crate::model::{
     Claimed, FailureDomain, Load, Name, Outcome, Placement, Policy, Port, Pulse, QueueSettings, QueueUsage, Receipt,
-    Relocated, ReportedTotals, Resources, Route, Sample, Strategy, Transfer, WhenDegraded,
+    Relocated, ReportedTotals, Route, Sample, Strategy, Transfer, WhenDegraded,
 };
 
 stored_enum!(StoredStrategy for Strategy { Balanced, Packed, Distributed });
@@ -97,10 +97,7 @@ impl From<StoredTotals> for ReportedTotals {
     fn from(stored: StoredTotals) -> Self {
         let queues = stored.queues.into_iter().map(|StoredUsage(name, running, used, phases)| {
             let (running, used) = (load_amounts(running), load_amounts(used));
-            (
-                name,
-                QueueUsage { running, used, reserved: Resources::new(), pods_by_phase: phases.into_iter().collect() },
-            )
+            (name, QueueUsage { running, used, pods_by_phase: phases.into_iter().collect(), ..Default::default() })
         });
         Self {
             capacity: load_amounts(stored.capacity),
@@ -241,10 +238,8 @@ pub struct StoredSample {
 
 impl From<&Sample> for StoredSample {
     fn from(sample: &Sample) -> Self {
-        let queues = sample
-            .queues
-            .iter()
-            .map(|(name, allocated, used)| (name.clone(), store_amounts(allocated), store_amounts(used)));
+        let queues =
+            sample.queues.iter().map(|(name, all, used)| (name.clone(), store_amounts(all), store_amounts(used)));
         Self {
             time: sample.time,
             revision: sample.revision,
@@ -264,6 +259,7 @@ impl From<StoredSample> for Sample {
     fn from(stored: StoredSample) -> Self {
         let [capacity, available, allocated, load_line] =
             [stored.capacity, stored.available, stored.allocated, stored.load_line].map(load_amounts);
+        let queue = |(name, allocated, used)| (name, load_amounts(allocated), load_amounts(used));
         Self {
             time: stored.time,
             revision: stored.revision,
@@ -271,11 +267,7 @@ impl From<StoredSample> for Sample {
             workload_count: stored.workloads,
             uncovered_count: stored.uncovered,
             load: Load { capacity, available, allocated, load_line },
-            queues: stored
-                .queues
-                .into_iter()
-                .map(|(name, allocated, used)| (name, load_amounts(allocated), load_amounts(used)))
-                .collect(),
+            queues: stored.queues.into_iter().map(queue).collect(),
         }
     }
 }

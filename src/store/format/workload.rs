@@ -99,13 +99,9 @@ impl From<&Shape> for StoredShape {
             node_affinity: node_affinity.iter().map(|term| term.iter().map(expression).collect()).collect(),
             tolerations: tolerations
                 .iter()
-                .map(|each| (each.key.clone(), each.value.clone(), each.effect.map(Into::into)))
+                .map(|it| (it.key.clone(), it.value.clone(), it.effect.map(Into::into)))
                 .collect(),
-            anti_affinity: shape
-                .anti_affinity
-                .iter()
-                .map(|each| (each.key.clone(), each.topology_key.clone()))
-                .collect(),
+            anti_affinity: shape.anti_affinity.iter().map(|it| (it.key.clone(), it.topology_key.clone())).collect(),
         }
     }
 }
