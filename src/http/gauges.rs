@@ -76,13 +76,13 @@ fn add_clusters(gauges: &mut Gauges, pools: &[Pool]) {
     });
     let mut amounts = |name, help, value: fn(&Cluster) -> &Resources| {
         let series =
-            clusters.iter().flat_map(|(labels, cluster)| by_resource(labels, &cluster.capacity, value(cluster)));
+            clusters.iter().flat_map(|(labels, cluster)| by_resource(labels, &cluster.load.capacity, value(cluster)));
         gauges.add(name, help, series);
     };
-    amounts("cluster_capacity", "Capacity in base units", |cluster| &cluster.capacity);
-    amounts("cluster_available", "What queues share", |cluster| &cluster.available);
-    amounts("cluster_allocated", "What workloads are promised", |cluster| &cluster.allocated);
-    amounts("cluster_load_line", "The most that can be loaded and still survive", |cluster| &cluster.load_line);
+    amounts("cluster_capacity", "Capacity in base units", |cluster| &cluster.load.capacity);
+    amounts("cluster_available", "What queues share", |cluster| &cluster.load.available);
+    amounts("cluster_allocated", "What workloads are promised", |cluster| &cluster.load.allocated);
+    amounts("cluster_load_line", "The most that can be loaded and still survive", |cluster| &cluster.load.load_line);
 }
 
 fn add_queues<'a>(gauges: &mut Gauges, pools: &'a [Pool]) {
@@ -92,7 +92,7 @@ fn add_queues<'a>(gauges: &mut Gauges, pools: &'a [Pool]) {
     // A cluster can name any number of queues, and must not crowd out those that have quotas to watch.
     queues.sort_by_key(|(_, _, queue)| queue.quota_left.0.is_empty());
     let nothing = Resources::default();
-    let known = |pool: &'a Pool| Some(&pool.capacity).filter(|all| all.0.len() <= limits::RESOURCE_NAMES);
+    let known = |pool: &'a Pool| Some(&pool.load.capacity).filter(|all| all.0.len() <= limits::RESOURCE_NAMES);
     let mut amounts = |name, help, value: fn(&Queue) -> &Resources| {
         let series =
             queues.iter().map(|(labels, pool, it)| by_resource(labels, known(pool).unwrap_or(&nothing), value(it)));

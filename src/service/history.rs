@@ -29,8 +29,8 @@ impl Service {
             .read_cluster(cluster.clone(), |pool, cluster, now| Ok(pool.view(Sight::ALL, now).sample_of(cluster)))
             .await?;
         let failed = |error| self.shared.failed(error);
-        let to = to.unwrap_or(present.time - 1);
-        let payloads = self.shared.store.samples(cluster, from, to, step, limit).await.map_err(failed)?;
+        let until = to.unwrap_or(present.time - 1);
+        let payloads = self.shared.store.samples(cluster, from, until, step, limit).await.map_err(failed)?;
         let decoding =
             self.workers().replies.run(move || payloads.iter().map(|payload| decode_sample(payload)).collect());
         let decoded: Result<Vec<_>, _> = decoding.await?;

@@ -35,7 +35,7 @@ pub use rules::{
 };
 pub use scalar::{Labels, Name, Quantity, Resources, Text, Timestamp};
 pub use slips::find_slip;
-pub use summary::{Capacity, Cluster, HistoryPoint, Page, Pool, Queue, QueueRequest, Revision, WithRevision};
+pub use summary::{Capacity, Cluster, HistoryPoint, Load, Page, Pool, Queue, QueueRequest, Revision, WithRevision};
 pub use workload::{Recovery, ResizeRequest, Status, Workload, WorkloadRequest};
 
 /// A value that is well formed but cannot stand.

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::{Invalid, Name, Resources, Timestamp};
 use crate::{
-    model::{self, Load, QueueSettings},
+    model::{self, QueueSettings},
     pool::{self, ClusterState, QueueSummary, Sight},
 };
 
@@ -34,27 +34,32 @@ pub struct WithRevision<T> {
     pub revision: u64,
 }
 
-/// Over all clusters that are not stale.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Capacity {
+pub struct Load {
     pub capacity: Resources,
+    /// What the queues share.
     pub available: Resources,
     pub allocated: Resources,
+    /// The most that can be loaded and still survive: a bound from sums.
     pub load_line: Resources,
+}
+
+/// Over all clusters that are not stale.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Capacity {
+    #[serde(flatten)]
+    pub load: Load,
     pub pools: Vec<Pool>,
 }
 
 /// The totals leave stale clusters out; the queues count them.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct Pool {
     pub name: Name,
     pub revision: u64,
-    pub capacity: Resources,
-    pub available: Resources,
-    pub allocated: Resources,
-    pub load_line: Resources,
+    #[serde(flatten)]
+    pub load: Load,
     pub clusters: Vec<Cluster>,
     pub queues: Vec<Queue>,
 }
@@ -74,12 +79,8 @@ pub struct Cluster {
     pub node_count: usize,
     pub workload_count: usize,
     pub uncovered_count: usize,
-    pub capacity: Resources,
-    /// What the queues share.
-    pub available: Resources,
-    pub allocated: Resources,
-    /// The most that can be loaded and still survive: a bound from sums.
-    pub load_line: Resources,
+    #[serde(flatten)]
+    pub load: Load,
     pub queues: Vec<Queue>,
 }
 
@@ -131,10 +132,8 @@ pub struct HistoryPoint {
     /// This and the next are `null` for a token that is limited to queues.
     pub workload_count: Option<usize>,
     pub uncovered_count: Option<usize>,
-    pub capacity: Resources,
-    pub available: Resources,
-    pub allocated: Resources,
-    pub load_line: Resources,
+    #[serde(flatten)]
+    pub load: Load,
     pub queues: Vec<QueuePoint>,
 }
 
@@ -145,30 +144,29 @@ pub struct QueuePoint {
     pub used: Resources,
 }
 
+impl From<model::Load> for Load {
+    fn from(it: model::Load) -> Self {
+        let all = [it.capacity, it.available, it.allocated, it.load_line];
+        let [capacity, available, allocated, load_line] = all.map(Resources::total);
+        Self { capacity, available, allocated, load_line }
+    }
+}
+
 impl Capacity {
     pub fn of(pools: Vec<Pool>) -> Self {
-        let sum =
-            |part: fn(&Pool) -> &Resources| Resources(model::Resources::sum(pools.iter().map(|pool| &part(pool).0)));
-        Self {
-            capacity: sum(|pool| &pool.capacity),
-            available: sum(|pool| &pool.available),
-            allocated: sum(|pool| &pool.allocated),
-            load_line: sum(|pool| &pool.load_line),
-            pools,
-        }
+        let sum = |part: fn(&Load) -> &Resources| model::Resources::sum(pools.iter().map(|pool| &part(&pool.load).0));
+        let (capacity, available) = (sum(|load| &load.capacity), sum(|load| &load.available));
+        let (allocated, load_line) = (sum(|load| &load.allocated), sum(|load| &load.load_line));
+        Self { load: model::Load { capacity, available, allocated, load_line }.into(), pools }
     }
 }
 
 impl Pool {
     pub fn of(view: &pool::View) -> Self {
-        let (pool, Load { capacity, available, allocated, load_line }) = (view.pool, view.load().clone());
         Self {
-            name: pool.name().into(),
-            revision: pool.revision(),
-            capacity: Resources::total(capacity),
-            available: Resources::total(available),
-            allocated: Resources::total(allocated),
-            load_line: Resources::total(load_line),
+            name: view.pool.name().into(),
+            revision: view.pool.revision(),
+            load: view.load().clone().into(),
             clusters: view.clusters().map(|cluster| Cluster::of(view, cluster)).collect(),
             queues: view.queue_summaries().into_iter().map(Into::into).collect(),
         }
@@ -177,7 +175,7 @@ impl Pool {
 
 impl Cluster {
     pub fn of(view: &pool::View, cluster: &ClusterState) -> Self {
-        let (load, (workload_count, uncovered_count)) = (view.load_of(cluster), view.workload_counts(cluster));
+        let (workload_count, uncovered_count) = view.workload_counts(cluster);
         Self {
             name: cluster.name().into(),
             pool: view.pool.name().into(),
@@ -190,10 +188,7 @@ impl Cluster {
             node_count: cluster.engine().node_count(),
             workload_count,
             uncovered_count,
-            capacity: Resources::total(load.capacity),
-            available: Resources::total(load.available),
-            allocated: Resources::total(load.allocated),
-            load_line: Resources::total(load.load_line),
+            load: view.load_of(cluster).into(),
             queues: view.queues_in(cluster).map(Into::into).collect(),
         }
     }
@@ -245,10 +240,7 @@ impl HistoryPoint {
             node_count: sample.node_count,
             workload_count: sight.queues.is_none().then_some(sample.workload_count),
             uncovered_count: sight.queues.is_none().then_some(sample.uncovered_count),
-            capacity: Resources::total(sample.load.capacity),
-            available: Resources::total(sample.load.available),
-            allocated: Resources::total(sample.load.allocated),
-            load_line: Resources::total(sample.load.load_line),
+            load: sample.load.into(),
             queues: queues.collect(),
         }
     }

@@ -9,9 +9,9 @@ use super::{
 };
 use crate::{
     formats::{kubernetes, name_a_few},
-    model::{Cover, FailureDomain, Load, Snapshot},
+    model::{Cover, FailureDomain, Snapshot},
     pool::Sight,
-    wire::{Gap, Redundancy},
+    wire::{Gap, Load, Redundancy},
 };
 
 const MOST_ROWS: usize = 200;
@@ -54,7 +54,7 @@ impl Check {
         verdict.warnings = [local.warnings.clone(), doubts].concat();
         self.target.output.show(&verdict, |page| {
             draw_verdict(page, &verdict, &snapshot);
-            draw_load(page, &cluster.load());
+            draw_load(page, &cluster.load().into());
             if !verdict.redundant {
                 draw_uncovered(page, &verdict);
             }
@@ -105,7 +105,7 @@ fn draw_verdict(page: &mut Page, verdict: &Redundancy, snapshot: &Snapshot) {
 }
 
 fn draw_load(page: &mut Page, load: &Load) {
-    match tightest(&load.allocated, &load.load_line) {
+    match tightest(load) {
         Some((name, share)) if share >= 10.0 => {
             page.line(format!("The tightest resource is {name}, far over the load line."))
         }

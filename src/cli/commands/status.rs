@@ -6,8 +6,8 @@ use super::{
     terminal::{self, Output, Page, Table, Tone, bar, share},
 };
 use crate::{
-    model::{self, Load, Resources},
-    wire::{self, Name},
+    model,
+    wire::{self, Load, Name},
 };
 
 /// Show a server's clusters, and how close each is to its load line
@@ -31,31 +31,19 @@ pub struct Status {
     server: ServerFlags,
 }
 
-/// The totals that clusters, pools and the fleet all have.
-macro_rules! load_of {
-    ($summary:expr) => {
-        Load {
-            capacity: $summary.capacity.0.clone(),
-            available: $summary.available.0.clone(),
-            allocated: $summary.allocated.0.clone(),
-            load_line: $summary.load_line.0.clone(),
-        }
-    };
-}
-
 impl Status {
     pub fn run(self) -> Result {
         let client = self.server.connect()?;
         if let Some(name) = self.name.or(self.cluster) {
             let cluster: wire::Cluster = client.get(&["clusters", &name])?;
-            self.output.done(&cluster, |page| draw(page, [&cluster], &load_of!(cluster)))
+            self.output.done(&cluster, |page| draw(page, [&cluster], &cluster.load))
         } else if let Some(name) = self.pool {
             let pool: wire::Pool = client.get(&["pools", &name])?;
-            self.output.done(&pool, |page| draw(page, &pool.clusters, &load_of!(pool)))
+            self.output.done(&pool, |page| draw(page, &pool.clusters, &pool.load))
         } else {
             let fleet: wire::Capacity = client.get(&["capacity"])?;
             let clusters = fleet.pools.iter().flat_map(|pool| &pool.clusters);
-            self.output.done(&fleet, |page| draw(page, clusters, &load_of!(fleet)))
+            self.output.done(&fleet, |page| draw(page, clusters, &fleet.load))
         }
     }
 }
@@ -76,7 +64,7 @@ fn draw<'a>(page: &mut Page, clusters: impl IntoIterator<Item = &'a wire::Cluste
             0 => Tone::Good.on("redundant"),
             uncovered => Tone::Bad.on(format!("{uncovered} uncovered")),
         };
-        let (resource, share) = tightest(&cluster.allocated.0, &cluster.load_line.0).unzip();
+        let (resource, share) = tightest(&cluster.load).unzip();
         table.row([
             (&cluster.name).into(),
             (&cluster.pool).into(),
@@ -94,17 +82,17 @@ fn draw<'a>(page: &mut Page, clusters: impl IntoIterator<Item = &'a wire::Cluste
 }
 
 /// The resource of which the largest share of the load line is allocated, and that share.
-pub fn tightest<'a>(allocated: &'a Resources, load_line: &Resources) -> Option<(&'a model::Name, f64)> {
-    let shares = allocated.positive().map(|(name, amount)| (name, share(amount, load_line.amount(name))));
+pub fn tightest(Load { allocated, load_line, .. }: &Load) -> Option<(&model::Name, f64)> {
+    let shares = allocated.0.positive().map(|(name, amount)| (name, share(amount, load_line.0.amount(name))));
     shares.min_by(|a, b| b.1.total_cmp(&a.1))
 }
 
 pub fn load_table(load: &Load) -> Table {
     let mut table = Table::new(["resource", ">capacity", ">available", ">load line", ">allocated", "of load line"]);
-    for (name, _) in load.capacity.union_max(&load.allocated).positive() {
+    for (name, _) in load.capacity.0.union_max(&load.allocated.0).positive() {
         let shown = [&load.capacity, &load.available, &load.load_line, &load.allocated];
-        let amounts = shown.map(|resources| resources.amount(name).in_words(name).into());
-        let used = bar(share(load.allocated.amount(name), load.load_line.amount(name)));
+        let amounts = shown.map(|resources| resources.0.amount(name).in_words(name).into());
+        let used = bar(share(load.allocated.0.amount(name), load.load_line.0.amount(name)));
         table.row([name.into()].into_iter().chain(amounts).chain([used]));
     }
     table

@@ -91,16 +91,14 @@ impl From<&Shape> for StoredShape {
     fn from(shape: &Shape) -> Self {
         let Rules { node_selector, node_affinity, tolerations } = &shape.rules;
         let expression = |each: &Expression| (each.key.clone(), each.operator.into(), each.values.to_vec());
+        let toleration = |it: &Toleration| (it.key.clone(), it.value.clone(), it.effect.map(Into::into));
         Self {
             resources: store_amounts(&shape.resources),
             recovery: shape.recovery.into(),
             replicated: shape.replicated.clone(),
             node_selector: store_labels(node_selector),
             node_affinity: node_affinity.iter().map(|term| term.iter().map(expression).collect()).collect(),
-            tolerations: tolerations
-                .iter()
-                .map(|it| (it.key.clone(), it.value.clone(), it.effect.map(Into::into)))
-                .collect(),
+            tolerations: tolerations.iter().map(toleration).collect(),
             anti_affinity: shape.anti_affinity.iter().map(|it| (it.key.clone(), it.topology_key.clone())).collect(),
         }
     }
@@ -113,29 +111,20 @@ impl From<StoredShape> for Shape {
             operator: operator.into(),
             values: values.into_iter().collect(),
         };
-        let toleration = |(key, value, effect): (_, _, Option<StoredEffect>)| Toleration {
-            key,
-            value,
-            effect: effect.map(Into::into),
-        };
+        let term = |term: Vec<_>| term.into_iter().map(expression).collect();
+        let effect = |effect: Option<StoredEffect>| effect.map(Into::into);
+        let toleration = |(key, value, stored)| Toleration { key, value, effect: effect(stored) };
+        let apart = |(key, topology_key)| AntiAffinity { key, topology_key };
         Self {
             resources: load_amounts(stored.resources),
             recovery: stored.recovery.into(),
             replicated: stored.replicated,
             rules: Rules {
                 node_selector: stored.node_selector.into_iter().collect(),
-                node_affinity: stored
-                    .node_affinity
-                    .into_iter()
-                    .map(|term| term.into_iter().map(expression).collect())
-                    .collect(),
+                node_affinity: stored.node_affinity.into_iter().map(term).collect(),
                 tolerations: stored.tolerations.into_iter().map(toleration).collect(),
             },
-            anti_affinity: stored
-                .anti_affinity
-                .into_iter()
-                .map(|(key, topology_key)| AntiAffinity { key, topology_key })
-                .collect(),
+            anti_affinity: stored.anti_affinity.into_iter().map(apart).collect(),
             restart: None,
         }
     }
