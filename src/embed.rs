@@ -85,7 +85,12 @@ impl Allocator {
 
     /// Takes a usage report, and says whether its cluster is redundant.
     pub fn report(&mut self, json: &str) -> Result<bool, Error> {
-        Ok(self.0.report(&read_report(json)?, Sight::ALL, Clock::System.now()).map_err(error)?.redundant)
+        let (report, now) = (read_report(json)?, Clock::System.now());
+        if let Some(redundant) = self.0.report(&report, Sight::ALL, now).map_err(error)?.redundant {
+            return Ok(redundant);
+        }
+        let judgement = self.0.judge(&report.cluster).map_err(error)?;
+        Ok(wire::Standing::of(self.0.cluster(&report.cluster).map_err(error)?, &judgement, Sight::ALL, now).redundant)
     }
 
     pub fn place(&mut self, request: &PlaceRequest) -> Result<Allocation, Error> {
@@ -123,18 +128,22 @@ pub fn audit(snapshot_json: &str) -> Result<Vec<String>, Error> {
     let (mut nodes, mut workloads) = (Vec::new(), Vec::new());
     for listed in report.nodes.unwrap_or_default() {
         for line in listed.workloads.unwrap_or_default() {
-            let shape = Arc::new(line.shape_over(&Shape::default()));
-            let cover = match (line.covered, shape.recovery) {
+            let (covered, status, failover) = (line.covered, line.status, line.failover.clone());
+            let mut workload = line.into_new(&DEFAULT);
+            workload.status = status.unwrap_or(Status::Running);
+            let cover = match (covered, workload.shape.recovery) {
+                // Room is held for one that is in doubt, and others' plans may count on its arrival.
+                (_, Recovery::Restart) if workload.shape.is_in_doubt() && failover.is_some() && listed.node.state != NodeState::Offline => Cover::Covered,
                 (Some(true), _) => Cover::Covered,
                 (_, Recovery::None) => Cover::Exempt,
                 _ => Cover::Uncovered(Gap::Unknown),
             };
-            let workload = Arc::new(Workload::new(line.name, shape, line.status.unwrap_or(Status::Running)));
-            workloads.push(Placed { workload, node: listed.node.name.clone(), failover: line.failover, cover });
+            workloads.push(Placed { workload: Arc::new(workload), node: listed.node.name.clone(), failover, cover });
         }
         nodes.push(listed.node);
     }
     let (cluster, pool, policy) = (report.cluster, Name::default(), report.policy);
-    let findings = verify::audit(&Snapshot { cluster, pool, revision: 0, policy, totals: None, nodes, workloads });
+    let (revision, totals, outlook) = Default::default();
+    let findings = verify::audit(&Snapshot { cluster, pool, revision, policy, totals, outlook, nodes, workloads });
     Ok([findings.broken_promises, findings.overloads].concat())
 }

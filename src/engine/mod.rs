@@ -3,7 +3,7 @@
 //!
 //! The engine is pure. It has no hash order, its budgets are counts, and its randomness is part of its state, so a copy
 //! decides as the original will and a rolled-back attempt leaves no trace. Each folder uses only those before it:
-//! `state`, `rules`, `failover`, `placement`.
+//! `state`, `rules`, `failover`, `placement`. `rehearsal` uses the first two.
 //!
 //! There are two ways in. [`Cluster::place`] and its relatives keep the promise or change nothing. The edits record
 //! facts blindly, after which [`Cluster::settle`] covers what it can. Replaying a log is edits without settling.
@@ -12,6 +12,7 @@ mod budget;
 mod failover;
 mod placement;
 mod read;
+mod rehearsal;
 mod rules;
 mod state;
 #[cfg(test)]
@@ -23,6 +24,7 @@ pub use budget::{Budget, Interrupt};
 pub use failover::{Approach, Blocked, Effort, Obstacle, Relocation};
 pub use placement::{Member, Reason, Refusal};
 pub use read::NodeLedger;
+pub use rehearsal::Rehearsed;
 pub use rules::about;
 #[cfg(test)]
 pub use rules::allows_node;
@@ -86,6 +88,9 @@ forward! {
     place_at(workload: Arc<Workload>, node: &str, secondary: Option<&str>, budget: &mut Budget) -> Result<Placement, Blocked>
         = placement::place_at;
     resize(workload: Arc<Workload>) -> Result<(), Refusal> = placement::resize;
+
+    rehearse(is_acceptable: &dyn Fn(&[Arc<Workload>]) -> bool) -> Vec<Rehearsed> = rehearsal::rehearse;
+    schedule(workloads: &[Arc<Workload>]) -> Vec<Arc<Workload>> = rehearsal::schedule;
 }
 
 impl Cluster {

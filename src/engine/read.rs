@@ -29,7 +29,21 @@ pub struct NodeLedger {
 
 impl Cluster {
     pub fn uncovered_count(&self) -> usize {
-        self.0.uncovered().len()
+        self.0.uncovered().len() + self.0.in_doubt().len()
+    }
+
+    pub fn has_displaced(&self) -> bool {
+        self.0.uncovered().iter().any(|id| self.0.workload(*id).cover == Cover::DISPLACED)
+    }
+
+    /// Those for which room is held, and which have a rule that could not be checked.
+    pub fn in_doubt(&self) -> impl Iterator<Item = Placed> {
+        self.0.in_doubt().iter().map(|id| self.0.placed(self.0.workload(*id)))
+    }
+
+    /// The name of the domain or node whose loss the workload asks to survive.
+    pub fn loss_of(&self, workload: &str) -> Option<&Name> {
+        self.0.find_workload(workload).map(|id| self.0.name_of(self.0.loss_of(id)))
     }
 
     /// Whether any node lists `pods`.
@@ -125,7 +139,7 @@ impl Cluster {
             used,
             limit: amounts(|account| account.limit),
             failover_reserve: amounts(|account| account.reserve + account.displaced),
-            uncovered_count: node.residents.iter().filter(|id| self.0.uncovered().contains(id)).count(),
+            uncovered_count: node.residents.iter().filter(|id| self.0.uncovered().contains(id) || self.0.in_doubt().contains(id)).count(),
         })
     }
 

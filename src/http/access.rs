@@ -108,7 +108,10 @@ impl Access {
     fn is_ours(&self, authority: &str) -> bool {
         let Ok(authority) = authority.parse::<Authority>() else { return false };
         let host = authority.host();
+        // Nobody can register a name under these, which are a Kubernetes Service's.
+        let is_service = || [".svc", ".svc.cluster.local"].iter().any(|end| host.trim_end_matches('.').ends_with(end));
         host.eq_ignore_ascii_case("localhost")
+            || (!self.is_on_loopback && is_service())
             || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback() || !self.is_on_loopback)
             || self
                 .allowed_hosts

@@ -8,9 +8,9 @@ use prometheus_client::{
 };
 
 use crate::{
-    model::{Name, limits},
+model::{self, Name, limits},
     service,
-    wire::{Cluster, Pool, Queue, Resources},
+    wire::{Cluster, Pool, Queue, Resources, Verdict},
 };
 
 /// Names come from users, so each gauge is cut off here.
@@ -72,8 +72,14 @@ fn add_clusters(gauges: &mut Gauges, pools: &[Pool]) {
     number("cluster_nodes", "Nodes in any state", |cluster| cluster.node_count as f64);
     number("cluster_workloads", "Workloads, reserved and running", |cluster| cluster.workload_count as f64);
     number("cluster_uncovered_workloads", "Workloads for which the promise does not hold", |cluster| {
-        cluster.uncovered_count as f64
+        cluster.standing.uncovered_count as f64
     });
+    let verdicts = clusters.iter().flat_map(|(labels, cluster)| {
+        model::Verdict::ALL.map(Verdict::from).map(|verdict| {
+            ([&labels[..], &[("verdict", verdict.to_string())]].concat(), (verdict == cluster.standing.verdict).into())
+        })
+    });
+    gauges.add("cluster_verdict", "1 for the cluster's verdict, and 0 for the others", verdicts);
     let mut amounts = |name, help, value: fn(&Cluster) -> &Resources| {
         let series =
             clusters.iter().flat_map(|(labels, cluster)| by_resource(labels, &cluster.load.capacity, value(cluster)));

@@ -22,6 +22,8 @@ pub const CLUSTER_WEIGHT: usize = 384 << 20;
 pub const REQUEST_WEIGHT: usize = 64 << 20;
 /// Over all alternatives of one node affinity, since every node is tested against each.
 pub const EXPRESSIONS: usize = 512;
+/// Spread constraints, and terms of each kind of pod affinity, of one workload. Each has its peers counted.
+pub const PEER_TERMS: usize = 16;
 pub const ADDED_NODES: usize = 100_000;
 pub const POOLS: usize = 1_000;
 pub const CLUSTERS_PER_POOL: usize = 1_000;

@@ -32,7 +32,15 @@ pub struct Sample {
     pub node_count: usize,
     pub workload_count: usize,
     pub uncovered_count: usize,
+    /// `None` in what the first release stored.
+    pub verdict: Option<super::Verdict>,
     pub load: Load,
     /// Each queue's name, what it is allocated, and its measured use.
     pub queues: Vec<(Name, Resources, Resources)>,
+}
+
+impl Sample {
+    pub fn is_redundant(&self) -> bool {
+        self.verdict.map_or(self.uncovered_count == 0, super::Verdict::is_redundant)
+    }
 }

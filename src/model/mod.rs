@@ -4,17 +4,19 @@ pub mod limits;
 mod load;
 mod map;
 mod node;
+mod outlook;
 mod policy;
 mod record;
 mod report;
 mod rule;
+mod scheduling;
 mod selection;
 mod spelling;
 mod weight;
 mod workload;
 
 pub use self::{load::*, map::*, node::*, policy::*, record::*, report::*, rule::*, selection::*, spelling::*};
-pub use self::{weight::*, workload::*};
+pub use self::{outlook::*, scheduling::*, weight::*, workload::*};
 
 pub type Name = smol_str::SmolStr;
 

@@ -37,11 +37,18 @@ pub enum NodeState {
     Offline,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Taint {
     pub key: Name,
     pub value: Name,
     pub effect: TaintEffect,
+}
+
+impl Taint {
+    /// What Kubernetes puts on a node that it has lost.
+    pub const fn unreachable(effect: TaintEffect) -> Self {
+        Self { key: Name::new_static("node.kubernetes.io/unreachable"), value: Name::new_static(""), effect }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

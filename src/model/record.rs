@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{Labels, Name, Node, NodeState, PODS, Placed, Policy, Port, ReportTime, ReportedTotals, Resources, Time};
+use super::{Labels, Name, Node, NodeState, Outlook, PODS, Placed, Policy, Port, ReportTime, ReportedTotals, Resources, Time};
 use crate::quantity::Amount;
 
 /// Sets one record, or with `None` removes it. `Cluster` creates one that is new, and removes all that it holds with it.
@@ -12,6 +12,7 @@ pub enum Effect {
     Cluster { cluster: Name, policy: Option<Arc<Policy>> },
     Pulse { cluster: Name, pulse: Pulse },
     Totals { cluster: Name, totals: Option<Arc<ReportedTotals>> },
+    Outlook { cluster: Name, outlook: Arc<Outlook> },
     Node { cluster: Name, name: Name, record: Option<Arc<NodeRecord>> },
     Workload { cluster: Name, name: Name, placed: Option<Placed> },
     Withdrawal { cluster: Name, node: Name, workload: Name, withdrawal: Option<Withdrawal> },
@@ -25,6 +26,7 @@ impl Effect {
             Self::Cluster { cluster, .. }
             | Self::Pulse { cluster, .. }
             | Self::Totals { cluster, .. }
+            | Self::Outlook { cluster, .. }
             | Self::Node { cluster, .. }
             | Self::Workload { cluster, .. }
             | Self::Withdrawal { cluster, .. } => Some(cluster),

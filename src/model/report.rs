@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    AntiAffinity, Expression, Labels, Name, Node, Placed, Policy, Port, Recovery, ReportTime, Resources, Rules, Server,
-    Shape, SortedMap, Status, Toleration,
+    AntiAffinity, Labels, Name, Node, NodeTerms, Outlook, Placed, Policy, Port, Recovery, RecoveryBy, ReportTime,
+    Resources, Rules, Scheduling, Server, Shape, SortedMap, Status, Toleration, Workload,
 };
 
 #[derive(Clone, Debug)]
@@ -19,6 +19,22 @@ pub struct Report {
     pub totals: Option<Arc<ReportedTotals>>,
     /// The policy that the cluster gets if this report creates it.
     pub policy: Policy,
+    pub recovery_by: Option<RecoveryBy>,
+    pub pending: Option<Vec<Arc<Workload>>>,
+    pub min_available: Option<SortedMap<u32>>,
+}
+
+impl Report {
+    /// A report of the whole cluster has no pending work or owners but those that it lists. Who recovers stays as it
+    /// was until a report says otherwise, because the default is the more hopeful.
+    pub fn outlook_over(&self, old: &Outlook) -> Outlook {
+        let kept = Some(old).filter(|_| self.partial || self.nodes.is_none());
+        Outlook {
+            recovery_by: self.recovery_by.unwrap_or(old.recovery_by),
+            pending: self.pending.as_ref().or(kept.map(|it| &it.pending)).cloned().unwrap_or_default(),
+            min_available: self.min_available.as_ref().or(kept.map(|it| &it.min_available)).cloned().unwrap_or_default(),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -93,15 +109,35 @@ pub struct ReportedWorkload {
     pub released: bool,
     pub replicated: Option<Vec<Name>>,
     pub node_selector: Option<Labels>,
-    pub node_affinity: Option<Vec<Vec<Expression>>>,
+    pub node_affinity: Option<NodeTerms>,
     pub tolerations: Option<Vec<Toleration>>,
     pub anti_affinity: Option<Vec<AntiAffinity>>,
     pub server: Option<Box<ReportedServer>>,
+    pub rare: Option<Box<RarelyReported>>,
+}
+
+/// The fields that most lines lack, kept apart so that a large report stays small.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RarelyReported {
+    /// Empty is none.
+    pub owner: Option<Name>,
+    pub volumes: Option<Vec<NodeTerms>>,
+    /// Its namespace is empty if it gave none.
+    pub scheduling: Option<Arc<Scheduling>>,
+    pub node_only: Option<bool>,
+    pub unmodelled: Option<Vec<Name>>,
 }
 
 impl ReportedWorkload {
     /// Its shape, with what it leaves out taken from `old`.
-    pub fn shape_over(&self, old: &Shape) -> Shape {
+    pub fn shape_over(&self, old: &Shape, queue: &Name) -> Shape {
+        let blank = RarelyReported::default();
+        let rare = self.rare.as_deref().unwrap_or(&blank);
+        let scheduling = rare.scheduling.as_ref().map_or(old.scheduling.clone(), |given| match given.namespace.as_str() {
+            "" if **given == Scheduling::default() => None,
+            "" => Some(Arc::new(Scheduling { namespace: queue.clone(), ..Scheduling::clone(given) })),
+            _ => Some(given.clone()),
+        });
         Shape {
             resources: self.resources.as_ref().unwrap_or(&old.resources).clone(),
             recovery: self.recovery.unwrap_or(old.recovery),
@@ -110,10 +146,35 @@ impl ReportedWorkload {
                 node_selector: self.node_selector.as_ref().unwrap_or(&old.rules.node_selector).clone(),
                 node_affinity: self.node_affinity.as_ref().unwrap_or(&old.rules.node_affinity).clone(),
                 tolerations: self.tolerations.as_ref().unwrap_or(&old.rules.tolerations).clone(),
+                volumes: rare.volumes.as_ref().unwrap_or(&old.rules.volumes).clone(),
             },
             anti_affinity: self.anti_affinity.as_ref().unwrap_or(&old.anti_affinity).clone(),
+            scheduling,
+            node_only: rare.node_only.unwrap_or(old.node_only),
+            unmodelled: rare.unmodelled.as_ref().unwrap_or(&old.unmodelled).clone(),
             restart: None,
         }
+    }
+
+    pub fn owner_over(&self, old: Option<&Name>) -> Option<Name> {
+        let given = self.rare.as_ref().and_then(|rare| rare.owner.as_ref());
+        given.or(old).filter(|owner| !owner.is_empty()).cloned()
+    }
+
+    /// As a workload that nothing is known of yet.
+    pub fn into_new(self, queue: &Name) -> Workload {
+        let queue = self.queue.as_ref().unwrap_or(queue);
+        let shape = Arc::new(self.shape_over(&Shape::default(), queue));
+        let mut workload = Workload::new(self.name.clone(), shape, Status::Reserved);
+        workload.queue = queue.clone();
+        workload.set_details(super::Details {
+            owner: self.owner_over(None),
+            labels: self.labels.unwrap_or_default(),
+            resources_used: self.resources_used.unwrap_or_default(),
+            server: self.server.map(|server| server.over(None)),
+            ..Default::default()
+        });
+        workload
     }
 }
 
@@ -125,6 +186,7 @@ pub struct Snapshot {
     pub revision: u64,
     pub policy: Policy,
     pub totals: Option<Arc<ReportedTotals>>,
+    pub outlook: Arc<Outlook>,
     pub nodes: Vec<Arc<Node>>,
     pub workloads: Vec<Placed>,
 }

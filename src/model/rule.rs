@@ -13,4 +13,4 @@ macro_rules! rules {
     };
 }
 
-rules!(Group, Domain, State, Selector, Taint, AntiAffinity);
+rules!(Group, Domain, State, Selector, Taint, Volume, Port, AntiAffinity, Repulsion, Affinity, Spread);

@@ -1,13 +1,29 @@
 //! Where a workload may run, in Kubernetes' terms.
 
-use super::{Labels, Name, TaintEffect};
+use super::{Labels, Name, Node, Taint, TaintEffect};
+
+/// Alternatives, each a list of expressions that must all hold. An empty alternative matches nothing.
+pub type NodeTerms = Vec<Vec<Expression>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Rules {
     pub node_selector: Labels,
-    /// Alternatives, each a list of expressions that must all hold. An empty alternative matches nothing.
-    pub node_affinity: Vec<Vec<Expression>>,
+    pub node_affinity: NodeTerms,
     pub tolerations: Vec<Toleration>,
+    /// The nodes that can reach each of its volumes.
+    pub volumes: Vec<NodeTerms>,
+}
+
+impl Rules {
+    pub fn selects(&self, node: &Node) -> bool {
+        node.labels.has_all(&self.node_selector) && node.labels.meet(&self.node_affinity)
+    }
+
+    /// Each `NoSchedule` or `NoExecute` taint needs a toleration.
+    pub fn tolerates(&self, taints: &[Taint]) -> bool {
+        let mut binding = taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule);
+        binding.all(|taint| self.tolerations.iter().any(|toleration| toleration.covers(taint)))
+    }
 }
 
 /// Picks workloads by their labels. An empty one picks all.
@@ -26,6 +42,11 @@ impl Selector {
 impl Labels {
     pub fn has_all(&self, wanted: &Self) -> bool {
         wanted.iter().all(|(key, value)| self.get(key) == Some(value))
+    }
+
+    /// No terms at all ask nothing.
+    pub fn meet(&self, terms: &NodeTerms) -> bool {
+        terms.is_empty() || terms.iter().any(|term| !term.is_empty() && term.iter().all(|each| each.matches(self)))
     }
 }
 
@@ -97,6 +118,14 @@ pub struct Toleration {
     /// `None` matches every value: the `Exists` operator.
     pub value: Option<Name>,
     pub effect: Option<TaintEffect>,
+}
+
+impl Toleration {
+    pub fn covers(&self, taint: &Taint) -> bool {
+        (self.key.is_empty() || self.key == taint.key)
+            && self.effect.is_none_or(|effect| effect == taint.effect)
+            && self.value.as_ref().is_none_or(|value| *value == taint.value)
+    }
 }
 
 /// Two workloads with the same entry never share a value of the node label `topology_key`, or without one, a node.

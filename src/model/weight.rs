@@ -2,8 +2,8 @@
 //! sizes, and caches, count in these.
 
 use super::{
-    AntiAffinity, Details, Expression, Name, Node, Port, Rules, Selector, Server, Shape, SortedMap, Stray, Taint,
-    Toleration, Workload,
+    AntiAffinity, Details, Expression, HostPort, Name, Node, Outlook, PeerTerm, Port, Rules, Scheduling, Selector,
+    Server, Shape, SortedMap, Spread, Stray, Taint, Toleration, Workload,
 };
 use crate::quantity::Amount;
 
@@ -23,6 +23,24 @@ impl Weight for Name {
 impl Weight for Amount {
     fn weight(&self) -> usize {
         16
+    }
+}
+
+impl Weight for HostPort {
+    fn weight(&self) -> usize {
+        32
+    }
+}
+
+impl Weight for Outlook {
+    fn weight(&self) -> usize {
+        self.pending.weight() + self.min_available.names().map(Weight::weight).sum::<usize>()
+    }
+}
+
+impl<T: Weight> Weight for std::sync::Arc<T> {
+    fn weight(&self) -> usize {
+        T::weight(self)
     }
 }
 
@@ -57,14 +75,17 @@ macro_rules! weighs {
 
 weighs! {
     AntiAffinity: key, topology_key;
-    Details: labels, resources_used, server, resizing_to;
+    Details: labels, owner, resources_used, server, resizing_to;
     Expression: key, values;
     Node: labels, taints, capacity, baseline;
+    PeerTerm: selector, namespaces, topology_key;
     Port: 0;
-    Rules: node_selector, node_affinity, tolerations;
+    Rules: node_selector, node_affinity, tolerations, volumes;
+    Scheduling: namespace, spread, affinity, anti_affinity, host_ports;
     Selector: labels, expressions;
     Server: state, address, ports;
-    Shape: resources, replicated, rules, anti_affinity;
+    Shape: resources, replicated, rules, anti_affinity, scheduling, unmodelled;
+    Spread: selector, topology_key;
     Taint: key, value;
     Toleration: key, value;
 }

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::{AntiAffinity, DEFAULT, Labels, Name, Resources, Rules, Time};
+use super::{AntiAffinity, DEFAULT, Labels, NO_SCHEDULING, Name, Resources, Rules, Scheduling, Time};
 
 /// All that decides where a workload fits. Equal workloads share one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -13,6 +13,11 @@ pub struct Shape {
     pub rules: Rules,
     /// Sorted, without repeats.
     pub anti_affinity: Vec<AntiAffinity>,
+    pub scheduling: Option<Arc<Scheduling>>,
+    /// It asks only to survive the loss of its node, whatever the policy's domain.
+    pub node_only: bool,
+    /// Hard rules that its reader saw and could not express.
+    pub unmodelled: Vec<Name>,
     /// For models in which a failover is judged more leniently than a placement. It is never stored.
     pub restart: Option<Box<Restart>>,
 }
@@ -25,6 +30,14 @@ pub struct Restart {
 }
 
 impl Shape {
+    pub fn scheduling(&self) -> &Scheduling {
+        self.scheduling.as_deref().unwrap_or(&NO_SCHEDULING)
+    }
+
+    /// Whether a rule that could not be checked may keep it from its failover node.
+    pub fn is_in_doubt(&self) -> bool {
+        !self.unmodelled.is_empty() && self.recovery != Recovery::None
+    }
     pub fn replicates(&self, resource: &str) -> bool {
         self.recovery == Recovery::Mirrored
             && self.replicated.as_ref().map_or(resource == "disk", |names| names.iter().any(|name| name == resource))
@@ -69,6 +82,7 @@ pub struct Workload {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Details {
     pub labels: Labels,
+    pub owner: Option<Name>,
     pub resources_used: Resources,
     pub server: Option<Server>,
     pub claim: Option<Claim>,
@@ -81,6 +95,7 @@ pub struct Details {
 
 static NO_DETAILS: Details = Details {
     labels: Labels::new(),
+    owner: None,
     resources_used: Resources::new(),
     server: None,
     claim: None,
@@ -165,6 +180,10 @@ pub struct Placed {
 }
 
 impl Placed {
+    /// Whether the promise holds for it. Room is held for one that is in doubt, but nothing is promised.
+    pub fn is_covered(&self) -> bool {
+        self.cover == Cover::Covered && !self.workload.shape.is_in_doubt()
+    }
     /// A workload whose cover is still to be worked out. For `restart` workloads `failover` is a hint.
     pub fn unplanned(workload: Arc<Workload>, node: Name, failover: Option<Name>) -> Self {
         Self { workload, node, failover, cover: Cover::Uncovered(Gap::Unknown) }

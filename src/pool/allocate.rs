@@ -123,6 +123,7 @@ impl Pool {
     pub fn allocate(&mut self, request: &AllocationRequest, context: &Context) -> Result<Allocated, Error> {
         let queues = request.queues();
         context.sight.require_queues(queues.iter().copied())?;
+        request.workloads.iter().try_for_each(|template| context.sight.require_namespaces(&template.workload.shape))?;
         if request.ignore_failover {
             context.sight.require_all("is limited, and ignoreFailover spends everybody's cover")?;
         }

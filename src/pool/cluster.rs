@@ -2,13 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
-use super::{Error, servers::Servers, withdrawals::Withdrawals};
+use super::{Error, Judgement, servers::Servers, withdrawals::Withdrawals};
 use crate::{
     engine::Cluster,
-    model::{Name, Node, NodeRecord, Placed, Policy, Pulse, QueueUsage, ReportedTotals, Resources, Stray, Time},
+    model::{Name, Node, NodeRecord, Outlook, Placed, Policy, Pulse, QueueUsage, ReportedTotals, Resources, Stray, Time},
 };
 
 #[derive(smart_default::SmartDefault)]
@@ -18,6 +18,9 @@ pub struct ClusterState {
     pub(super) engine: Cluster,
     pub(super) pulse: Pulse,
     pub(super) totals: Option<Arc<ReportedTotals>>,
+    pub(super) outlook: Arc<Outlook>,
+    /// Shared with copies, so that one of them can work it out.
+    pub(super) judged: Arc<OnceLock<Arc<Judgement>>>,
     pub(super) records: BTreeMap<Name, Arc<NodeRecord>>,
     pub(super) nodes_with_strays: BTreeSet<Name>,
     /// Nodes that the engine has dropped. Their effects follow those of their workloads.
@@ -43,6 +46,8 @@ impl ClusterState {
         Self {
             pulse: self.pulse,
             totals: self.totals.clone(),
+            outlook: self.outlook.clone(),
+            judged: self.judged.clone(),
             records: self.records.clone(),
             nodes_with_strays: self.nodes_with_strays.clone(),
             usage: self.usage.clone(),
@@ -61,6 +66,10 @@ impl ClusterState {
 
     pub fn engine(&self) -> &Cluster {
         &self.engine
+    }
+
+    pub fn outlook(&self) -> &Outlook {
+        &self.outlook
     }
 
     pub fn workload(&self, name: &str) -> Result<Placed, Error> {

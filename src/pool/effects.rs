@@ -10,7 +10,7 @@ use super::{ClusterState, Error, Pool};
 use crate::{
     engine::{Change, Charged},
     model::{
-        Effect, Name, NodeRecord, NodeState, PODS, Placed, Policy, Pulse, QueueUsage, ReportedTotals, Status, Time,
+        Effect, Name, NodeRecord, NodeState, Outlook, PODS, Placed, Policy, Pulse, QueueUsage, ReportedTotals, Status, Time,
         Weight,
     },
     quantity::Amount,
@@ -86,6 +86,7 @@ impl Pool {
             }
             Effect::Pulse { cluster, pulse } => self.set_pulse(&cluster, pulse).map(|()| cluster)?,
             Effect::Totals { cluster, totals } => self.set_totals(&cluster, totals).map(|()| cluster)?,
+            Effect::Outlook { cluster, outlook } => self.set_outlook(&cluster, outlook).map(|()| cluster)?,
             Effect::Node { cluster, record: Some(record), .. } => self.put_node(&cluster, record).map(|()| cluster)?,
             Effect::Node { cluster, name, record: None } => self.remove_node(&cluster, &name).map(|()| cluster)?,
             Effect::Withdrawal { cluster, node, workload, withdrawal } => {
@@ -114,7 +115,10 @@ impl Pool {
     pub(super) fn set_cluster(&mut self, name: &Name, policy: Arc<Policy>) {
         let former = self.clusters.get(name).map(|cluster| Arc::new(cluster.engine.policy().clone()));
         match self.clusters.get_mut(name) {
-            Some(cluster) => cluster.engine.set_policy(Policy::clone(&policy)),
+            Some(cluster) => {
+                cluster.engine.set_policy(Policy::clone(&policy));
+                cluster.forget_judgement();
+            }
             None => drop(self.clusters.insert(name.clone(), ClusterState::new(name.clone(), Policy::clone(&policy)))),
         }
         let effect = |policy| Effect::Cluster { cluster: name.clone(), policy };
@@ -139,7 +143,11 @@ impl Pool {
     }
 
     pub(super) fn set_pulse(&mut self, name: &Name, pulse: Pulse) -> Result<(), Error> {
-        let former = std::mem::replace(&mut self.cluster_mut(name)?.pulse, pulse);
+        let cluster = self.cluster_mut(name)?;
+        let former = std::mem::replace(&mut cluster.pulse, pulse);
+        if former.retry_pending != pulse.retry_pending {
+            cluster.forget_judgement();
+        }
         let effect = |pulse| Effect::Pulse { cluster: name.clone(), pulse };
         self.record(effect(pulse), effect(former));
         Ok(())
@@ -162,6 +170,17 @@ impl Pool {
         Ok(())
     }
 
+    pub(super) fn set_outlook(&mut self, name: &Name, outlook: Arc<Outlook>) -> Result<(), Error> {
+        let cluster = self.cluster_mut(name)?;
+        if cluster.outlook != outlook {
+            cluster.forget_judgement();
+            let former = std::mem::replace(&mut cluster.outlook, outlook.clone());
+            let effect = |outlook| Effect::Outlook { cluster: name.clone(), outlook };
+            self.record(effect(outlook), effect(former));
+        }
+        Ok(())
+    }
+
     pub(super) fn put_node(&mut self, cluster_name: &Name, mut record: Arc<NodeRecord>) -> Result<(), Error> {
         if !record.strays.is_sorted_by_key(|stray| &stray.name) {
             Arc::make_mut(&mut record).strays.sort_by(|a, b| a.name.cmp(&b.name));
@@ -171,6 +190,9 @@ impl Pool {
             return Ok(());
         }
         let node = record.effective();
+        if cluster.engine.node(&name) != Some(&node) {
+            cluster.forget_judgement();
+        }
         cluster.servers.set_node_ready(&name, node.state == NodeState::Ready);
         cluster.engine.put_node(node);
         if record.strays.is_empty() {
@@ -212,6 +234,9 @@ impl Pool {
         let cluster = self.cluster_mut(name)?;
         let changes = cluster.engine.take_changes();
         let removed = std::mem::take(&mut cluster.removed);
+        if !changes.is_empty() || !removed.is_empty() {
+            cluster.forget_judgement();
+        }
         let pulse = Pulse { retry_pending: cluster.engine.is_retry_pending(), ..cluster.pulse };
         let mut differences = BTreeMap::<Name, QueueUsage>::new();
         for change in changes.iter().filter(|change| !is_only_a_new_plan(change)) {
@@ -323,6 +348,8 @@ impl ClusterState {
         effects.push(Effect::Cluster { cluster: cluster(), policy: Some(Arc::new(self.engine.policy().clone())) });
         effects.push(Effect::Pulse { cluster: cluster(), pulse: self.pulse });
         effects.push(Effect::Totals { cluster: cluster(), totals: self.totals.clone() });
+        let outlook = || Effect::Outlook { cluster: cluster(), outlook: self.outlook.clone() };
+        effects.extend((!self.is_judged_by_plans()).then(outlook));
         effects.extend(self.engine.nodes().map(|node| Effect::Node {
             cluster: cluster(),
             name: node.name.clone(),

@@ -346,7 +346,7 @@ impl Pool {
             answer.new_secondaries.push(Transfer { workload: name, from, to });
         }
         state.engine.settle(Effort::Thorough);
-        answer.redundant_after = state.engine.uncovered_count() == 0;
+        answer.redundant_after = state.is_redundant_now();
         Ok(())
     }
 }

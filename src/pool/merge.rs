@@ -41,7 +41,8 @@ impl<'a> Merger<'a> {
     ) -> Result<Placed, BadSecondary> {
         let old = former.map_or(&self.blank, |placed| &placed.workload);
         let mut details = self.details(old.details(), line);
-        let shape = match shape(&old.shape, line, &details) {
+        let queue = line.queue.as_ref().unwrap_or(&old.queue);
+        let shape = match shape(&old.shape, line, &details, queue) {
             None => old.shape.clone(),
             Some(shape) => self.shapes.get(&shape).cloned().unwrap_or_else(|| {
                 let shared = self.engine.share(&Arc::new(shape));
@@ -58,7 +59,6 @@ impl<'a> Merger<'a> {
             Recovery::None => None,
         };
         let status = line.status.filter(|_| self.reads_status).unwrap_or(Status::Running);
-        let queue = line.queue.as_ref().unwrap_or(&old.queue);
         let unchanged =
             former.filter(|_| (&shape, status, queue, &details) == (&old.shape, old.status, &old.queue, old.details()));
         let workload = unchanged.map(|placed| placed.workload.clone()).unwrap_or_else(|| {
@@ -91,6 +91,7 @@ impl<'a> Merger<'a> {
             |size: &Resources| line.resources.as_ref().is_some_and(|reported| reported.positive().eq(size.positive()));
         Details {
             labels: line.labels.as_ref().unwrap_or(&old.labels).clone(),
+            owner: line.owner_over(old.owner.as_ref()),
             resources_used: line.resources_used.as_ref().unwrap_or(&old.resources_used).clone(),
             server: server.or_else(|| old.server.clone()),
             claim,
@@ -118,7 +119,7 @@ pub(super) fn take_over(former: &Placed, stray: &Stray, node: &Name, is_node: im
 }
 
 /// `None` if the line changes nothing in it.
-fn shape(old: &Shape, line: &ReportedWorkload, details: &Details) -> Option<Shape> {
+fn shape(old: &Shape, line: &ReportedWorkload, details: &Details, queue: &Name) -> Option<Shape> {
     fn differs<T: PartialEq>(given: &Option<T>, old: &T) -> bool {
         given.as_ref().is_some_and(|given| given != old)
     }
@@ -128,9 +129,15 @@ fn shape(old: &Shape, line: &ReportedWorkload, details: &Details) -> Option<Shap
         || differs(&line.node_selector, &old.rules.node_selector)
         || differs(&line.node_affinity, &old.rules.node_affinity)
         || differs(&line.tolerations, &old.rules.tolerations)
-        || differs(&line.anti_affinity, &old.anti_affinity);
+        || differs(&line.anti_affinity, &old.anti_affinity)
+        || line.rare.as_deref().is_some_and(|rare| {
+            differs(&rare.volumes, &old.rules.volumes)
+                || (rare.scheduling.is_some() && rare.scheduling != old.scheduling)
+                || differs(&rare.node_only, &old.node_only)
+                || differs(&rare.unmodelled, &old.unmodelled)
+        });
     changes.then(|| {
-        let mut shape = line.shape_over(old);
+        let mut shape = line.shape_over(old, queue);
         if let Some(size) = &details.resizing_to {
             shape.resources = shape.resources.union_max(size);
         }

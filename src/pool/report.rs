@@ -6,17 +6,19 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{
     ClusterState, Error, Pool, Sight,
     comparison::{Difference, compare},
+    size::check_weight,
 };
 use crate::{
     engine::Effort,
-    model::{Name, NodeState, Placed, Pulse, Recovery, Report, Time, limits},
+    model::{Name, NodeState, Placed, Pulse, Recovery, Report, Time, Weight, limits},
 };
 
 const MOST_AHEAD_MS: Time = 5 * 60 * 1000;
 const MOST_WARNINGS: usize = 100;
 
 pub struct Reported {
-    pub redundant: bool,
+    /// `None` if it takes a search to tell.
+    pub redundant: Option<bool>,
     pub warnings: Vec<String>,
 }
 
@@ -35,6 +37,8 @@ impl Pool {
         let Difference { records, puts, removals, settled, outrun, hints, omitted, mut warnings } =
             compare(cluster, report, now, blank.is_some())?;
         cluster.check_growth(cluster.growth_by(&puts, &removals, &records))?;
+        let outlook = report.outlook_over(&cluster.outlook);
+        check_weight(outlook.weight())?;
         if !sight.is_limited() {
             warnings.extend(self.misspelt_queues(&puts));
         }
@@ -51,6 +55,7 @@ impl Pool {
             self.set_cluster(name, Arc::new(report.policy.clone()));
         }
         self.set_pulse(name, pulse)?;
+        self.set_outlook(name, Arc::new(outlook))?;
         if report.totals.is_some() || !report.partial {
             self.set_totals(name, report.totals.clone())?;
         }
@@ -76,7 +81,7 @@ impl Pool {
         }
         let cluster = self.cluster(name)?;
         warnings.extend(if report.partial { None } else { cluster.label_warning() });
-        let redundant = cluster.engine.uncovered_count() == 0;
+        let redundant = cluster.is_plainly_redundant();
         self.commit(name, now)?;
         Ok(Reported { redundant, warnings })
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{ClusterState, Error, Pool};
 use crate::{
     engine::NodeLedger,
-    model::{Cover, Gap, Name, Placed, Relocated, Report, ReportedTotals, Resources, Snapshot},
+    model::{Cover, Name, Outlook, Placed, Relocated, Report, ReportedTotals, Resources, Shape, Snapshot},
 };
 
 /// `None` is all of them.
@@ -44,6 +44,14 @@ impl Sight {
         has_all.then_some(()).ok_or(Error::Forbidden("is limited to other queues"))
     }
 
+    /// A rule that looked into another's namespace could keep that one's work away, and would tell where it runs.
+    pub fn require_namespaces(&self, shape: &Shape) -> Result<(), Error> {
+        let Some(scheduling) = &shape.scheduling else { return Ok(()) };
+        let named = scheduling.affinity.iter().chain(&scheduling.anti_affinity).flat_map(|term| &term.namespaces);
+        let refusal = Error::Forbidden("is limited to queues, and may name only those as namespaces");
+        self.require_queues(named.chain([&scheduling.namespace])).map_err(|_| refusal)
+    }
+
     pub fn require_all_queues(&self) -> Result<(), Error> {
         let refusal = Error::Forbidden("is limited to queues, and this touches all of them");
         if self.queues.is_some() { Err(refusal) } else { Ok(()) }
@@ -63,6 +71,8 @@ impl Sight {
         let totals = [report.totals.as_ref(), cluster.and_then(|cluster| cluster.totals.as_ref())];
         self.require_queues(totals.into_iter().flatten().flat_map(|totals| totals.queues.names()))?;
         self.require_queues(cluster.into_iter().flat_map(|cluster| cluster.workload_counts.keys()))?;
+        let pending = report.pending.iter().chain(cluster.map(|cluster| &cluster.outlook.pending)).flatten();
+        self.require_queues(pending.map(|workload| &workload.queue))?;
         let lines = report.nodes.iter().flatten().flat_map(|listed| listed.workloads.iter().flatten());
         let is_known = |name: &str| cluster.is_some_and(|cluster| cluster.engine.has_workload(name));
         let default = crate::model::DEFAULT;
@@ -74,10 +84,6 @@ impl Sight {
     pub fn workload(&self, cluster: &ClusterState, name: &str) -> Result<Placed, Error> {
         let placed = cluster.workload(name)?;
         self.require_queues([&placed.workload.queue]).map(|()| placed)
-    }
-
-    pub fn uncovered(&self, cluster: &ClusterState) -> Vec<(Placed, Gap)> {
-        cluster.engine.uncovered().into_iter().filter(|(placed, _)| self.has(placed)).collect()
     }
 
     /// Also returns what is free. That and the reserve would give away what the others hold there.
@@ -92,7 +98,7 @@ impl Sight {
         let workload_total = Resources::sum(own.iter().map(|placed| &placed.workload.shape.resources));
         let ledger = NodeLedger {
             workload_count: own.len(),
-            uncovered_count: own.iter().filter(|placed| matches!(placed.cover, Cover::Uncovered(_))).count(),
+            uncovered_count: own.iter().filter(|placed| placed.cover != Cover::Exempt && !placed.is_covered()).count(),
             used: Resources::sum([&workload_total, &node.baseline]),
             workload_total,
             failover_reserve: Resources::new(),
@@ -106,6 +112,10 @@ impl Sight {
         let mut snapshot = pool.snapshot_of(cluster);
         if self.queues.is_some() {
             snapshot.workloads.retain(|placed| self.has(placed));
+            let Outlook { pending, min_available, .. } = Arc::make_mut(&mut snapshot.outlook);
+            pending.retain(|workload| self.has_queue(&workload.queue));
+            let owners: BTreeSet<_> = snapshot.workloads.iter().map(|it| it.workload.owner_or_name()).collect();
+            min_available.retain(|owner, _| owners.contains(owner));
             snapshot.nodes.iter_mut().for_each(|node| *node = cluster.without_strays(node));
             if let Some(totals) = &mut snapshot.totals {
                 let ReportedTotals { queues, .. } = Arc::make_mut(totals);

@@ -45,6 +45,11 @@ impl ClusterState {
         Load { capacity, available, allocated: self.allocated.clone(), load_line: load_line.at_least_zero() }
     }
 
+    pub fn workload_count(&self, sight: &Sight) -> usize {
+        let own = |queues: &Arc<BTreeSet<Name>>| queues.iter().filter_map(|queue| self.workload_counts.get(queue)).sum();
+        sight.queues.as_ref().map_or(self.engine.workload_count(), own)
+    }
+
     pub fn label_warning(&self) -> Option<String> {
         let mut unlabelled = self.engine.unlabelled_nodes();
         let (first, label) = (unlabelled.next()?, self.engine.policy().failure_domain.name());
@@ -78,6 +83,7 @@ impl Pool {
             revision: self.revision,
             policy: cluster.engine.policy().clone(),
             totals: cluster.totals.clone(),
+            outlook: cluster.outlook.clone(),
             nodes: cluster.engine.nodes().cloned().collect(),
             workloads: cluster.engine.workloads().collect(),
         }
@@ -126,12 +132,8 @@ impl<'a> View<'a> {
         self.roll_up(self.usage(cluster)).into_iter().map(|(name, usage)| self.summarise(&name, Some(usage), true))
     }
 
-    /// All, and the uncovered.
-    pub fn workload_counts(&self, cluster: &ClusterState) -> (usize, usize) {
-        let Some(own) = &self.sight.queues else {
-            return (cluster.engine.workload_count(), cluster.engine.uncovered_count());
-        };
-        (own.iter().filter_map(|queue| cluster.workload_counts.get(queue)).sum(), self.sight.uncovered(cluster).len())
+    pub fn sight(&self) -> &Sight {
+        self.sight
     }
 
     fn usage(&self, cluster: &ClusterState) -> BTreeMap<Name, QueueUsage> {
@@ -166,12 +168,15 @@ impl<'a> View<'a> {
 
     pub fn sample_of(&self, cluster: &ClusterState) -> Sample {
         let queues = self.roll_up(cluster.queue_usage()).into_iter();
+        let (judgement, workload_count) = (cluster.judgement(), cluster.engine.workload_count());
+        let judgement = judgement.as_deref();
         Sample {
             time: self.now,
             revision: self.pool.revision,
             node_count: cluster.engine.node_count(),
-            workload_count: cluster.engine.workload_count(),
-            uncovered_count: cluster.engine.uncovered_count(),
+            workload_count,
+            uncovered_count: judgement.map_or(cluster.engine.uncovered_count(), |it| it.exposures.len()),
+            verdict: Some(judgement.map_or(Verdict::Unknown, |it| cluster.verdict(it, workload_count, self.now))),
             load: cluster.load(),
             queues: queues.map(|(name, usage)| (name, usage.allocated(), usage.used)).collect(),
         }
@@ -180,6 +185,8 @@ impl<'a> View<'a> {
     /// Cuts a sample of the whole cluster down to the queues in sight. Its counts of workloads are not by queue.
     pub fn narrow(&self, sample: &mut Sample) {
         let Some(visible) = &self.sight.queues else { return };
+        sample.uncovered_count = usize::from(!sample.is_redundant());
+        sample.verdict = None;
         let mut own: BTreeMap<_, _> = (sample.queues.iter().filter(|(name, ..)| visible.contains(name)))
             .map(|(name, running, used)| {
                 (name.clone(), QueueUsage { running: running.clone(), used: used.clone(), ..QueueUsage::default() })

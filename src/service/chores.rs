@@ -13,7 +13,7 @@ use super::{Error, Shared};
 use crate::{
     config::History,
     model::{Effect, Name, Time},
-    pool::{Pool, Sight},
+pool::{ClusterState, Pool, Sight},
     store::{Checkpoint, Entry, Head, HistoryKind, HistoryRow, encode_effects, encode_sample},
 };
 
@@ -100,12 +100,26 @@ impl Due {
         }
         for (cluster, kind, slot) in records {
             let Ok(state) = pool.cluster(&cluster) else { continue };
-            let (payload, effects) = match kind {
-                HistoryKind::Sample => (encode_sample(&pool.view(Sight::ALL, at).sample_of(state)), None),
-                HistoryKind::Snapshot => (Vec::new(), Some(state.dump())),
+            let sample = move |pool: &Pool, it: &ClusterState| encode_sample(&pool.view(Sight::ALL, at).sample_of(it));
+            let encode: Encode = match kind {
+                HistoryKind::Snapshot => {
+                    let effects = state.dump();
+                    Box::new(move || encode_effects(&effects))
+                }
+                HistoryKind::Sample if state.judgement().is_some() => {
+                    let payload = sample(pool, state);
+                    Box::new(|| payload)
+                }
+                HistoryKind::Sample => {
+                    let (Ok(mut copy), name) = (pool.fork(Some(&cluster), Sight::ALL), cluster.clone()) else { continue };
+                    Box::new(move || {
+                        let judged = copy.judge(&name).and_then(|_| copy.cluster(&name));
+                        sample(&copy, judged.expect("a fork has its cluster"))
+                    })
+                }
             };
-            let row = HistoryRow { cluster, kind, slot, at, revision: head.revision, payload };
-            tokio::spawn(record(shared.clone(), row, effects));
+            let row = HistoryRow { cluster, kind, slot, at, revision: head.revision, payload: Vec::new() };
+            tokio::spawn(record(shared.clone(), row, encode));
         }
     }
 }
@@ -130,9 +144,9 @@ async fn compact(
     Ok(())
 }
 
-async fn record(shared: Arc<Shared>, mut row: HistoryRow, effects: Option<Vec<Effect>>) -> Result<(), Error> {
-    if let Some(effects) = effects {
-        row.payload = shared.workers.chores.run(move || encode_effects(&effects)).await?;
-    }
+type Encode = Box<dyn FnOnce() -> Vec<u8> + Send>;
+
+async fn record(shared: Arc<Shared>, mut row: HistoryRow, encode: Encode) -> Result<(), Error> {
+    row.payload = shared.workers.chores.run(encode).await?;
     shared.store.record(&row).await.map_err(|error| shared.failed(error))
 }

@@ -25,9 +25,11 @@ impl Service {
         step: Time,
         limit: usize,
     ) -> Result<Vec<Sample>, Error> {
-        let present = self
+        let mut present = self
             .read_cluster(cluster.clone(), |pool, cluster, now| Ok(pool.view(Sight::ALL, now).sample_of(cluster)))
             .await?;
+        let standing = self.standing(cluster.clone(), Sight::ALL.clone()).await?;
+        (present.verdict, present.uncovered_count) = (Some(standing.verdict.into()), standing.uncovered_count);
         let failed = |error| self.shared.failed(error);
         let until = to.unwrap_or(present.time - 1);
         let payloads = self.shared.store.samples(cluster, from, until, step, limit).await.map_err(failed)?;

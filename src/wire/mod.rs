@@ -14,8 +14,10 @@ mod redundancy;
 mod report;
 mod rules;
 mod scalar;
+mod scheduling;
 mod slips;
 mod summary;
+mod verdict;
 mod workload;
 
 pub use allocation::{Allocation, AllocationReply, AllocationRequest};
@@ -28,15 +30,17 @@ pub use problem::{Code, Problem, ReasonCount, reason_name};
 pub use question::{
     AddedNodes, EvacuationRequest, Forecast, ForecastRequest, Relocation, Removal, Tiered, WhatIfRequest,
 };
-pub use redundancy::{Gap, Redundancy};
-pub use report::{ReportReply, UsageReport};
+pub use redundancy::{Owner, Redundancy};
+pub use report::{Acceptance, RecoveryBy, ReportReply, UsageReport};
+pub use scheduling::{HostPort, Lifecycle, NodePolicy, PeerTerm, PreemptionPolicy, Protocol, Scheduling, Spread, Volume};
+pub use verdict::{Standing, Verdict, name_a_few};
 pub use rules::{
     AntiAffinity, Expression, Operator, Selector, Taint, TaintEffect, Term, Toleration, TolerationOperator,
 };
 pub use scalar::{Labels, Name, Quantity, Resources, Text, Timestamp};
 pub use slips::find_slip;
 pub use summary::{Capacity, Cluster, HistoryPoint, Load, Page, Pool, Queue, QueueRequest, Revision, WithRevision};
-pub use workload::{Recovery, ResizeRequest, Status, Workload, WorkloadRequest};
+pub use workload::{OwnDomain, Recovery, ResizeRequest, Status, Workload, WorkloadRequest};
 
 /// A value that is well formed but cannot stand.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -8,10 +8,21 @@ use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
 use super::{
-    Invalid, Name, Node, Policy, Resources, Text, Timestamp, Workload, each, json::long_list, node::first_repeat,
+    Invalid, Name, Node, Policy, Resources, Text, Timestamp, Workload, each, json::long_list, node::first_repeat, scalar::wire_enum,
     non_empty, rules::unless_empty, scalar::read_map,
 };
 use crate::model::{self, DEFAULT, QueueUsage, Report, ReportedTotals, Snapshot, limits};
+
+wire_enum!(RecoveryBy for model::RecoveryBy { Plan = "plan", Scheduler = "scheduler" });
+
+/// An owner that accepts a loss, as long as this many of its replicas run after it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Acceptance {
+    pub name: Text,
+    #[serde(alias = "min_available")]
+    pub min_available: u32,
+}
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -43,6 +54,14 @@ pub struct UsageReport {
     /// Absent leaves the nodes as they were.
     #[serde(default, deserialize_with = "long_list")]
     pub nodes: Option<Vec<Node>>,
+    /// Who chooses nodes after a loss. A cluster starts with `plan`, and keeps what it was last told.
+    #[serde(alias = "recovery_by")]
+    pub recovery_by: Option<RecoveryBy>,
+    /// Workloads that have no node. Only a report that does not list all nodes may leave this and `owners` as they were.
+    #[serde(default, deserialize_with = "long_list")]
+    pub pending: Option<Vec<Workload>>,
+    #[serde(default, deserialize_with = "long_list")]
+    pub owners: Option<Vec<Acceptance>>,
 }
 
 #[skip_serializing_none]
@@ -84,7 +103,9 @@ pub struct ReportReply {
     pub cluster: Name,
     pub pool: Name,
     pub revision: u64,
-    pub redundant: bool,
+    /// Under `recoveryBy: scheduler` it is left out, unless it is plainly false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub redundant: Option<bool>,
     pub warnings: Vec<String>,
 }
 
@@ -122,6 +143,14 @@ impl UsageReport {
         if let Some((index, name)) = first_repeat(nodes.iter().flatten().map(|listed| &listed.node.name)) {
             return Err(Invalid::new(format!("nodes[{index}].name"), format!("node {name:?} is listed twice")));
         }
+        let waiting = |line: Workload| Ok(Arc::new(line.into_model()?.into_new(&DEFAULT)));
+        let pending = self.pending.map(|pending| each("pending", pending, waiting)).transpose()?;
+        if let Some((index, name)) = first_repeat(pending.iter().flatten().map(|workload| &workload.name)) {
+            return Err(Invalid::new(format!("pending[{index}].name"), format!("workload {name:?} is listed twice")));
+        }
+        if let Some((index, name)) = first_repeat(self.owners.iter().flatten().map(|owner| &owner.name.0)) {
+            return Err(Invalid::new(format!("owners[{index}].name"), format!("owner {name:?} is listed twice")));
+        }
         // Go writes a time that was never set as the year 1.
         let time = self.report_time.filter(|time| time.0.timestamp() > -62_135_596_800);
         Ok(Report {
@@ -131,6 +160,9 @@ impl UsageReport {
             partial: self.partial.unwrap_or(false),
             nodes,
             totals,
+            recovery_by: self.recovery_by.map(Into::into),
+            pending,
+            min_available: self.owners.map(|all| all.into_iter().map(|it| (it.name.0, it.min_available)).collect()),
             policy: self.policy.unwrap_or_default().into_model(defaults).map_err(|fault| fault.within("policy"))?,
         })
     }
@@ -204,7 +236,11 @@ impl From<Snapshot> for UsageReport {
                 usage.pods_by_phase.iter().map(|(phase, pods)| (phase.to_string(), *pods)).collect(),
             ),
         });
+        let model::Outlook { recovery_by, pending, min_available } = &*snapshot.outlook;
         Self {
+            recovery_by: (*recovery_by != Default::default()).then(|| (*recovery_by).into()),
+            pending: non_empty(pending.iter().map(|workload| Workload::from(&**workload))),
+            owners: non_empty(min_available.iter().map(|(name, it)| Acceptance { name: name.into(), min_available: *it })),
             cluster_id: (&snapshot.cluster).into(),
             pool: Some((&snapshot.pool).into()),
             revision: Some(snapshot.revision),

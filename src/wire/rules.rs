@@ -51,7 +51,7 @@ pub struct Toleration {
     /// Absent or empty matches every effect.
     #[serde(default, deserialize_with = "unless_empty")]
     pub effect: Option<TaintEffect>,
-    /// Accepted and ignored.
+    /// With it, the workload would be evicted in the end, so a `NoExecute` taint counts as not tolerated.
     #[serde(alias = "toleration_seconds")]
     pub toleration_seconds: Option<i64>,
 }
@@ -73,7 +73,7 @@ pub struct Term {
     pub match_expressions: Option<Vec<Expression>>,
 }
 
-/// Picks servers by their labels. An empty one picks all.
+/// Picks workloads by their labels. An empty one picks all.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -119,14 +119,20 @@ impl From<&model::Taint> for Taint {
     }
 }
 
-impl From<Toleration> for model::Toleration {
-    fn from(toleration: Toleration) -> Self {
-        let compares_value = toleration.operator != Some(TolerationOperator::Exists);
-        Self {
-            key: toleration.key.unwrap_or_default().0,
-            value: compares_value.then(|| toleration.value.unwrap_or_default().0),
-            effect: toleration.effect.map(Into::into),
-        }
+impl Toleration {
+    /// What of it holds for good.
+    pub(super) fn into_model(self) -> Option<model::Toleration> {
+        let effect = match (self.effect, self.toleration_seconds) {
+            (Some(TaintEffect::NoExecute), Some(_)) => return None,
+            (None, Some(_)) => Some(TaintEffect::NoSchedule),
+            (effect, _) => effect,
+        };
+        let compares_value = self.operator != Some(TolerationOperator::Exists);
+        Some(model::Toleration {
+            key: self.key.unwrap_or_default().0,
+            value: compares_value.then(|| self.value.unwrap_or_default().0),
+            effect: effect.map(Into::into),
+        })
     }
 }
 
@@ -185,6 +191,13 @@ impl Selector {
             labels: self.match_labels.unwrap_or_default().0,
             expressions: expressions(self.match_expressions)?,
         })
+    }
+}
+
+impl From<&model::Selector> for Selector {
+    fn from(selector: &model::Selector) -> Self {
+        let match_expressions = Term::of(&selector.expressions).match_expressions.filter(|all| !all.is_empty());
+        Self { match_labels: Labels::unless_empty(&selector.labels), match_expressions }
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
-use super::{Invalid, Name, Resources, Timestamp};
+use super::{Invalid, Name, Resources, Standing, Timestamp, Verdict};
 use crate::{
     model::{self, QueueSettings},
     pool::{self, ClusterState, QueueSummary, Sight},
@@ -74,11 +74,11 @@ pub struct Cluster {
     /// When the last report arrived.
     pub reported_at: Timestamp,
     pub report_age_seconds: i64,
-    pub redundant: bool,
+    #[serde(flatten)]
+    pub standing: Standing,
     pub failure_domain: Name,
     pub node_count: usize,
     pub workload_count: usize,
-    pub uncovered_count: usize,
     #[serde(flatten)]
     pub load: Load,
     pub queues: Vec<Queue>,
@@ -128,6 +128,8 @@ pub struct HistoryPoint {
     pub time: Timestamp,
     pub revision: u64,
     pub redundant: bool,
+    /// `null` for a token that is limited to queues, and in samples that the first release took.
+    pub verdict: Option<Verdict>,
     pub node_count: usize,
     /// This and the next are `null` for a token that is limited to queues.
     pub workload_count: Option<usize>,
@@ -175,7 +177,6 @@ impl Pool {
 
 impl Cluster {
     pub fn of(view: &pool::View, cluster: &ClusterState) -> Self {
-        let (workload_count, uncovered_count) = view.workload_counts(cluster);
         Self {
             name: cluster.name().into(),
             pool: view.pool.name().into(),
@@ -183,11 +184,10 @@ impl Cluster {
             stale: cluster.is_stale(view.now),
             reported_at: Timestamp::at(cluster.reported_at()),
             report_age_seconds: (view.now - cluster.reported_at()).max(0) / 1000,
-            redundant: uncovered_count == 0,
+            standing: Standing::without_search(cluster, view.sight(), view.now),
             failure_domain: Name(cluster.engine().policy().failure_domain.name().into()),
             node_count: cluster.engine().node_count(),
-            workload_count,
-            uncovered_count,
+            workload_count: cluster.workload_count(view.sight()),
             load: view.load_of(cluster).into(),
             queues: view.queues_in(cluster).map(Into::into).collect(),
         }
@@ -228,6 +228,7 @@ impl QueueRequest {
 
 impl HistoryPoint {
     pub fn of(sample: model::Sample, sight: &Sight) -> Self {
+        let redundant = sample.is_redundant();
         let queues = sample.queues.into_iter().map(|(name, allocated, used)| QueuePoint {
             name: Name(name),
             allocated: Resources::total(allocated),
@@ -236,7 +237,8 @@ impl HistoryPoint {
         Self {
             time: Timestamp::at(sample.time),
             revision: sample.revision,
-            redundant: sample.uncovered_count == 0,
+            redundant,
+            verdict: sample.verdict.map(Into::into),
             node_count: sample.node_count,
             workload_count: sight.queues.is_none().then_some(sample.workload_count),
             uncovered_count: sight.queues.is_none().then_some(sample.uncovered_count),

@@ -7,18 +7,20 @@ use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
 use super::{
-    AntiAffinity, Invalid, Labels, Name, Resources, Term, Text, Toleration, each,
+    AntiAffinity, Invalid, Labels, Name, Resources, Scheduling, Term, Text, Toleration, Volume, each,
     json::{long_list, short_list},
     non_empty,
     scalar::wire_enum,
 };
 use crate::{
-    model::{self, Cover, Placed, Port, ReportedWorkload, limits},
+    model::{self, Placed, Port, RarelyReported, ReportedWorkload, limits},
     pool::Template,
 };
 
 wire_enum!(Recovery for model::Recovery { Restart = "restart", Mirrored = "mirrored", None = "none" });
 wire_enum!(Status for model::Status { Reserved = "reserved", Running = "running" });
+
+wire_enum!(OwnDomain { Node = "node", Policy = "policy" });
 
 /// Makes a workload claimable. In a report, a field that is left out keeps the value that it had.
 #[skip_serializing_none]
@@ -61,17 +63,36 @@ macro_rules! with_workload_fields {
             pub tolerations: Option<Vec<Toleration>>,
             #[serde(default, alias = "anti_affinity", deserialize_with = "short_list")]
             pub anti_affinity: Option<Vec<AntiAffinity>>,
+            #[serde(default, deserialize_with = "short_list")]
+            pub volumes: Option<Vec<Volume>>,
+            #[schema(value_type = Option<Scheduling>)]
+            pub scheduling: Option<Arc<Scheduling>>,
+            /// What it is a replica of, such as its Deployment. Empty is nothing.
+            pub owner: Option<Text>,
+            /// `node` asks only to survive the loss of its node, in a cluster that is checked by rack or zone.
+            #[serde(alias = "failure_domain")]
+            pub failure_domain: Option<OwnDomain>,
             pub server: Option<Box<Server>>,
         }
 
         impl $type {
             /// Takes the shared fields out.
             fn take_description(&mut self) -> Result<ReportedWorkload, Invalid> {
-                let terms = self.node_affinity.iter().flatten();
+                let of_volumes = self.volumes.iter().flatten().flat_map(|volume| &volume.node_affinity);
+                let terms = self.node_affinity.iter().chain(of_volumes).flatten();
                 if terms.flat_map(|term| &term.match_expressions).map(Vec::len).sum::<usize>() > limits::EXPRESSIONS {
                     return Err(Invalid::new("nodeAffinity", format!("more than {} expressions in all", limits::EXPRESSIONS)));
                 }
+                let scheduling = self.scheduling.take().map(|it| Arc::unwrap_or_clone(it).into_model(self.labels.as_ref().map(|it| &it.0)));
+                let rare = RarelyReported {
+                    owner: self.owner.take().map(|owner| owner.0),
+                    volumes: self.volumes.take().map(|volumes| each("volumes", volumes, Volume::into_model)).transpose()?,
+                    scheduling: scheduling.transpose().map_err(|fault| fault.within("scheduling"))?.map(Arc::new),
+                    node_only: self.failure_domain.map(|domain| domain == OwnDomain::Node),
+                    unmodelled: None,
+                };
                 Ok(ReportedWorkload {
+                    rare: (rare != RarelyReported::default()).then(|| Box::new(rare)),
                     resources: self.resources.take().map(|resources| resources.0),
                     queue: self.queue.take().map(|queue| queue.0),
                     labels: self.labels.take().map(|labels| labels.0),
@@ -80,7 +101,7 @@ macro_rules! with_workload_fields {
                     replicated: self.replicated.take().map(|names| names.into_iter().map(Into::into).collect()),
                     node_selector: self.node_selector.take().map(|labels| labels.0),
                     node_affinity: self.node_affinity.take().map(|terms| each("nodeAffinity", terms, Term::into_model)).transpose()?,
-                    tolerations: self.tolerations.take().map(|list| list.into_iter().map(Into::into).collect()),
+                    tolerations: self.tolerations.take().map(|list| list.into_iter().filter_map(Toleration::into_model).collect()),
                     anti_affinity: self.anti_affinity.take().map(AntiAffinity::normalise),
                     server: self.server.take().map(|server| server.into_model().map(Box::new)).transpose()?,
                     ..ReportedWorkload::default()
@@ -101,6 +122,9 @@ with_workload_fields! {
         pub failover_node: Option<Name>,
         /// Read only from the report that creates the cluster.
         pub status: Option<Status>,
+        /// Hard rules that its reader saw and could not express. With any, nothing is promised for it.
+        #[serde(default, deserialize_with = "short_list")]
+        pub unmodelled: Option<Vec<Text>>,
         /// Whether the promise holds for it. Set by the service, as are the next five.
         pub covered: Option<bool>,
         pub allocation: Option<Name>,
@@ -150,8 +174,11 @@ pub(super) fn ports(ports: &[Port]) -> Vec<serde_json::Value> {
 }
 
 impl Workload {
-    pub(super) fn into_model(mut self) -> Result<ReportedWorkload, Invalid> {
-        let description = self.take_description()?;
+    pub fn into_model(mut self) -> Result<ReportedWorkload, Invalid> {
+        let mut description = self.take_description()?;
+        if let Some(rules) = self.unmodelled {
+            description.rare.get_or_insert_default().unmodelled = Some(rules.into_iter().map(Into::into).collect());
+        }
         Ok(ReportedWorkload {
             name: self.name.0,
             failover: self.failover_node.map(Into::into),
@@ -165,13 +192,30 @@ impl Workload {
 
 impl From<&Placed> for Workload {
     fn from(placed: &Placed) -> Self {
-        let (workload, shape, details) = (&placed.workload, &placed.workload.shape, placed.workload.details());
         Self {
-            name: (&workload.name).into(),
             node: Some((&placed.node).into()),
             failover_node: placed.failover.as_ref().map(Into::into),
-            status: Some(workload.status.into()),
-            covered: Some(placed.cover == Cover::Covered),
+            status: Some(placed.workload.status.into()),
+            covered: Some(placed.is_covered()),
+            ..Self::from(&*placed.workload)
+        }
+    }
+}
+
+impl From<&model::Workload> for Workload {
+    fn from(workload: &model::Workload) -> Self {
+        let (shape, details, (node, failover_node, status, covered)) = (&workload.shape, workload.details(), Default::default());
+        Self {
+            name: (&workload.name).into(),
+            node,
+            failover_node,
+            status,
+            covered,
+            unmodelled: non_empty(shape.unmodelled.iter().map(Into::into)),
+            volumes: non_empty(shape.rules.volumes.iter().map(Volume::of)),
+            scheduling: shape.scheduling.as_deref().map(|scheduling| Arc::new(scheduling.into())),
+            owner: details.owner.as_ref().map(Into::into),
+            failure_domain: shape.node_only.then_some(OwnDomain::Node),
             allocation: workload.allocation.as_ref().map(Into::into),
             claim: details.claim.as_ref().map(|claim| (&claim.id).into()),
             released: details.released.then_some(true),
@@ -210,16 +254,7 @@ impl WorkloadRequest {
                 .parse::<Name>()
                 .map_err(|fault| Invalid::new("name", format!("with its suffix, {fault}")))?;
         }
-        let description = self.take_description()?;
-        let shape = Arc::new(description.shape_over(&model::Shape::default()));
-        let mut workload = model::Workload::new(model::Name::default(), shape, model::Status::Reserved);
-        workload.queue = description.queue.unwrap_or_else(|| queue.clone());
-        workload.set_details(model::Details {
-            labels: description.labels.unwrap_or_default(),
-            resources_used: description.resources_used.unwrap_or_default(),
-            server: description.server.map(|server| server.over(None)),
-            ..model::Details::default()
-        });
+        let workload = self.take_description()?.into_new(queue);
         Ok(Template {
             name: self.name.map(Into::into),
             count,

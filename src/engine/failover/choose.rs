@@ -2,7 +2,11 @@
 
 use smallvec::SmallVec;
 
-use crate::engine::{budget::*, rules, state::*};
+use crate::engine::{
+    budget::*,
+    rules::{self, Plan},
+    state::*,
+};
 
 /// This many small domains start their search at the same node, and so share their spare nodes. More would hold
 /// less room back; fewer would make the loss of a spare cheaper to repair.
@@ -13,26 +17,23 @@ const SPREAD_CHOICES: usize = 8;
 
 /// Whether an eligible node, other than its present one, can be the workload's failover node as things stand.
 pub fn can_take(state: &State, id: WorkloadId, node: NodeId) -> bool {
-    let (entry, domain) = (state.workload(id), state.home(id).domain);
-    entry.failover != Some(node)
-        && state.fits_in_plan(node, domain, &entry.need.sent)
-        && rules::allows_in_plan(state, id, node)
+    state.workload(id).failover != Some(node) && state.fits_in_plan(id, node) && rules::allows_in_plan(state, id, node)
 }
 
 /// Whether a candidate outside `lost` would hold the workload if nothing else were sent there.
-pub fn fits_anywhere(state: &mut State, id: WorkloadId, lost: Option<DomainId>) -> bool {
-    let (candidates, sent) = (rules::candidates(state, id), &state.workload(id).need.sent);
+pub fn fits_anywhere(state: &mut State, id: WorkloadId, lost: Option<Loss>) -> bool {
+    let (candidates, sent) = (rules::candidates(state, id, Plan::Yielding), &state.workload(id).need.sent);
     let mut nodes = state.ledger().free.scan(&candidates, state.sought(sent), ScanOrder::IN_ORDER);
-    nodes.any(|node| Some(state.node(node).domain) != lost && state.fits(node, sent))
+    nodes.any(|node| lost.is_none_or(|lost| !state.takes(lost, node)) && state.fits(node, sent))
 }
 
 /// Small domains all fill the same few nodes, first fit. Those become spares, and the rest of the cluster
 /// can be filled without a repair. A large domain needs room nearly everywhere, so it spreads.
 pub fn choose_failover(state: &mut State, id: WorkloadId, budget: &mut Budget) -> Option<NodeId> {
-    let (candidates, domain) = (rules::candidates(state, id), state.home(id).domain);
+    let (candidates, domain) = (rules::candidates(state, id, Plan::Standing), state.home(id).domain);
     let spreads = state.is_wide(domain) || state.domains().nodes(domain).len() > LARGEST_SHARING_DOMAIN;
     let scan_order = if spreads { ScanOrder::scattered(state.roll()) } else { first_fit_order(state, id, &candidates) };
-    let own_index = state.own_index(domain);
+    let own_index = state.own_index(domain).filter(|_| state.narrow_home(id).is_none());
     let sought = state.sought(&state.workload(id).need.sent);
     let mut scan = own_index.unwrap_or(&state.ledger().free).scan(&candidates, sought, scan_order);
     let mut looked_at = 0;

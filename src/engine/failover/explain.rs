@@ -1,6 +1,6 @@
 //! Why a workload has no failover node, as data.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
@@ -39,7 +39,7 @@ pub fn obstacles(state: &State, ids: impl Iterator<Item = WorkloadId>) -> Vec<Ob
             (_, false, None) => Some(Obstacle::NoSecondary),
             (_, false, Some(secondary)) => Some(closest(state, id, [secondary].into_iter(), failover)),
             (_, true, _) => {
-                let key = (Arc::as_ptr(&entry.need), home.domain, &home.facts.group);
+                let key = (state.class_of(id), state.loss_of(id), &home.facts.group);
                 let others = state.nodes().map(|(node, _)| node).filter(|node| *node != entry.node);
                 let is_affordable = known.contains_key(&key) || known.len() * state.node_count() < MOST_VISITS;
                 is_affordable.then(|| known.entry(key).or_insert_with(|| closest(state, id, others, None)).clone())
@@ -53,7 +53,8 @@ fn closest(state: &State, id: WorkloadId, nodes: impl Iterator<Item = NodeId>, s
     let (need, ledger, mut barring) = (&state.workload(id).need, state.ledger(), BTreeSet::new());
     let missing = |node: NodeId| {
         let inflow = state.node(node).inflows.get(&state.home(id).domain);
-        let room = move |part: &Part| ledger.free_on(node, part.column) - inflow.map_or(0, |it| it.load(part.column));
+        let load = move |column| inflow.map_or(0, |inflow| inflow.load_beside(column, state.narrow_home(id)));
+        let room = move |part: &Part| ledger.free_on(node, part.column) - load(part.column);
         let parts = need.sent.on(state.node(node).lists_pods).iter();
         parts.map(move |part| (part, part.amount - room(part).max(0))).filter(|(_, missing)| *missing > 0)
     };

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::{
     packer::solve_plan,
-    settle::{Failures, Waiting, cover_directly, order, search_for, withdraw_cover},
+    settle::{Failures, Waiting, cover_directly, order, search_for, steady, withdraw_cover},
 };
 use crate::engine::{budget::*, rules, state::*};
 use crate::model::{Cover, Gap, Name, Recovery};
@@ -43,6 +43,7 @@ pub fn relocation(state: &mut State, nodes: &BTreeSet<Name>, approach: Approach)
     let mut relocation = state.supposing(|state| {
         state.suppose_lost(&nodes);
         state.prepare_indexes();
+        state.disturb_if_nodes_changed();
         // What was released is only waiting to stop.
         let (released, ids): (Vec<_>, Vec<_>) =
             ids.into_iter().partition(|id| state.workload(*id).record.details().released);
@@ -90,6 +91,7 @@ fn plan_loss(state: &mut State, ids: &[WorkloadId], approach: Approach) -> bool 
         let mut waiting = Vec::from_iter(waiting);
         order(state, &mut waiting, true);
         cover_directly(state, waiting);
+        steady(state, &mut Budget::new(0));
         return ids.iter().all(|id| destination(state, *id).is_some());
     }
     let start = state.mark();
@@ -112,13 +114,14 @@ fn plan_loss(state: &mut State, ids: &[WorkloadId], approach: Approach) -> bool 
         fewest = run(state, true).0;
     }
     strand_fewer(state, &fewest);
+    steady(state, &mut Budget::new(0));
     proven || also_proven || ids.iter().all(|id| destination(state, *id).is_some())
 }
 
 fn has_room_held(state: &State, id: WorkloadId, node: NodeId) -> bool {
     let parts = state.workload(id).need.sent.on(state.node(node).lists_pods);
     rules::is_eligible(state, id, node)
-        && rules::allows_failover(state, id, node)
+        && rules::allows_failover(state, id, node, rules::Plan::Ignored)
         && parts.iter().all(|part| state.ledger().account(node, part.column).free >= 0)
 }
 
@@ -130,6 +133,7 @@ fn cover_loss(state: &mut State, mut waiting: Vec<Waiting>, largest_first: bool)
     for id in cover_directly(state, waiting) {
         search_for(state, id, &mut failures, &mut budget);
     }
+    steady(state, &mut budget);
     stranded.retain(|id| destination(state, *id).is_none());
     let proven = stranded.iter().any(|id| state.workload(*id).cover != Cover::Uncovered(Gap::Unknown))
         || is_short_in_total(state, &stranded);

@@ -87,7 +87,7 @@ fn can_mirror(state: &State, id: WorkloadId, node: NodeId, with_failover: bool) 
     let need = &state.workload(id).need;
     state.ledger().fits(node, need.replica.on(false))
         && (!with_failover || state.fits(node, &need.sent))
-        && rules::allows_failover(state, id, node)
+        && rules::allows_failover(state, id, node, rules::Plan::Standing)
 }
 
 fn secondaries(
@@ -97,7 +97,7 @@ fn secondaries(
     most: usize,
     with_failover: bool,
 ) -> Vec<Rank> {
-    let (candidates, scan_order) = (rules::candidates(state, id), ScanOrder::scattered(state.roll()));
+    let (candidates, scan_order) = (rules::candidates(state, id, rules::Plan::Standing), ScanOrder::scattered(state.roll()));
     let (candidates, need) = (state.restrict(candidates, nodes), &state.workload(id).need);
     let mut sought = need.replica.on(false).to_vec();
     sought.extend(if with_failover { state.sought(&need.sent) } else { &[] });

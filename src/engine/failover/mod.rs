@@ -12,7 +12,7 @@ mod settle;
 pub use explain::{Obstacle, obstacles};
 pub use loss::{Approach, Relocation, relocation};
 pub use mirror::{any_secondary, choose_secondary, mirror_on, replace_secondary};
-pub use repair::{clear_the_way, cover, foresee};
+pub use repair::{clear_the_way, cover, foresee, restore};
 pub use settle::{Effort, settle};
 
 use super::budget::Stuck;

@@ -1,17 +1,22 @@
 //! Solves one small plan from scratch, by depth-first search whose first descent is best-fit decreasing.
 //! Greedy packing alone misses a tenth or more of the plans that exist in a tight cluster.
 
-use std::sync::Arc;
 
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use crate::engine::{budget::*, rules, state::*};
+use crate::engine::{
+    budget::*,
+    rules::{self, Plan, Question},
+    state::*,
+};
 use crate::model::{Cover, Gap};
 
 /// Searches of larger plans almost never succeed where local repair has failed.
 const MOST_ITEMS: usize = 128;
 const MOST_UNITS: u32 = 150_000;
+/// For each class, where nodes differ by more than room and seats.
+const MOST_UNLIKE_BINS: usize = 256;
 /// Room for pods on a node that does not count them.
 const ENDLESS: i128 = 1 << 100;
 
@@ -22,6 +27,35 @@ struct Class {
     size: Amounts,
     /// The bins that it may use, each with the seats that it would take there.
     bins: Vec<(usize, SmallVec<[Seat; 1]>)>,
+    /// The search sees only room and seats. Whatever else a rule goes by is tried out on the state.
+    is_refereed: bool,
+}
+
+/// The search's items and bins in the engine's terms.
+struct Referee<'a> {
+    state: &'a mut State,
+    ids: Vec<WorkloadId>,
+    nodes: Vec<NodeId>,
+}
+
+impl Referee<'_> {
+    fn enter(&mut self, item: usize, bin: usize) -> bool {
+        let (id, node) = (self.ids[item], self.nodes[bin]);
+        let is_allowed = rules::allows_failover(self.state, id, node, Plan::Partial);
+        if is_allowed {
+            self.state.set_failover(id, Some(node), Cover::Covered);
+        }
+        is_allowed
+    }
+
+    fn leave(&mut self, item: usize) {
+        self.state.set_failover(self.ids[item], None, Cover::Uncovered(Gap::Unknown));
+    }
+
+    fn accepts_first(&self, items: usize) -> bool {
+        let mut planned = self.ids[..items].iter().filter_map(|id| Some((*id, self.state.workload(*id).failover?)));
+        planned.all(|(id, node)| rules::allows_failover(self.state, id, node, Plan::Standing))
+    }
 }
 
 struct Search {
@@ -39,6 +73,8 @@ struct Search {
     /// Pairs of class and bin that have been ruled out on the current path.
     ruled_out: Vec<(usize, usize)>,
     chosen: Vec<Option<usize>>,
+    /// How many items are refereed. They come first.
+    refereed: usize,
 }
 
 /// Re-assigns the domain's covered `restart` workloads of one group, and the `extra` ones, leaving at most
@@ -51,9 +87,7 @@ pub fn solve_plan(
     skips: usize,
     budget: &mut Budget,
 ) -> Result<(), Stuck> {
-    // The search sees only room and seats, and tries one of each kind of node.
-    let assumed = state.assumptions();
-    if budget.is_spent() || !assumed.symmetric {
+    if budget.is_spent() {
         return Err(Stuck::GaveUp);
     }
     let nodes = state.domains().nodes(domain).iter().map(|node| state.node(*node));
@@ -66,11 +100,12 @@ pub fn solve_plan(
     }
     ids.sort_unstable();
     let (mut search, ids, nodes, complete) = pose(state, domain, ids, budget);
-    match budget.lend(MOST_UNITS, |budget| search.descend(0, skips, budget)) {
-        Err(Stuck::Proved) if complete && assumed.independent && assumed.monotone => return Err(Stuck::Proved),
-        Err(_) => return Err(Stuck::GaveUp),
-        Ok(()) => {}
-    }
+    let (mark, mut referee) = (state.mark(), Referee { state, ids, nodes });
+    (0..search.refereed).for_each(|item| referee.leave(item));
+    let result = budget.lend(MOST_UNITS, |budget| search.descend(0, skips, &mut referee, budget));
+    let Referee { state, ids, nodes } = referee;
+    state.roll_back(mark);
+    result.map_err(|stuck| if complete { stuck } else { Stuck::GaveUp })?;
     budget.spend(ids.len() * MOVE_COST);
     for (id, bin) in ids.into_iter().zip(search.chosen) {
         let cover = if bin.is_some() { Cover::Covered } else { Cover::Uncovered(Gap::Unknown) };
@@ -87,8 +122,9 @@ fn pose(
     budget: &mut Budget,
 ) -> (Search, Vec<WorkloadId>, Vec<NodeId>, bool) {
     let mut by_class: Vec<Vec<WorkloadId>> = Vec::new();
+    let kind = |id| (state.class_of(id), state.loss_of(id));
     for &id in &ids {
-        match by_class.iter_mut().find(|class| Arc::ptr_eq(&state.workload(class[0]).need, &state.workload(id).need)) {
+        match by_class.iter_mut().find(|class| kind(class[0]) == kind(id)) {
             Some(class) => class.push(id),
             None => by_class.push(vec![id]),
         }
@@ -100,13 +136,17 @@ fn pose(
     // fails only where one seat spans several nodes.
     let (mut nodes, mut complete) = (Vec::new(), true);
     for class in &by_class {
-        let (id, candidates) = (class[0], rules::candidates(state, class[0]));
+        let (id, candidates) = (class[0], rules::candidates(state, class[0], Plan::Yielding));
+        let assumed = Question::about(state, id, Plan::Yielding).assumptions(state);
+        let most = if assumed.symmetric { ids.len() } else { MOST_UNLIKE_BINS };
         let need = &state.workload(id).need;
         let scan = state.ledger().free.scan(&candidates, state.sought(&need.sent), ScanOrder::IN_ORDER);
         let before = nodes.len();
-        nodes.extend(scan.filter(|node| is_bin_for(state, id, *node, domain)).take(ids.len() + 1));
+        nodes.extend(scan.filter(|node| is_bin_for(state, id, *node, domain)).take(most + 1));
         let has_wide_seat = need.bindings.seats.iter().any(|kind| kind.label.is_some());
-        complete &= !has_wide_seat || nodes.len() - before <= ids.len();
+        complete &= (assumed.symmetric && !has_wide_seat) || nodes.len() - before <= most;
+        // The search adds up what the losses of different nodes send, which never comes at once.
+        complete &= assumed.independent && state.narrow_home(id).is_none();
         budget.spend(candidates.blocks() + 2 * (nodes.len() - before));
     }
     nodes.sort_unstable();
@@ -122,11 +162,12 @@ fn pose(
 }
 
 fn class_of(state: &mut State, id: WorkloadId, domain: DomainId, columns: &[usize], nodes: &[NodeId]) -> Class {
-    let (candidates, need) = (rules::candidates(state, id), &state.workload(id).need);
+    let (candidates, need) = (rules::candidates(state, id, Plan::Yielding), &state.workload(id).need);
     let usable = nodes.iter().positions(|node| candidates.contains(*node) && is_bin_for(state, id, *node, domain));
     let seats = |bin: usize| need.bindings.seats.iter().map(|kind| kind.on(&state.node(nodes[bin]).facts)).collect();
     let size = columns.iter().map(|column| need.sent.amount(*column, true)).collect();
-    Class { size, bins: usable.map(|bin| (bin, seats(bin))).collect() }
+    let is_refereed = !Question::about(state, id, Plan::Yielding).assumptions(state).symmetric;
+    Class { size, bins: usable.map(|bin| (bin, seats(bin))).collect(), is_refereed }
 }
 
 /// Whether the node could take the workload if the plan's other movable workloads went elsewhere.
@@ -135,7 +176,7 @@ fn is_bin_for(state: &State, id: WorkloadId, node: NodeId, domain: DomainId) -> 
     let sent = state.workload(id).need.sent.on(other.lists_pods);
     state.ledger().fits(node, sent)
         && sent.iter().all(|part| part.amount <= bin_room(state, node, domain, part.column))
-        && rules::allows_failover(state, id, node)
+        && rules::allows_failover(state, id, node, Plan::Yielding)
         && state.rivals(id, node).all(|rival| state.is_movable(rival))
 }
 
@@ -164,7 +205,8 @@ impl Search {
             .collect();
         let weigh = |size: &Amounts| weigh(size, &weights);
         let mut order: Vec<_> = (0..classes.len()).collect();
-        order.sort_by_cached_key(|class| (classes[*class].bins.len().min(2), !weigh(&classes[*class].size).to_bits()));
+        let rank = |class: &Class| (!class.is_refereed, class.bins.len().min(2), !weigh(&class.size).to_bits());
+        order.sort_by_cached_key(|class| rank(&classes[*class]));
         let items: Vec<_> = order.into_iter().flat_map(|class| std::iter::repeat_n(class, counts[class])).collect();
 
         let mut rest = vec![(Amounts::from_elem(0, dimensions), Amounts::from_elem(i128::MAX, dimensions))];
@@ -179,8 +221,9 @@ impl Search {
         rest.reverse();
 
         let kinds = Self::kinds(&classes, room.len());
-        let chosen = vec![None; items.len()];
-        Self { classes, items, room, kinds, weights, rest, taken_seats: Vec::new(), ruled_out: Vec::new(), chosen }
+        let (chosen, (taken_seats, ruled_out)) = (vec![None; items.len()], Default::default());
+        let refereed = items.iter().filter(|class| classes[**class].is_refereed).count();
+        Self { classes, items, room, kinds, weights, rest, taken_seats, ruled_out, chosen, refereed }
     }
 
     /// Bins are of one kind if the same classes may use them and no seat tells them apart.
@@ -188,14 +231,17 @@ impl Search {
         let mut users = vec![Some(0_u128); bins];
         for (index, class) in classes.iter().enumerate() {
             for (bin, seats) in &class.bins {
-                users[*bin] = users[*bin].filter(|_| seats.is_empty()).map(|mask| mask | 1 << index);
+                users[*bin] = users[*bin].filter(|_| seats.is_empty() && !class.is_refereed).map(|mask| mask | 1 << index);
             }
         }
         let first_alike = |bin: usize| users[..bin].iter().position(|other| other.is_some() && *other == users[bin]);
         (0..bins).map(|bin| first_alike(bin).unwrap_or(bin)).collect()
     }
 
-    fn descend(&mut self, item: usize, skips: usize, budget: &mut Budget) -> Result<(), Stuck> {
+    fn descend(&mut self, item: usize, skips: usize, referee: &mut Referee, budget: &mut Budget) -> Result<(), Stuck> {
+        if item == self.refereed && !referee.accepts_first(item) {
+            return Err(Stuck::Proved);
+        }
         let Some(&class) = self.items.get(item) else { return Ok(()) };
         budget.spend(4 + self.room.len());
         if budget.is_spent() {
@@ -209,20 +255,25 @@ impl Search {
         for option in self.options(class) {
             let bin = self.classes[class].bins[option].0;
             let is_twin = |other: &usize| self.kinds[*other] == self.kinds[bin] && self.room[*other] == self.room[bin];
-            if !tried.iter().any(is_twin) {
+            let is_refereed = item < self.refereed;
+            budget.spend(usize::from(is_refereed) * MOVE_COST / 2);
+            if !tried.iter().any(is_twin) && (!is_refereed || referee.enter(item, bin)) {
                 tried.push(bin);
                 self.chosen[item] = Some(bin);
                 self.put(class, option, 1);
-                match self.descend(item + 1, skips, budget) {
+                match self.descend(item + 1, skips, referee, budget) {
                     Err(Stuck::Proved) => self.put(class, option, -1),
                     settled => return settled,
+                }
+                if is_refereed {
+                    referee.leave(item);
                 }
             }
             // An equal item in this bin would be the arrangement that just failed, with the two swapped.
             self.ruled_out.push((class, bin));
         }
         self.chosen[item] = None;
-        let result = if skips > 0 { self.descend(item + 1, skips - 1, budget) } else { Err(Stuck::Proved) };
+        let result = if skips > 0 { self.descend(item + 1, skips - 1, referee, budget) } else { Err(Stuck::Proved) };
         self.ruled_out.truncate(ruled_out);
         result
     }
@@ -239,7 +290,7 @@ impl Search {
 
     /// Indices into the class's bins, tightest fit first.
     fn options(&self, class: usize) -> SmallVec<[usize; 8]> {
-        let Class { size, bins } = &self.classes[class];
+        let Class { size, bins, .. } = &self.classes[class];
         let open = bins.iter().enumerate().filter(|(_, (bin, seats))| {
             holds(&self.room[*bin], size)
                 && !seats.iter().any(|seat| self.taken_seats.contains(seat))
@@ -252,7 +303,7 @@ impl Search {
     }
 
     fn put(&mut self, class: usize, option: usize, sign: i128) {
-        let Class { size, bins } = &self.classes[class];
+        let Class { size, bins, .. } = &self.classes[class];
         let (bin, seats) = &bins[option];
         self.room[*bin].iter_mut().zip(size).for_each(|(room, amount)| *room -= sign * amount);
         if sign > 0 {

@@ -12,6 +12,7 @@ use super::{
     Blocked,
     choose::{choose_failover, fits_anywhere},
     packer::solve_plan,
+    settle::withdraw_cover,
 };
 use crate::engine::{budget::*, rules, state::*};
 use crate::model::Cover;
@@ -19,6 +20,8 @@ use crate::model::Cover;
 /// A node's inflows are read in a row, far more cheaply than they are looked up.
 const INFLOWS_PER_UNIT: usize = 8;
 const EJECTION_NODES: usize = 8;
+/// Covering one workload again can cost another its cover, where rules count. This often it is worth going on.
+pub const MOST_ROUNDS: usize = 4;
 
 /// Finds a failover node for a `restart` workload that has none. A spent budget still allows a direct move.
 pub fn cover(state: &mut State, id: WorkloadId, budget: &mut Budget) -> Result<(), Stuck> {
@@ -26,7 +29,7 @@ pub fn cover(state: &mut State, id: WorkloadId, budget: &mut Budget) -> Result<(
         return Ok(());
     }
     let domain = state.home(id).domain;
-    if !fits_anywhere(state, id, Some(domain)) {
+    if !fits_anywhere(state, id, Some(state.loss_of(id))) {
         return Err(Stuck::Proved);
     }
     if move_by_ejecting(state, id, budget) {
@@ -97,6 +100,44 @@ pub fn clear_the_way(
     Ok(())
 }
 
+/// Withdraws the cover that the changes to the counts have broken, and returns whose it was.
+pub fn withdraw_disturbed(state: &mut State) -> Vec<WorkloadId> {
+    let mut withdrawn = Vec::new();
+    loop {
+        let runs = state.take_disturbed();
+        if runs.is_empty() {
+            return withdrawn;
+        }
+        for (key, run) in runs {
+            while let Some(id) = state.census().tally(key).first_of(run)
+                && state.workload(id).failover.is_some_and(|node| !rules::allows_in_plan(state, id, node))
+            {
+                withdraw_cover(state, id);
+                withdrawn.push(id);
+            }
+        }
+    }
+}
+
+/// Covers again all that a placement has disturbed. After a failure the caller must roll back.
+pub fn restore(state: &mut State, budget: &mut Budget) -> Result<(), Blocked> {
+    for round in 0.. {
+        let withdrawn = withdraw_disturbed(state);
+        if withdrawn.is_empty() {
+            break;
+        }
+        for id in withdrawn {
+            let result = match state.workload(id).cover {
+                Cover::Covered => Ok(()),
+                _ if round == MOST_ROUNDS || budget.is_spent() || !state.is_movable(id) => Err(Stuck::GaveUp),
+                _ => cover(state, id, budget),
+            };
+            result.map_err(|stuck| blocked_by(state, id, stuck))?;
+        }
+    }
+    Ok(())
+}
+
 /// The members of an overfull inflow that could ease it, best first: movable ones, and of those the smallest
 /// that is enough, or else the largest.
 pub fn in_the_way(state: &State, node: NodeId, domain: DomainId) -> SmallVec<[WorkloadId; 8]> {
@@ -124,7 +165,7 @@ fn relieve(state: &mut State, node: NodeId, domain: DomainId, budget: &mut Budge
         if ids.iter().any(|id| move_unless_like(state, *id, &mut unmoved, budget)) {
             continue;
         }
-        if let Some(homeless) = ids.iter().find(|id| !budget.is_spent() && !fits_anywhere(state, **id, Some(domain))) {
+        if let Some(homeless) = ids.iter().find(|id| !budget.is_spent() && !fits_anywhere(state, **id, Some(state.loss_of(**id)))) {
             return Err(blocked_by(state, *homeless, Stuck::Proved));
         }
         if !move_by_ejecting(state, first, budget) {
@@ -165,7 +206,7 @@ fn move_by_ejecting(state: &mut State, id: WorkloadId, budget: &mut Budget) -> b
         return false;
     }
     let (candidates, domain, scan_order) =
-        (rules::candidates(state, id), state.home(id).domain, ScanOrder::scattered(state.roll()));
+(rules::candidates(state, id, rules::Plan::Standing), state.home(id).domain, ScanOrder::scattered(state.roll()));
     let (need, present) = (state.workload(id).need.clone(), state.workload(id).failover);
     let mut scan = state.ledger().free.scan(&candidates, state.sought(&need.sent), scan_order);
     let is_open =

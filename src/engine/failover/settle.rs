@@ -1,16 +1,20 @@
 //! Brings the plans back in line with the facts: withdraws cover that no longer holds, keeps room for displaced
 //! workloads, and covers what can be covered.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::cmp::Reverse;
 
 use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::{
     choose::{can_take, fits_anywhere},
-    repair::{cover, in_the_way, pin},
+    repair::{MOST_ROUNDS, cover, in_the_way, pin, withdraw_disturbed},
 };
-use crate::engine::{budget::*, rules, state::*};
+use crate::engine::{
+    budget::*,
+    rules::{self, Plan, Question},
+    state::*,
+};
 use crate::model::{Cover, Gap, Name, NodeState, Recovery};
 
 /// The most that one workload's search may take out of a retry's budget.
@@ -39,15 +43,18 @@ pub struct Waiting {
 /// Failures that hold for every workload of the same shape, domain and group while room only shrinks.
 #[derive(Default)]
 pub struct Failures {
-    by_plan: HashMap<(*const Need, DomainId, Name), Gap>,
-    fits_nowhere: HashMap<(*const Need, Name), bool>,
+    /// Each with the version of the counts, for a workload whose rules are not monotone.
+    by_plan: HashMap<(Class, Loss, Name), (Gap, u64)>,
+    fits_nowhere: HashMap<(Class, Name), bool>,
 }
 
 pub fn settle(state: &mut State, effort: Effort) {
     state.prepare_indexes();
     let mut waiting = review_workloads(state);
+    state.disturb_if_nodes_changed();
     let doubts = state.take_doubts();
     review_nodes(state, doubts.nodes, &mut waiting);
+    waiting.extend(withdraw_disturbed(state).into_iter().map(Waiting::again));
     let mut retry = state.retry();
     // Cover that is withdrawn frees room in a plan, too.
     if doubts.room_appeared || waiting.iter().any(|each| each.was_covered) {
@@ -78,16 +85,40 @@ pub fn settle(state: &mut State, effort: Effort) {
         retry = Retry { next: WorkloadId::at(id.index() + 1), left: retry.left - 1 };
         search_for(state, id, &mut failures, &mut budget);
     }
+    steady(state, &mut budget);
     state.set_retry(Retry { left: retry.left.min(state.uncovered().len()), ..retry });
 }
 
-/// Mirrors first, as they have no choice; then those that had cover; then by size.
+/// Ends a round of planning, which may have broken cover that relies on counts.
+pub fn steady(state: &mut State, budget: &mut Budget) {
+    for _ in 0..MOST_ROUNDS {
+        let withdrawn = withdraw_disturbed(state);
+        if withdrawn.is_empty() {
+            return;
+        }
+        for id in cover_directly(state, withdrawn.into_iter().map(Waiting::again).collect()) {
+            search_for(state, id, &mut Failures::default(), budget);
+        }
+    }
+    withdraw_disturbed(state);
+}
+
+impl Waiting {
+    fn again(id: WorkloadId) -> Self {
+        Self { id, hint: None, was_covered: true }
+    }
+}
+
+/// Mirrors first, as they have no choice; then those that had cover; then by priority, with those that follow others
+/// last; then by size.
 pub fn order(state: &State, waiting: &mut [Waiting], largest_first: bool) {
     waiting.sort_by_cached_key(|each| {
         let need = &state.workload(each.id).need;
         let size = state.size_of(&need.sent).to_bits();
         let by_size = if largest_first { !size } else { size };
-        (need.recovery() != Recovery::Mirrored, Reverse(each.was_covered), state.home(each.id).domain, by_size, each.id)
+        let (scheduling, domain) = (need.shape.scheduling(), state.home(each.id).domain);
+        let rank = (Reverse(scheduling.priority), !scheduling.affinity.is_empty(), by_size);
+        (need.recovery() != Recovery::Mirrored, Reverse(each.was_covered), domain, rank, each.id)
     });
 }
 
@@ -163,7 +194,7 @@ fn review_workloads(state: &mut State) -> Vec<Waiting> {
         for node in [entry.node].into_iter().chain(kept) {
             for unseated in state.unseated_by(id, node) {
                 withdraw_cover(state, unseated);
-                waiting.push(Waiting { id: unseated, hint: None, was_covered: true });
+waiting.push(Waiting::again(unseated));
             }
         }
     }
@@ -188,9 +219,9 @@ fn hold_room_for_displaced(state: &mut State, mut displaced: Vec<Waiting>) {
 }
 
 fn can_hold_displaced(state: &State, id: WorkloadId, node: NodeId) -> bool {
-    rules::allows_failover(state, id, node)
+    rules::is_eligible(state, id, node)
         && state.fits(node, &state.workload(id).need.sent)
-        && !state.is_any_seat_taken(id, node)
+        && rules::allows(state, &Question { loss: None, ..Question::about(state, id, Plan::Ignored) }, node)
 }
 
 fn find_room_for_displaced(
@@ -199,7 +230,7 @@ fn find_room_for_displaced(
     index: fn(&State) -> &RoomIndex,
     harmless: bool,
 ) -> Option<NodeId> {
-    let (candidates, need) = (rules::candidates(state, id), &state.workload(id).need);
+    let (candidates, need) = (rules::candidates(state, id, Plan::Yielding), &state.workload(id).need);
     let costs_no_cover = |node: NodeId| {
         state.ledger().fits_beside_reserve(node, need.restart.on(state.node(node).lists_pods))
             && state.unseated_by(id, node).is_empty()
@@ -214,7 +245,7 @@ fn review_nodes(state: &mut State, nodes: Vec<NodeId>, waiting: &mut Vec<Waiting
         for domain in state.overfull_plans(node, usize::MAX).into_iter().flatten() {
             while let Some(id) = in_the_way(state, node, domain).first().copied() {
                 withdraw_cover(state, id);
-                waiting.push(Waiting { id, hint: None, was_covered: true });
+                waiting.push(Waiting::again(id));
             }
         }
     }
@@ -238,7 +269,7 @@ fn follow_hint(state: &mut State, id: WorkloadId, node: NodeId) {
 fn cover_mirror(state: &mut State, id: WorkloadId, budget: &mut Budget) {
     let failover = state.workload(id).failover;
     let blocked = |node: NodeId| {
-        !rules::allows_failover(state, id, node)
+        !rules::allows_failover(state, id, node, Plan::Standing)
             || state.rivals(id, node).any(|rival| state.workload(rival).need.recovery() == Recovery::Mirrored)
     };
     let gap = match failover.filter(|node| rules::is_eligible(state, id, *node) && !blocked(*node)) {
@@ -252,22 +283,22 @@ fn cover_mirror(state: &mut State, id: WorkloadId, budget: &mut Budget) {
 }
 
 fn cover_restart(state: &mut State, id: WorkloadId, failures: &mut Failures, budget: &mut Budget) {
-    let (need, home) = (Arc::as_ptr(&state.workload(id).need), state.home(id));
-    let (domain, group) = (home.domain, home.facts.group.clone());
-    let key = (need, domain, group.clone());
-    let assumed = state.assumptions();
-    let gap = match failures.by_plan.get(&key).filter(|_| assumed.monotone && assumed.symmetric) {
-        Some(gap) => *gap,
+    let (class, group) = (state.class_of(id), state.home(id).facts.group.clone());
+    let (key, question) = ((class, state.loss_of(id), group.clone()), Question::about(state, id, Plan::Standing));
+    let (assumed, is_unbound) = (question.assumptions(state), question.bindings.uncached.is_empty() && class.1 == 0);
+    let version = |state: &State| if assumed.monotone { 0 } else { state.census().version() };
+    let gap = match failures.by_plan.get(&key).filter(|(_, known)| *known == version(state)) {
+        Some((gap, _)) => *gap,
         None => {
-            // Which seats are open depends on the domain that is lost.
-            let nowhere = state.workload(id).need.bindings.seats.is_empty()
-                && *failures.fits_nowhere.entry((need, group)).or_insert_with(|| !fits_anywhere(state, id, None));
+            // What the other workloads leave open depends on the domain that is lost.
+            let nowhere = is_unbound
+                && *failures.fits_nowhere.entry((class, group)).or_insert_with(|| !fits_anywhere(state, id, None));
             let result = if nowhere { Err(Stuck::Proved) } else { cover(state, id, budget) };
             let Err(stuck) = result else { return };
-            let candidates = rules::candidates(state, id);
+            let candidates = rules::candidates(state, id, Plan::Standing);
             let is_open = |node: NodeId| rules::allows_in_plan(state, id, node);
             let gap = if candidates.iter().any(is_open) { gap_for(stuck) } else { Gap::NoEligibleNode };
-            failures.by_plan.insert(key, gap);
+failures.by_plan.insert(key, (gap, version(state)));
             gap
         }
     };

@@ -27,7 +27,7 @@ pub fn is_beyond_bounds(state: &mut State, members: &[Member], is_monotone: bool
         for part in need.primary.on(false) {
             let total = part.amount * alike.len() as i128;
             all[part.column] += total;
-            if state.checks_failover() && need.recovery() != Recovery::None {
+            if state.checks_failover() && need.recovery() != Recovery::None && !need.shape.node_only {
                 let elsewhere = need.sent.amount(part.column, false) + need.replica.amount(part.column, false);
                 protected[part.column] += elsewhere.min(part.amount) * alike.len() as i128;
             }

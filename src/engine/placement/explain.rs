@@ -48,8 +48,11 @@ fn sort_out_misfits(state: &mut State, member: &Member, bindings: &Bindings) -> 
     let shape = &member.workload.shape;
     let mut refusal = Refusal::of_all(member.workload.name.clone(), Reason::Unexamined, 0);
     let mut nodes = NodeSet::clone(&rules::passing(state, &bindings.primary, None, Rule::ALL[0]));
+    state.watch(bindings);
+    let memberships = state.census().memberships_of(&member.workload);
+    let question = rules::Question::primary(bindings, &memberships);
     for &rule in Rule::ALL {
-        refusal.count(Reason::Rule(rule), rules::strike(state, rule, bindings, &mut nodes));
+        refusal.count(Reason::Rule(rule), rules::strike(state, rule, &question, &mut nodes));
         if rule == Rule::Selector && member.nodes.is_some() {
             let listed = state.restrict(Arc::new(nodes.clone()), member.nodes.as_ref());
             refusal.count(Reason::Rule(rule), nodes.len() - listed.len());

@@ -88,10 +88,11 @@ pub fn place_in_emergency(
 fn largest_first(state: &mut State, members: &[Member]) -> Vec<usize> {
     let mut order: Vec<_> = (0..members.len()).collect();
     if members.windows(2).any(|pair| !is_alike(&pair[0], &pair[1])) {
-        // Those with few nodes to choose from go before those that could take their room.
+        // Those with few nodes to choose from go before those that could take their room, and after those that they follow.
         order.sort_by_cached_key(|index| {
             let ask = ask(state, &members[*index], Strategy::Balanced);
-            ask.map(|ask| (ask.allowed.len(), !state.size_of(&ask.need.primary).to_bits()))
+            let follows = !members[*index].workload.shape.scheduling().affinity.is_empty();
+            ask.map(|ask| (follows, ask.allowed.len(), !state.size_of(&ask.need.primary).to_bits()))
         });
     }
     order
@@ -141,7 +142,8 @@ fn backtrack(
     };
     budget.spend(ask.allowed.blocks() + nodes.len() + secondaries.len());
     // Equal members are interchangeable, so they take nodes in ascending order.
-    let next_is_alike = rest.first().is_some_and(|next| is_alike(&members[index], &members[*next]));
+    let next_is_alike = rest.first().is_some_and(|next| is_alike(&members[index], &members[*next]))
+        && ask.question().assumptions(state).monotone;
     let mut verdict = Stuck::Proved;
     for (node, secondary) in nodes.iter().flat_map(|node| secondaries.iter().map(|secondary| (*node, *secondary))) {
         if budget.is_spent() {
@@ -169,5 +171,6 @@ pub fn is_alike(a: &Member, b: &Member) -> bool {
         (Some(a), Some(b)) => Arc::ptr_eq(a, b) || a == b,
         (a, b) => a.is_none() && b.is_none(),
     };
-    same_nodes && a.workload.shape == b.workload.shape
+    let (a, b) = (&a.workload, &b.workload);
+    same_nodes && a.shape == b.shape && (a.namespace(), &a.details().labels) == (b.namespace(), &b.details().labels)
 }

@@ -11,8 +11,8 @@ use super::{
 };
 use crate::engine::{
     budget::*,
-    failover::{Blocked, any_secondary, choose_secondary, clear_the_way, cover, foresee, mirror_on},
-    rules,
+    failover::{Blocked, any_secondary, choose_secondary, clear_the_way, cover, foresee, mirror_on, restore},
+    rules::{self, Question},
     state::*,
 };
 use crate::model::{Cover, Name, NodeState, Placement, Recovery, Strategy, WhenDegraded, Workload};
@@ -38,8 +38,15 @@ pub struct Member {
 pub struct Ask<'a> {
     pub member: &'a Member,
     pub need: Arc<Need>,
+    pub memberships: Memberships,
     pub allowed: Arc<NodeSet>,
     pub strategy: Strategy,
+}
+
+impl Ask<'_> {
+    pub fn question(&self) -> Question<'_> {
+        Question::primary(&self.need.bindings, &self.memberships)
+    }
 }
 
 /// What one search has learnt.
@@ -118,13 +125,18 @@ fn can_grow(state: &State, former: &WorkloadEntry, need: &Need) -> bool {
 pub fn ask<'a>(state: &mut State, member: &'a Member, strategy: Strategy) -> Option<Ask<'a>> {
     state.prepare_indexes();
     let need = state.need(&member.workload.shape).filter(|_| !state.is_interrupted())?;
-    let eligible = rules::eligible(state, &need.bindings.primary, None);
-    Some(Ask { member, allowed: state.restrict(eligible, member.nodes.as_ref()), need, strategy })
+    state.watch(&need.bindings);
+    let memberships = state.census().memberships_of(&member.workload);
+    let mut eligible = rules::eligible(state, &need.bindings.primary, None);
+    if !state.census().is_empty() {
+        rules::drop_barred(state, &Question::primary(&need.bindings, &memberships), &mut eligible);
+    }
+    Some(Ask { member, allowed: state.restrict(eligible, member.nodes.as_ref()), need, memberships, strategy })
 }
 
 /// Whether the workload fits on an allowed node, leaving failover aside.
 pub fn fits(state: &State, ask: &Ask, node: NodeId) -> bool {
-    state.fits(node, &ask.need.primary) && rules::allows_primary(state, &ask.need.bindings, node)
+    state.fits(node, &ask.need.primary) && rules::allows(state, &ask.question(), node)
 }
 
 pub fn admits(state: &State, ask: &Ask, node: NodeId) -> bool {
@@ -195,7 +207,7 @@ fn try_each(
         let other = state.node(node);
         // Its own plan is the same from any node of the domain.
         if blocked.victim.is_none()
-            && ask.need.bindings.assumptions.symmetric
+            && ask.question().assumptions(state).symmetric
             && state.domains().nodes(other.domain).len() > 1
         {
             attempts.full_plans.push((other.domain, other.facts.group.clone(), blocked.stuck));
@@ -245,10 +257,11 @@ fn secure(
     }
     clear_the_way(state, node, state.unseated_by(id, node), budget)?;
     match (recovery, secondary) {
-        (Recovery::Mirrored, Some(secondary)) => mirror_on(state, id, secondary, budget),
-        (Recovery::Mirrored, None) => choose_secondary(state, id, nodes, budget),
-        _ => Ok(()),
+        (Recovery::Mirrored, Some(secondary)) => mirror_on(state, id, secondary, budget)?,
+        (Recovery::Mirrored, None) => choose_secondary(state, id, nodes, budget)?,
+        _ => {}
     }
+    restore(state, budget)
 }
 
 /// Places a workload wherever it fits, beside the reserve if it can. The plans are left to be settled.

@@ -73,6 +73,11 @@ impl Refusal {
         self.count(Reason::Failover, unexamined);
     }
 
+    /// How many nodes do what, in words.
+    pub fn causes(&self) -> String {
+        self.reasons.iter().map(|(why, nodes)| format!("{nodes} {}", self.describe(why, *nodes))).join("; ")
+    }
+
     /// What that many nodes do.
     pub fn describe(&self, reason: &Reason, nodes: usize) -> String {
         let verb = |one: &'static str, many: &'static str| if nodes == 1 { one } else { many };
@@ -96,8 +101,7 @@ impl Refusal {
 impl fmt::Display for Refusal {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let total: usize = self.reasons.values().sum();
-        let mut causes = self.reasons.iter().map(|(why, nodes)| format!("{nodes} {}", self.describe(why, *nodes)));
         let plural = if total == 1 { "" } else { "s" };
-        write!(out, "{} fits on none of {total} node{plural}: {}", self.workload, causes.join("; "))
+        write!(out, "{} fits on none of {total} node{plural}: {}", self.workload, self.causes())
     }
 }

@@ -11,6 +11,7 @@ impl Check for Apart {
             name: "anti_affinity",
             node_is: "barred by anti-affinity",
             nodes_do: ["would break its anti-affinity"; 2],
+            remedy: "add a node, rack or zone that has none of the workloads that it avoids",
             assumptions: Assumptions { cached: false, ..Assumptions::ALL },
         }
     }

@@ -1,6 +1,6 @@
 //! A failover node must outlive the loss of its workload's domain.
 
-use super::{About, Assumptions, Check, NodeEntry};
+use super::{About, Assumptions, Check, NodeId, State, WorkloadId};
 
 pub struct OtherDomain;
 
@@ -10,11 +10,12 @@ impl Check for OtherDomain {
             name: "no_other_domain",
             node_is: "in the same failure domain",
             nodes_do: ["shares its domain", "share its domain"],
+            remedy: "add a node in another failure domain",
             assumptions: Assumptions::ALL,
         }
     }
 
-    fn allows_pair(&self, home: &NodeEntry, failover: &NodeEntry) -> bool {
-        home.domain != failover.domain
+    fn allows_pair(&self, state: &State, id: WorkloadId, failover: NodeId) -> bool {
+        !state.takes(state.loss_of(id), failover)
     }
 }

@@ -2,18 +2,29 @@
 //! state, changes nothing but its caches, and must not know how plans or placements are searched for. Room is no rule:
 //! the ledger answers for it.
 
+mod affinity;
 mod anti_affinity;
 mod domain;
 mod eligible;
 mod group;
 mod node_state;
+mod ports;
+mod question;
+mod repulsion;
 mod selector;
+mod spread;
 mod taints;
+mod volumes;
 
-pub use eligible::{candidates, eligible, passing, strike};
+use std::sync::Arc;
 
-use super::state::{Assumptions, Bindings, NodeEntry, NodeId, RulesKey, SeatKind, State, WorkloadId};
-use crate::model::{Node, Rule, Rules, Shape};
+pub use eligible::{candidates, drop_barred, eligible, passing, strike};
+use itertools::Itertools;
+pub use question::{Plan, Question};
+pub use spread::is_always_open_somewhere;
+
+use super::state::*;
+use crate::model::{Name, Node, PeerTerm, Rule, Rules, Selector, Shape};
 
 /// How a rule's "no" reads, and what the shortcuts may assume of it.
 pub struct About {
@@ -23,6 +34,8 @@ pub struct About {
     pub node_is: &'static str,
     /// What one such node does, and several: "3 ...".
     pub nodes_do: [&'static str; 2],
+    /// What would help a workload that it leaves without a failover node.
+    pub remedy: &'static str,
     assumptions: Assumptions,
 }
 
@@ -40,8 +53,8 @@ trait Check {
         true
     }
 
-    /// For a failover, by the two nodes alone.
-    fn allows_pair(&self, _home: &NodeEntry, _failover: &NodeEntry) -> bool {
+    /// For a failover, by the two nodes and the loss alone.
+    fn allows_pair(&self, _: &State, _: WorkloadId, _failover: NodeId) -> bool {
         true
     }
 
@@ -51,14 +64,14 @@ trait Check {
         Vec::new()
     }
 
-    /// For a new workload, beside what runs now.
-    fn allows_primary(&self, state: &State, rule: Rule, bindings: &Bindings, node: NodeId) -> bool {
-        bindings.seats_of(rule).all(|kind| !state.is_seat_taken(kind, node))
+    /// The workloads that it wants counted for the shape. The state keeps a tally of them, now and after each loss.
+    fn watches(&self, _: &Shape) -> Vec<Watch> {
+        Vec::new()
     }
 
-    /// Beside what outlives the workload's domain.
-    fn allows_failover(&self, state: &State, rule: Rule, id: WorkloadId, node: NodeId) -> bool {
-        state.workload(id).need.bindings.seats_of(rule).all(|kind| !state.is_seat_kept_from(id, kind, node))
+    /// For each of its tallies that the workload has a part in. The place is `None` on a node that lacks the label.
+    fn allows_place(&self, _: &State, _: &Question, _: &Tally, _: Option<Place>) -> bool {
+        true
     }
 }
 
@@ -70,7 +83,12 @@ fn check(rule: Rule) -> &'static dyn Check {
         Rule::State => &node_state::Ready,
         Rule::Selector => &selector::Selected,
         Rule::Taint => &taints::Tolerated,
+        Rule::Volume => &volumes::Reachable,
+        Rule::Port => &ports::Unbound,
         Rule::AntiAffinity => &anti_affinity::Apart,
+        Rule::Repulsion => &repulsion::Repelled,
+        Rule::Affinity => &affinity::Beside,
+        Rule::Spread => &spread::Even,
     }
 }
 
@@ -79,38 +97,52 @@ pub fn about(rule: Rule) -> About {
 }
 
 /// What the rules make of a shape. The state keeps it for all workloads that share the shape.
-pub fn bind(shape: &Shape) -> Bindings {
-    let binding = || Rule::ALL.iter().copied().filter(|rule| check(*rule).binds(shape));
-    let primary = RulesKey::new(&shape.rules);
+pub fn bind(shape: &Shape) -> let assumptions = binding().fold(Assumptions::ALL, |all, rule| all.and(check(rule).about().assumptions));
     Bindings {
         failover: shape.restart.as_ref().map_or_else(|| primary.clone(), |restart| RulesKey::new(&restart.rules)),
         primary,
         seats: binding().flat_map(|rule| check(rule).seats(shape)).collect(),
+        watches: binding().flat_map(|rule| check(rule).watches(shape)).unique_by(|it| it.digest).map(Arc::new).collect(),
         uncached: binding().filter(|rule| !check(*rule).about().assumptions.cached).collect(),
-        assumptions: binding().fold(Assumptions::ALL, |all, rule| all.and(check(rule).about().assumptions)),
+        // Which nodes survive its loss depends on where in the domain it runs.
+        assumptions: Assumptions { symmetric: assumptions.symmetric && !shape.node_only, ..assumptions },
     }
+}
+
+/// A term's selector, with the namespaces in which it looks.
+fn peers(shape: &Shape, term: &PeerTerm) -> (Selector, Vec<Name>) {
+    let own = || vec![shape.scheduling().namespace.clone()];
+    (term.selector.clone(), if term.namespaces.is_empty() { own() } else { term.namespaces.clone() })
 }
 
 pub fn allows_node(rule: Rule, rules: &Rules, node: &Node) -> bool {
     check(rule).allows_node(rules, node)
 }
 
-/// For a node of the workload's [`eligible`] set.
-pub fn allows_primary(state: &State, bindings: &Bindings, node: NodeId) -> bool {
-    bindings.uncached.iter().all(|rule| check(*rule).allows_primary(state, *rule, bindings, node))
+/// For a node of the workload's [`eligible`] set, beside the other workloads.
+pub fn allows(state: &State, question: &Question, node: NodeId) -> bool {
+    question.is_unbound() || barring(state, question, node).next().is_none()
 }
 
-/// For one of the workload's [`candidates`], if the rest of its plan made way.
-pub fn allows_failover(state: &State, id: WorkloadId, node: NodeId) -> bool {
-    let (home, other) = (state.home(id), state.node(node));
-    let uncached = &state.workload(id).need.bindings.uncached;
-    Rule::ALL.iter().all(|rule| check(*rule).allows_pair(home, other))
-        && uncached.iter().all(|rule| check(*rule).allows_failover(state, *rule, id, node))
+/// The rules that keep it off a node because of other workloads, in no order.
+fn barring(state: &State, question: &Question, node: NodeId) -> impl Iterator<Item = Rule> {
+    let Question { bindings, id, loss, .. } = question;
+    let seats = bindings.seats.iter().filter(move |kind| state.is_seat_kept(*id, kind, node, *loss));
+    let tallies = question.tallies(state).filter(move |tally| {
+        !check(tally.watch.rule).allows_place(state, question, tally, tally.watch.place(&state.node(node).facts))
+    });
+    seats.map(|kind| kind.rule).chain(tallies.map(|tally| tally.watch.rule))
 }
 
-/// The same as its plan stands.
+/// For one of the workload's [`candidates`], leaving aside the seats that the rest of its plan takes.
+pub fn allows_failover(state: &State, id: WorkloadId, node: NodeId, plan: Plan) -> bool {
+    Rule::ALL.iter().all(|rule| check(*rule).allows_pair(state, id, node))
+        && allows(state, &Question::about(state, id, plan), node)
+}
+
+/// The same as its whole plan stands.
 pub fn allows_in_plan(state: &State, id: WorkloadId, node: NodeId) -> bool {
-    allows_failover(state, id, node) && state.rivals(id, node).next().is_none()
+    allows_failover(state, id, node, Plan::Standing) && state.rivals(id, node).next().is_none()
 }
 
 /// Whether any node could be the workload's failover node, whatever else runs or is planned.
@@ -120,15 +152,13 @@ pub fn is_eligible(state: &State, id: WorkloadId, node: NodeId) -> bool {
 
 /// The first rule that keeps the workload from failing over to a node, as its plan stands.
 pub fn bars_failover(state: &State, id: WorkloadId, node: NodeId) -> Option<Rule> {
-    let bindings = &state.workload(id).need.bindings;
-    Rule::ALL.iter().copied().find(|rule| {
-        !allows_by_description(state, *rule, id, node)
-            || (bindings.uncached.contains(rule) && !check(*rule).allows_failover(state, *rule, id, node))
-            || bindings.seats_of(*rule).any(|kind| state.rivals_for(id, kind, node).next().is_some())
-    })
+    let question = Question::about(state, id, Plan::Standing);
+    let contested = question.bindings.seats.iter().filter(|kind| state.rivals_for(id, kind, node).next().is_some());
+    let by_description = Rule::ALL.iter().copied().find(|rule| !allows_by_description(state, *rule, id, node));
+    by_description.or_else(|| barring(state, &question, node).chain(contested.map(|kind| kind.rule)).min())
 }
 
 fn allows_by_description(state: &State, rule: Rule, id: WorkloadId, node: NodeId) -> bool {
-    let (rules, other) = (state.workload(id).need.bindings.failover.rules(), state.node(node));
-    check(rule).allows_pair(state.home(id), other) && allows_node(rule, rules, &other.facts)
+    let rules = state.workload(id).need.bindings.failover.rules();
+    check(rule).allows_pair(state, id, node) && allows_node(rule, rules, &state.node(node).facts)
 }

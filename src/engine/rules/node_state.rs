@@ -11,6 +11,7 @@ impl Check for Ready {
             name: "state",
             node_is: "cordoned or offline",
             nodes_do: ["is not ready", "are not ready"],
+            remedy: "bring a node back into service, or add one",
             assumptions: Assumptions::ALL,
         }
     }

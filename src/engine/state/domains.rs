@@ -1,6 +1,6 @@
 //! Which nodes are lost together.
 
-use super::{DomainId, NodeId, State, room::RoomIndex};
+use super::{DomainId, NodeId, State, WorkloadId, room::RoomIndex};
 use crate::model::{FailureDomain, Name, Node};
 
 /// A domain with this fraction of all nodes or more is wide: a zone, as a rule.
@@ -13,6 +13,17 @@ pub enum DomainKey {
     Node(Name),
     /// The nodes that a what-if question removes.
     Supposed,
+}
+
+/// What is lost at once. A node that is a domain of its own goes by that domain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Loss {
+    Domain(DomainId),
+    Node(NodeId),
+}
+
+impl Loss {
+    pub(super) const FIRST: Self = Self::Domain(DomainId(0));
 }
 
 impl DomainKey {
@@ -90,6 +101,35 @@ impl Domains {
 }
 
 impl State {
+    pub fn loss_of_node(&self, node: NodeId) -> Loss {
+        let domain = self.node(node).domain;
+        if matches!(self.domains.key(domain), DomainKey::Label(_)) { Loss::Node(node) } else { Loss::Domain(domain) }
+    }
+
+    /// The loss that the workload asks to survive.
+    pub fn loss_of(&self, id: WorkloadId) -> Loss {
+        let entry = self.workload(id);
+        if entry.need.shape.node_only { self.loss_of_node(entry.node) } else { Loss::Domain(self.home(id).domain) }
+    }
+
+    /// Its node, if it asks to survive less than the loss of its domain.
+    pub fn narrow_home(&self, id: WorkloadId) -> Option<NodeId> {
+        if let Loss::Node(node) = self.loss_of(id) { Some(node) } else { None }
+    }
+
+    pub fn takes(&self, loss: Loss, node: NodeId) -> bool {
+        loss == Loss::Node(node) || loss == Loss::Domain(self.node(node).domain)
+    }
+
+    pub fn name_of(&self, loss: Loss) -> &Name {
+        match loss {
+            Loss::Node(node) => &self.node(node).facts.name,
+            Loss::Domain(domain) => match self.domains.key(domain) {
+                DomainKey::Label(name) | DomainKey::Node(name) => name,
+                DomainKey::Supposed => &self.node(self.domains.nodes(domain)[0]).facts.name,
+            },
+        }
+    }
     pub fn is_wide(&self, domain: DomainId) -> bool {
         self.domains.nodes(domain).len() * WIDE_FRACTION >= self.node_ids.len()
     }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{NodeId, State, WorkloadId};
+use super::{NodeId, State, WorkloadId, census::Disturbance};
 use crate::model::Cover;
 
 #[derive(Clone, Default)]
@@ -12,6 +12,8 @@ pub struct Doubts {
     pub nodes: Vec<NodeId>,
     pub hints: Vec<(WorkloadId, NodeId)>,
     pub room_appeared: bool,
+    pub(super) disturbances: Vec<Disturbance>,
+    pub(super) has_new_layouts: bool,
 }
 
 /// A round over the uncovered workloads, which later writes carry on if a budget cuts it short.
@@ -61,6 +63,8 @@ impl State {
 
     pub fn take_doubts(&mut self) -> Doubts {
         let mut doubts = std::mem::take(&mut self.doubts);
+        // These are taken as they are dealt with.
+        self.doubts.disturbances = std::mem::take(&mut doubts.disturbances);
         doubts.hints.retain(|(id, _)| self.workloads[id.index()].is_some());
         doubts
     }

@@ -140,6 +140,7 @@ impl State {
         let ids: Vec<_> = self.workload_ids.values().copied().collect();
         self.while_detached(&ids, |state| {
             (state.needs, state.domains) = (Needs::new(state.needs.bind), Default::default());
+            state.forget_layouts();
             for node in Vec::from_iter(state.nodes().map(|(id, _)| id)) {
                 let key = DomainKey::of(&state.node(node).facts, &state.policy.failure_domain);
                 state.node_mut(node).domain = state.domains.join(key, node);
@@ -180,6 +181,9 @@ impl State {
             }
             if !is_same_kind {
                 state.sets = Default::default();
+            }
+            if !is_same_kind || domain != former.1 {
+                state.forget_layouts();
             }
             let (lists_pods, entry) = (facts.capacity.contains(PODS), &mut state.nodes[id.index()]);
             state.nodes_listing_pods =

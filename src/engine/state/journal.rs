@@ -1,6 +1,6 @@
 //! Every change goes through here, so that it can be undone or reported as a difference.
 
-use std::sync::Arc;
+use std::{collections::btree_map::Entry, sync::Arc};
 
 use itertools::Itertools;
 
@@ -44,6 +44,7 @@ impl Journal {
 pub struct Mark {
     steps: usize,
     domains: usize,
+    disturbances: usize,
     dice: Dice,
     retry: Retry,
 }
@@ -78,7 +79,8 @@ impl State {
     }
 
     pub fn mark(&self) -> Mark {
-        Mark { steps: self.journal.steps.len(), domains: self.domains.span(), dice: self.dice, retry: self.retry }
+        let (steps, disturbances) = (self.journal.steps.len(), self.doubts.disturbances.len());
+        Mark { steps, domains: self.domains.span(), disturbances, dice: self.dice, retry: self.retry }
     }
 
     pub fn roll_back(&mut self, mark: Mark) {
@@ -105,6 +107,7 @@ impl State {
             }
         }
         self.domains.shrink_to(mark.domains);
+        self.doubts.disturbances.truncate(mark.disturbances);
         (self.dice, self.retry) = (mark.dice, mark.retry);
     }
 
@@ -150,6 +153,7 @@ impl State {
         // A name that was removed and taken again has two ids, and must be free before it is taken.
         workloads.sort_by_key(|change| change.after.is_some());
         self.doubts = Default::default();
+        self.drop_idle_tallies();
         self.compact_if_cluttered();
         self.update_survey(workloads.len());
         workloads
@@ -191,7 +195,7 @@ impl State {
         let former = std::mem::replace(&mut self.workloads[id.index()], entry).expect("an id in use names a workload");
         match self.workloads[id.index()] {
             Some(_) => self.attach(id),
-            None => drop(self.workload_ids.remove(&former.record.name)),
+            None => self.forget_name(id, &former.record.name),
         }
         self.journal.record(Some(id), Step::Replaced(Box::new(former)));
     }
@@ -222,7 +226,16 @@ impl State {
             self.detach(id);
         }
         if let Some(entry) = self.workloads[id.index()].take() {
-            self.workload_ids.remove(&entry.record.name);
+            self.forget_name(id, &entry.record.name);
+        }
+    }
+
+    /// A supposed successor has the name of the workload that it follows, and never enters it.
+    fn forget_name(&mut self, id: WorkloadId, name: &Name) {
+        if let Entry::Occupied(known) = self.workload_ids.entry(name.clone())
+            && *known.get() == id
+        {
+            known.remove();
         }
     }
 

@@ -1,6 +1,7 @@
 //! Owns a cluster's data: nodes, workloads, the ledger, domains and plans. It is the only code that changes them, hands
 //! out nothing mutable, and journals every change. It must not know what a rule means or how a node is chosen.
 
+mod census;
 mod domains;
 mod doubts;
 mod edit;
@@ -14,26 +15,30 @@ mod room;
 mod seats;
 mod sets;
 mod survey;
+mod tally;
 mod totals;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    hash::{BuildHasher, Hash},
     ops::Bound,
     sync::{Arc, OnceLock},
 };
 
-pub use domains::DomainKey;
+pub use census::{Class, Memberships};
+pub use domains::{DomainKey, Loss};
 pub use doubts::Retry;
 pub use edit::UnknownNode;
 pub use ids::{DomainId, NodeId, WorkloadId};
 pub use journal::{Change, Charged, Mark};
 pub use ledger::{Account, Column, POD_COLUMN, SHARE_STEPS, approximate};
-pub use need::{Assumptions, Bindings, Need, Part};
+pub use need::{Assumptions, Bindings, Demand, Need, Part};
 pub use nodeset::{Bits, NodeSet, bit};
 pub use room::{RoomIndex, ScanOrder, level};
 pub use seats::{Seat, SeatKind};
 pub use sets::RulesKey;
 pub use survey::SHAPES;
+pub use tally::{Counts, Manner, Place, Scope, Tally, Watch};
 pub use totals::Totals;
 
 use super::Interrupt;
@@ -52,7 +57,12 @@ pub struct State {
     ledger: ledger::Ledger,
     domains: domains::Domains,
     seats: seats::Seats,
+    census: census::Census,
     uncovered: BTreeSet<WorkloadId>,
+    /// Those that have room held for them, and a rule that could not be checked.
+    in_doubt: BTreeSet<WorkloadId>,
+    /// How many protected workloads have each list of tolerations, by its digest.
+    tolerances: BTreeMap<u64, (usize, Arc<Need>)>,
     /// How many workloads make each group degraded.
     degraded: BTreeMap<Name, usize>,
     /// How many workloads' rules allow no more than each set of assumptions. Those that allow all are not counted.
@@ -67,7 +77,7 @@ pub struct State {
     needs: need::Needs,
     sets: sets::Cache,
     survey: survey::Survey,
-    node_totals: OnceLock<Totals>,
+    node_totals: OnceLock<(Totals, Vec<NodeId>)>,
 }
 
 /// A node, with the workloads that involve it. Nothing depends on the order of these lists.
@@ -200,6 +210,10 @@ impl State {
         &self.uncovered
     }
 
+    pub fn in_doubt(&self) -> &BTreeSet<WorkloadId> {
+        &self.in_doubt
+    }
+
     pub fn degraded(&self) -> &BTreeMap<Name, usize> {
         &self.degraded
     }
@@ -225,6 +239,11 @@ impl State {
     fn workload_mut(&mut self, id: WorkloadId) -> &mut WorkloadEntry {
         self.workloads[id.index()].as_mut().expect("an id in use names a workload")
     }
+}
+
+/// The same on every replica.
+pub fn digest(value: impl Hash) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(value)
 }
 
 fn after(cursor: Option<&str>) -> (Bound<&str>, Bound<&str>) {

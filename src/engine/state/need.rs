@@ -5,7 +5,7 @@ use std::{hash::BuildHasher, sync::Arc};
 use smallvec::SmallVec;
 
 use super::{
-    RulesKey, SeatKind, State,
+    RulesKey, SeatKind, State, Watch, digest,
     ledger::{Ledger, POD_COLUMN, approximate},
     room,
 };
@@ -53,7 +53,6 @@ impl Demand {
     }
 }
 
-#[derive(Debug)]
 pub struct Need {
     pub shape: Arc<Shape>,
     /// What its own node holds.
@@ -65,15 +64,17 @@ pub struct Need {
     /// The part of `restart` that a plan must have room for: all but the soft resources.
     pub sent: Demand,
     pub bindings: Bindings,
+    /// The digest of its tolerations.
+    pub(super) tolerance: u64,
 }
 
 /// What the rules make of a shape.
-#[derive(Debug)]
 pub struct Bindings {
     /// What the sets of nodes that may be its node, and its failover node, are cached under.
     pub primary: RulesKey,
     pub failover: RulesKey,
     pub seats: Vec<SeatKind>,
+    pub watches: Vec<Arc<Watch>>,
     /// The rules that those sets do not answer for.
     pub uncached: Vec<Rule>,
     pub assumptions: Assumptions,
@@ -100,6 +101,9 @@ pub struct Assumptions {
 
 impl Assumptions {
     pub const ALL: Self = Self { cached: true, monotone: true, symmetric: true, independent: true };
+
+    /// For a workload that is counted, or that counts others.
+    pub const COUNTED: Self = Self { cached: false, monotone: false, symmetric: false, independent: true };
 
     pub fn and(self, other: Self) -> Self {
         Self {
@@ -214,6 +218,7 @@ impl State {
             restart: Demand::new(ledger, restart(), restart_pod)?,
             sent: Demand::new(ledger, restart().filter(|(name, _)| is_hard(name)), restart_pod && is_hard(PODS))?,
             bindings: (self.needs.bind)(shape),
+            tolerance: digest(&shape.rules.tolerations),
         })
     }
 

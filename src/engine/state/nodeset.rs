@@ -53,6 +53,10 @@ impl NodeSet {
         Self { len: words.iter().map(|(_, word)| word.count_ones() as usize).sum(), words }
     }
 
+    pub fn intersects(&self, other: &Self) -> bool {
+        self.words.iter().any(|&(block, word)| word & other.word(block) != 0)
+    }
+
     /// Its first node in the block of `node` or a later one.
     pub fn first_around(&self, node: NodeId) -> Option<NodeId> {
         self.words[self.position_of(node)..].iter().find_map(|&(block, word)| Bits::new(block, word, 0).next())

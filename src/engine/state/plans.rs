@@ -3,7 +3,7 @@
 //! Nothing here checks anything, and the order of calls does not matter. That is what lets a log be replayed
 //! and an attempt be undone.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use itertools::Itertools;
 use smallvec::SmallVec;
@@ -13,12 +13,14 @@ use super::{
     ledger::Book,
     need::{Demand, Need, Part},
 };
-use crate::model::{Cover, NodeState};
+use crate::model::{Cover, NodeState, Recovery};
 
 /// What one failure domain sends to one node.
 #[derive(Clone, Default)]
 pub struct Inflow {
     load: SmallVec<[i128; 4]>,
+    /// By column and home, what comes only if that one node is lost. The largest of each column is part of the load.
+    narrow: BTreeMap<(usize, NodeId), i128>,
     pub members: SmallVec<[WorkloadId; 4]>,
     /// How many of them are mirrors.
     pub mirrors: u32,
@@ -29,6 +31,24 @@ impl Inflow {
         self.load.get(column).copied().unwrap_or(0)
     }
 
+    /// What a workload would come on top of. `home` is its node, if it comes only with the loss of that.
+    pub fn load_beside(&self, column: usize, home: Option<NodeId>) -> i128 {
+        let own = |home| self.narrow.get(&(column, home)).copied().unwrap_or(0);
+        self.load(column) - home.map_or(0, |home| self.peak(column) - own(home))
+    }
+
+    fn peak(&self, column: usize) -> i128 {
+        self.narrow.range((column, NodeId(0))..(column + 1, NodeId(0))).map(|(_, load)| *load).max().unwrap_or(0)
+    }
+
+    /// Returns by how much the load changes.
+    fn add_narrow(&mut self, column: usize, home: NodeId, amount: i128) -> i128 {
+        let before = self.peak(column);
+        *self.narrow.entry((column, home)).or_default() += amount;
+        self.narrow.retain(|_, load| *load != 0);
+        self.peak(column) - before
+    }
+
     pub fn loads(&self) -> impl Iterator<Item = (usize, i128)> + '_ {
         self.load.iter().copied().enumerate().filter(|(_, load)| *load > 0)
     }
@@ -36,6 +56,7 @@ impl Inflow {
 
 impl State {
     pub(super) fn attach(&mut self, id: WorkloadId) {
+        self.enrol(id);
         let node = self.workload(id).node;
         let other = self.node_mut(node);
         other.residents.push(id);
@@ -50,6 +71,7 @@ impl State {
     pub(super) fn detach(&mut self, id: WorkloadId) {
         self.detach_failover(id);
         self.book_home(id, -1);
+        self.strike_off(id);
         let (node, position) = (self.workload(id).node, self.workload(id).home_position);
         let residents = &mut self.node_mut(node).residents;
         residents.swap_remove(position as usize);
@@ -106,12 +128,13 @@ impl State {
         }
     }
 
-    /// Whether the node has room for `parts` beside what the domain already sends it.
-    pub fn fits_in_plan(&self, node: NodeId, domain: DomainId, demand: &Demand) -> bool {
-        let other = self.node(node);
-        let inflow = other.inflows.get(&domain);
-        demand.on(other.lists_pods).iter().all(|part| {
-            part.amount + inflow.map_or(0, |inflow| inflow.load(part.column)) <= self.ledger.free_on(node, part.column)
+    /// Whether the node has room for the workload beside what its plan already sends there.
+    pub fn fits_in_plan(&self, id: WorkloadId, node: NodeId) -> bool {
+        let (other, home) = (self.node(node), self.narrow_home(id));
+        let inflow = other.inflows.get(&self.home(id).domain);
+        self.workload(id).need.sent.on(other.lists_pods).iter().all(|part| {
+            let beside = inflow.map_or(0, |inflow| inflow.load_beside(part.column, home));
+            part.amount + beside <= self.ledger.free_on(node, part.column)
         })
     }
 
@@ -129,10 +152,14 @@ impl State {
     }
 
     fn count_gap(&mut self, id: WorkloadId, present: bool) {
-        let cover = self.workload(id).cover;
-        let Cover::Uncovered(_) = cover else { return };
-        let _ = if present { self.uncovered.insert(id) } else { self.uncovered.remove(&id) };
-        if cover.degrades() {
+        let (cover, is_in_doubt) = (self.workload(id).cover, self.workload(id).need.shape.is_in_doubt());
+        let set = match cover {
+            Cover::Uncovered(_) => &mut self.uncovered,
+            Cover::Covered if is_in_doubt => &mut self.in_doubt,
+            Cover::Covered | Cover::Exempt => return,
+        };
+        let _ = if present { set.insert(id) } else { set.remove(&id) };
+        if cover.degrades() && (!is_in_doubt || cover == Cover::DISPLACED) {
             let group = self.home(id).facts.group.clone();
             count(&mut self.degraded, group, present);
         }
@@ -153,15 +180,21 @@ impl State {
         if need.bindings.assumptions != Assumptions::ALL {
             count(&mut self.cautious, need.bindings.assumptions, sign > 0);
         }
+        if need.recovery() != Recovery::None {
+            self.count_tolerance(&need, sign > 0);
+        }
+        self.count_in_census(id, None, sign as i32);
     }
 
     fn book_failover(&mut self, id: WorkloadId, failover: NodeId, sign: i128) {
         let (need, cover, domain): (Arc<Need>, _, _) =
             (self.workload(id).need.clone(), self.workload(id).cover, self.home(id).domain);
         self.charge(failover, &need.replica, Book::Replicas, sign);
+        self.count_in_census(id, Some(failover), sign as i32);
         if cover == Cover::Covered {
+            let home = self.narrow_home(id);
             for part in need.sent.on(self.node(failover).lists_pods) {
-                self.load_inflow(failover, domain, part, sign);
+                self.load_inflow(failover, (domain, home), part, sign);
             }
             self.seats.set_arrival(&need, &self.nodes[failover.index()].facts, (domain, id), sign > 0);
         } else if cover == Cover::DISPLACED {
@@ -177,14 +210,19 @@ impl State {
         }
     }
 
-    fn load_inflow(&mut self, node: NodeId, domain: DomainId, part: &Part, sign: i128) {
+    fn load_inflow(&mut self, node: NodeId, (domain, home): (DomainId, Option<NodeId>), part: &Part, sign: i128) {
         let inflows = &mut self.nodes[node.index()].inflows;
-        let loads = &mut inflows.get_mut(&domain).expect("a covered workload is in an inflow").load;
+        let inflow = inflows.get_mut(&domain).expect("a covered workload is in an inflow");
+        let change = home.map_or(sign * part.amount, |home| inflow.add_narrow(part.column, home, sign * part.amount));
+        if change == 0 {
+            return;
+        }
+        let loads = &mut inflow.load;
         if loads.len() <= part.column {
             loads.resize(part.column + 1, 0);
         }
         let former = loads[part.column];
-        let load = former + sign * part.amount;
+        let load = former + change;
         loads[part.column] = load;
 
         // Counting ties means that the inflows are searched again only when the last of the largest shrinks.
@@ -218,7 +256,7 @@ impl State {
     }
 }
 
-fn count<K: Ord + Clone>(counts: &mut std::collections::BTreeMap<K, usize>, key: K, present: bool) {
+fn count<K: Ord + Clone>(counts: &mut BTreeMap<K, usize>, key: K, present: bool) {
     match (counts.entry(key.clone()).or_default(), present) {
         (count, true) => *count += 1,
         (count @ 2.., false) => *count -= 1,

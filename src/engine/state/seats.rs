@@ -1,14 +1,11 @@
 //! Things that only one workload may have in one place, now and after each possible loss. Rules say which a workload
 //! takes.
 
-use std::{
-    collections::BTreeSet,
-    hash::{BuildHasher, Hash},
-};
+use std::{collections::BTreeSet, hash::Hash};
 
 use foldhash::{HashMap, HashSet};
 
-use super::{DomainId, DomainKey, Need, NodeId, NodeSet, State, WorkloadId};
+use super::{DomainId, DomainKey, Loss, Need, NodeId, NodeSet, State, WorkloadId, digest};
 use crate::model::{FailureDomain, Name, Node, Rule};
 
 /// A kind of seat in one place. It is a 64-bit digest: a collision could only forbid something that is allowed.
@@ -19,7 +16,7 @@ pub struct SeatKind {
     pub rule: Rule,
     /// There is one for each value of this label. Without it, or on a node that lacks it, the node has its own.
     pub label: Option<Name>,
-    digest: u64,
+    pub digest: u64,
 }
 
 impl SeatKind {
@@ -34,10 +31,6 @@ impl SeatKind {
     fn value_on<'a>(&self, node: &'a Node) -> Option<&'a Name> {
         node.labels.get(self.label.as_ref()?)
     }
-}
-
-fn digest(value: impl Hash) -> u64 {
-    foldhash::quality::FixedState::default().hash_one(value)
 }
 
 fn set_member<T: Ord>(sets: &mut HashMap<u64, BTreeSet<T>>, key: u64, member: T, present: bool) {
@@ -90,10 +83,6 @@ impl Seats {
 }
 
 impl State {
-    pub fn is_seat_taken(&self, kind: &SeatKind, node: NodeId) -> bool {
-        self.seats.occupants.contains_key(&kind.on(&self.node(node).facts))
-    }
-
     /// In no order, and with repeats.
     pub fn nodes_with_seat_taken(&mut self, kind: &SeatKind) -> Vec<NodeId> {
         let mut nodes = Vec::from_iter(self.seats.by_kind.get(&kind.digest).into_iter().flat_map(|(_, it)| it.iter()));
@@ -105,15 +94,15 @@ impl State {
         nodes
     }
 
-    /// Whether another workload has the seat, and outlives this one's domain.
-    pub fn is_seat_kept_from(&self, id: WorkloadId, kind: &SeatKind, node: NodeId) -> bool {
-        let (mut others, lost) = (self.other_occupants(id, kind, node), Some(self.home(id).domain));
-        [others.next(), others.next_back()].into_iter().flatten().any(|freed_by| freed_by != lost)
-    }
-
-    /// Whether any other workload has one of its seats on the node today.
-    pub fn is_any_seat_taken(&self, id: WorkloadId, node: NodeId) -> bool {
-        self.seat_kinds(id).any(|kind| self.other_occupants(id, kind, node).next().is_some())
+    /// Whether a workload other than `id` has the seat, and outlives the loss.
+    pub fn is_seat_kept(&self, id: Option<WorkloadId>, kind: &SeatKind, node: NodeId, loss: Option<Loss>) -> bool {
+        let occupants = self.seats.occupants.get(&kind.on(&self.node(node).facts)).into_iter().flatten();
+        let mut others = occupants.filter(|(_, other)| Some(*other) != id);
+        match loss {
+            None => others.next().is_some(),
+            Some(Loss::Node(lost)) => others.any(|(by, other)| by.is_none() || self.workload(*other).node != lost),
+            Some(Loss::Domain(lost)) => [others.next(), others.next_back()].iter().flatten().any(|it| it.0 != Some(lost)),
+        }
     }
 
     /// Takes nodes whose seats are kept from a workload out of `nodes` in bulk, until the first that is left is open.
@@ -123,17 +112,18 @@ impl State {
         for (_, occupied) in need.bindings.seats.iter().filter_map(|kind| self.seats.by_kind.get(&kind.digest)) {
             nodes.subtract(occupied);
         }
-        let own_label = match (self.domains.key(lost), &self.policy.failure_domain) {
-            (DomainKey::Label(_), FailureDomain::Label(label)) => Some(label.clone()),
+        let loss = self.loss_of(id);
+        let own_label = match (self.domains.key(lost), &self.policy.failure_domain, loss) {
+            (DomainKey::Label(_), FailureDomain::Label(label), Loss::Domain(_)) => Some(label.clone()),
             _ => None,
         };
         let mut from = NodeId(0);
         while let Some(first) = nodes.first_around(from) {
             let (node, is_lost) = (self.node(first).facts.clone(), self.node(first).domain == lost);
-            let kept = need.bindings.seats.iter().find(|kind| self.is_seat_kept_from(id, kind, first));
+            let kept = need.bindings.seats.iter().find(|kind| self.is_seat_kept(Some(id), kind, first, Some(loss)));
             let label = kept.and_then(|kind| kind.label.as_ref()).or(own_label.as_ref().filter(|_| is_lost));
             let Some((label, value)) = label.and_then(|label| Some((label, node.labels.get(label)?))) else { break };
-            nodes.subtract(&self.nodes_by_value(label)[value]);
+            nodes.subtract(&self.nodes_by_place(&Some(label.clone()))[&digest(value)]);
             from = first;
         }
     }
@@ -150,9 +140,9 @@ impl State {
 
     /// The workloads whose failover is blocked by this one sitting on `node`.
     pub fn unseated_by(&self, id: WorkloadId, node: NodeId) -> Vec<WorkloadId> {
-        let freed_by = (self.workload(id).node == node).then(|| self.node(node).domain);
+        let is_freed_for = |other| self.workload(id).node == node && self.takes(self.loss_of(other), node);
         let arrivals = self.seat_kinds(id).filter_map(|kind| self.seats.arrivals.get(&kind.on(&self.node(node).facts)));
-        let blocked = arrivals.flatten().filter(|(domain, other)| Some(*domain) != freed_by && *other != id);
+        let blocked = arrivals.flatten().filter(|(_, other)| *other != id && !is_freed_for(*other));
         Vec::from_iter(blocked.map(|(_, other)| *other).collect::<BTreeSet<_>>())
     }
 
@@ -160,14 +150,4 @@ impl State {
         self.workload(id).need.bindings.seats.iter()
     }
 
-    /// What frees each of them, in order.
-    fn other_occupants(
-        &self,
-        id: WorkloadId,
-        kind: &SeatKind,
-        node: NodeId,
-    ) -> impl DoubleEndedIterator<Item = Option<DomainId>> {
-        let occupants = self.seats.occupants.get(&kind.on(&self.node(node).facts)).into_iter().flatten();
-        occupants.filter(move |(_, other)| *other != id).map(|(freed_by, _)| *freed_by)
-    }
 }

@@ -2,13 +2,13 @@
 
 use std::{
     collections::BTreeSet,
-    hash::{BuildHasher, Hash, Hasher},
+    hash::{Hash, Hasher},
     sync::Arc,
 };
 
 use foldhash::HashMap;
 
-use super::{NodeId, NodeSet, State};
+use super::{NodeId, NodeSet, Place, State, digest};
 use crate::model::{Name, Rule, Rules, Weight};
 
 /// Refused requests leave their rules here too, so it is their weight that counts. A large cluster gets more.
@@ -25,7 +25,7 @@ pub struct RulesKey {
 
 impl RulesKey {
     pub fn new(rules: &Rules) -> Self {
-        Self { rules: Arc::new(rules.clone()), hash: foldhash::quality::FixedState::default().hash_one(rules) }
+        Self { rules: Arc::new(rules.clone()), hash: digest(rules) }
     }
 
     pub fn rules(&self) -> &Rules {
@@ -45,7 +45,7 @@ type Scope = (Option<Name>, Rule);
 #[derive(Clone, Default)]
 pub struct Cache {
     by_rules: HashMap<RulesKey, HashMap<Scope, Arc<NodeSet>>>,
-    by_label: HashMap<Name, Arc<HashMap<Name, NodeSet>>>,
+    by_label: HashMap<Option<Name>, Arc<HashMap<Place, NodeSet>>>,
     /// The last list of nodes that a request gave, which all copies of its workload share.
     listed: Option<(Arc<[Name]>, NodeSet)>,
     weight: usize,
@@ -77,22 +77,24 @@ impl State {
     }
 
     pub fn labelled(&mut self, key: &Name, values: &[Name]) -> Vec<NodeId> {
-        let by_value = self.nodes_by_value(key);
+        let by_place = self.nodes_by_place(&Some(key.clone()));
         // A value that is given many times must not repeat its nodes.
-        let values: BTreeSet<_> = values.iter().filter(|value| by_value.contains_key(*value)).collect();
-        values.into_iter().flat_map(|value| by_value[value].iter()).collect()
+        let places: BTreeSet<_> = values.iter().map(digest).filter(|place| by_place.contains_key(place)).collect();
+        places.iter().flat_map(|place| by_place[place].iter()).collect()
     }
 
-    pub(super) fn nodes_by_value(&mut self, key: &Name) -> Arc<HashMap<Name, NodeSet>> {
-        if let Some(known) = self.sets.by_label.get(key) {
+    /// By the value of a label, or without one, by name.
+    pub fn nodes_by_place(&mut self, label: &Option<Name>) -> Arc<HashMap<Place, NodeSet>> {
+        if let Some(known) = self.sets.by_label.get(label) {
             return known.clone();
         }
-        let mut by_value = HashMap::<Name, NodeSet>::default();
-        for (id, value) in self.nodes().filter_map(|(id, node)| Some((id, node.facts.labels.get(key)?))) {
-            by_value.entry(value.clone()).or_default().push(id);
+        let mut by_place = HashMap::<Place, NodeSet>::default();
+        for (id, node) in self.nodes() {
+            let value = label.as_ref().map_or(Some(&node.facts.name), |label| node.facts.labels.get(label));
+            value.into_iter().for_each(|value| by_place.entry(digest(value)).or_default().push(id));
         }
-        self.make_room(key.weight() + by_value.values().map(|nodes| 128 + nodes.blocks() * 16).sum::<usize>());
-        self.sets.by_label.entry(key.clone()).or_insert(Arc::new(by_value)).clone()
+        self.make_room(label.weight() + by_place.values().map(|nodes| 128 + nodes.blocks() * 16).sum::<usize>());
+        self.sets.by_label.entry(label.clone()).or_insert(Arc::new(by_place)).clone()
     }
 
     fn make_room(&mut self, weight: usize) {

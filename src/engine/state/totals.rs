@@ -1,8 +1,11 @@
 //! What the nodes add up to, kept until one of them changes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    sync::Arc,
+};
 
-use super::{Account, NodeId, State};
+use super::{Account, Need, NodeId, State};
 use crate::{
     model::{Name, NodeState, Resources},
     quantity::Amount,
@@ -16,13 +19,20 @@ pub struct Totals {
     pub available: Resources,
     /// The part of `available` that those workloads are.
     pub on_cordoned: Resources,
-    /// What turns `available` into the load line: overcommit, less each group's largest domain. Often negative.
+    /// What turns `available` into the load line: overcommit, less each group's largest domain, and less the free room
+    /// of nodes whose taints no protected workload tolerates. Often negative.
     pub load_line_offset: Resources,
+    has_taints: bool,
 }
 
 impl State {
     pub fn totals(&self) -> Totals {
-        let mut totals = self.node_totals.get_or_init(|| self.add_up_nodes()).clone();
+        let (totals, unusable) = self.node_totals.get_or_init(|| self.add_up_nodes());
+        let mut totals = totals.clone();
+        for column in self.ledger.columns.iter().filter(|_| !unusable.is_empty()) {
+            let held = unusable.iter().map(|node| column.accounts[node.index()].workloads).sum();
+            totals.load_line_offset.add_amount(&column.name, Amount::from_milli(held));
+        }
         for column in self.ledger.columns.iter().filter(|column| column.cordoned_workloads > 0) {
             totals.on_cordoned.add_amount(&column.name, Amount::from_milli(column.cordoned_workloads));
         }
@@ -37,13 +47,31 @@ impl State {
         used.map(|column| &column.name).collect()
     }
 
-    fn add_up_nodes(&self) -> Totals {
-        let mut totals = Totals::default();
+    pub(super) fn count_tolerance(&mut self, need: &Arc<Need>, present: bool) {
+        match (self.tolerances.entry(need.tolerance), present) {
+            (Entry::Occupied(known), true) => return known.into_mut().0 += 1,
+            (Entry::Occupied(known), false) if known.get().0 > 1 => return known.into_mut().0 -= 1,
+            (Entry::Occupied(known), false) => drop(known.remove()),
+            (Entry::Vacant(new), _) => drop(new.insert((1, need.clone()))),
+        }
+        if self.node_totals.get().is_some_and(|(totals, _)| totals.has_taints) {
+            self.node_totals.take();
+        }
+    }
+
+    /// Also returns the ready nodes that no protected workload can use, in order.
+    fn add_up_nodes(&self) -> (Totals, Vec<NodeId>) {
+        let (mut totals, mut unusable, mut tolerated) = (Totals::default(), Vec::new(), foldhash::HashMap::default());
+        let tolerances = || self.tolerances.values().map(|(_, need)| &need.shape.rules);
         let mut by_group = BTreeMap::<&str, Vec<NodeId>>::new();
         for (id, node) in self.nodes() {
             totals.capacity.add(&node.facts.capacity);
             if node.facts.state == NodeState::Ready {
                 by_group.entry(&node.facts.group).or_default().push(id);
+                let taints = &node.facts.taints;
+                let is_tolerated = || self.tolerances.is_empty() || tolerances().any(|rules| rules.tolerates(taints));
+                totals.has_taints |= !taints.is_empty();
+                unusable.extend((!taints.is_empty() && !*tolerated.entry(taints).or_insert_with(is_tolerated)).then_some(id));
             }
         }
         for nodes in by_group.values_mut() {
@@ -56,7 +84,9 @@ impl State {
                         let node = &self.node(id).facts;
                         let baseline = node.baseline.amount(&column.name);
                         physical = physical + node.capacity.amount(&column.name).less(baseline);
-                        usable = usable + Amount::from_milli(column.accounts[id.index()].limit).less(baseline);
+                        if unusable.binary_search(&id).is_err() {
+                            usable = usable + Amount::from_milli(column.accounts[id.index()].limit).less(baseline);
+                        }
                     }
                     largest = largest.max(usable - before);
                 }
@@ -65,6 +95,6 @@ impl State {
                 totals.load_line_offset.add_amount(&column.name, usable - lost - physical);
             }
         }
-        totals
+        (totals, unusable)
     }
 }

@@ -3,7 +3,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::{Admin, Body, Params, PathName, Reply, State, Viewer, ok};
-use crate::wire::{Cluster, Page, PageParams, Paging, Policy, Redundancy, Revision};
+use crate::wire::{Cluster, Owner, Page, PageParams, Paging, Policy, Redundancy, Revision};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -57,4 +57,11 @@ pub async fn put_policy(caller: Admin, app: State, PathName(cluster): PathName, 
     params(("cluster" = String, Path), Cut), responses((status = 200, description = "The verdict", body = Redundancy)))]
 pub async fn get_redundancy(caller: Viewer, app: State, PathName(cluster): PathName, cut: Params<Cut>) -> Reply {
     app.large_ok(app.service.redundancy(cluster, cut.0.limit.unwrap_or(usize::MAX), caller.sight).await?).await
+}
+
+/// List owners, each with the fewest replicas that any one loss leaves it
+#[utoipa::path(get, path = "/v1/clusters/{cluster}/owners", tag = "capacity",
+    params(("cluster" = String, Path), PageParams), responses((status = 200, description = "In name order", body = Page<Owner>)))]
+pub async fn list_owners(caller: Viewer, app: State, PathName(cluster): PathName, paging: Paging) -> Reply {
+    app.large_ok(app.service.owners(cluster, paging, caller.sight).await?).await
 }

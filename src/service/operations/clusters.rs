@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::Pages;
 use crate::{
-    model::{self, Name, Placed, Report, Resources},
+    model::{self, Name, Placed, RecoveryBy, Report, Resources},
     pool::Sight,
     service::{Error, Service},
     wire::{
-        Cluster, NodeLedger, Page, Paging, Policy, Redundancy, ReportReply, Search, WithRevision, Workload,
+        Cluster, NodeLedger, Page, Paging, Policy, ReportReply, Search, WithRevision, Workload,
         WorkloadFilter,
     },
 };
@@ -26,32 +26,43 @@ impl Service {
         let report = kept.clone();
         let reporting = self.create(&kept.pool, Some(kept.cluster.clone()), move |pool, now| {
             let reported = pool.report(&report, &sight, now)?;
-            Ok(ReportReply {
+            let reply = ReportReply {
                 cluster: (&report.cluster).into(),
                 pool: pool.name().into(),
                 revision: pool.revision(),
                 redundant: reported.redundant,
                 warnings: reported.warnings,
-            })
+            };
+            Ok((reply, pool.cluster(&report.cluster)?.outlook().recovery_by))
         });
-        let reply = reporting.await;
+        let mut reply = reporting.await;
+        if let Ok((reply @ ReportReply { redundant: None, .. }, RecoveryBy::Plan)) = &mut reply {
+            let standing = self.standing(kept.cluster.clone(), Sight::ALL.clone()).await;
+            reply.redundant = standing.ok().map(|standing| standing.redundant);
+        }
         // Freeing a large report takes tens of milliseconds, for which neither the reply nor an async thread should wait.
         if kept.nodes.iter().flatten().take(2).count() > 1 || kept.totals.is_some() {
             tokio::task::spawn_blocking(move || drop(kept));
         }
-        reply
+        reply.map(|(reply, _)| reply)
     }
 
     pub async fn clusters(&self, paging: Paging, sight: Sight) -> Pages<Cluster> {
-        self.read_all(None, move |pool, now| {
-            let view = pool.view(&sight, now);
+        let own = sight.clone();
+        let reading = self.read_all(None, move |pool, now| {
+            let view = pool.view(&own, now);
             paging.page(view.clusters().map(|it| Cluster::of(&view, it)), |cluster| &cluster.name)
-        })
-        .await
+        });
+        let mut pages = reading.await?;
+        self.fill_verdicts(pages.iter_mut().flat_map(|page| &mut page.items).collect(), &sight).await;
+        Ok(pages)
     }
 
     pub async fn cluster(&self, name: Name, sight: Sight) -> Result<Cluster, Error> {
-        self.read_cluster(name, move |pool, it, now| Ok(Cluster::of(&pool.view(&sight, now), it))).await
+        let own = sight.clone();
+        let mut cluster = self.read_cluster(name, move |pool, it, now| Ok(Cluster::of(&pool.view(&own, now), it))).await?;
+        self.fill_verdicts(vec![&mut cluster], &sight).await;
+        Ok(cluster)
     }
 
     pub async fn delete_cluster(&self, name: Name) -> Result<u64, Error> {
@@ -66,17 +77,13 @@ impl Service {
         self.write_cluster(cluster, move |pool, name, now| {
             let revision = Some(pool.set_policy(name, &policy, now)?);
             let cluster = pool.cluster(name)?;
-            let uncovered = Some(cluster.engine().uncovered_count()).filter(|count| *count > 0);
+            let uncovered = cluster.judgement().map(|it| it.exposures.len()).filter(|count| *count > 0);
             let exposure = uncovered
                 .map(|count| format!("the cluster is not redundant under this policy; uncovered workloads: {count}"));
             let warnings = Some(cluster.label_warning().into_iter().chain(exposure).collect());
             Ok(Policy { revision, warnings, ..Policy::from(&policy) })
         })
         .await
-    }
-
-    pub async fn redundancy(&self, cluster: Name, most_listed: usize, sight: Sight) -> Result<Redundancy, Error> {
-        self.read_cluster(cluster, move |_, cluster, _| Ok(Redundancy::of(cluster, &sight, most_listed))).await
     }
 
     pub async fn nodes(

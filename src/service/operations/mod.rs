@@ -4,6 +4,7 @@ mod clusters;
 mod placements;
 mod pools;
 mod questions;
+mod verdicts;
 
 pub use clusters::NodeChange;
 

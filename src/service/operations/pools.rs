@@ -15,7 +15,12 @@ impl Service {
 
     /// Each pool's summary or failure. One that has no cluster in sight gives `None`.
     pub async fn survey_pools(&self, sight: Sight) -> Result<Vec<(Name, Result<Option<Pool>, Error>)>, Error> {
-        self.read_each(None, move |pool, now| pool.exists_in(&sight).then(|| Pool::of(&pool.view(&sight, now)))).await
+        let own = sight.clone();
+        let reading = self.read_each(None, move |pool, now| pool.exists_in(&own).then(|| Pool::of(&pool.view(&own, now))));
+        let mut answers = reading.await?;
+        let pools = answers.iter_mut().filter_map(|(_, answer)| answer.as_mut().ok()?.as_mut());
+        self.fill_verdicts(pools.flat_map(|pool| &mut pool.clusters).collect(), &sight).await;
+        Ok(answers)
     }
 
     pub async fn pools(&self, sight: Sight) -> Result<Vec<Pool>, Error> {
@@ -23,7 +28,10 @@ impl Service {
     }
 
     pub async fn pool(&self, name: Name, sight: Sight) -> Result<Pool, Error> {
-        self.read(&Scope::Pool(name), move |pool, now| Ok(Pool::of(&pool.existing(&sight)?.view(&sight, now)))).await
+        let (scope, own) = (Scope::Pool(name), sight.clone());
+        let mut pool = self.read(&scope, move |pool, now| Ok(Pool::of(&pool.existing(&own)?.view(&own, now)))).await?;
+        self.fill_verdicts(pool.clusters.iter_mut().collect(), &sight).await;
+        Ok(pool)
     }
 
     pub async fn queues(&self, pool: Name, sight: Sight) -> Result<Vec<QueueSummary>, Error> {

@@ -3,10 +3,12 @@
 //! The types here are the storage format, and belong to nothing else. What one release has written, every later
 //! one must read: add only fields that have defaults, or new kinds of entry. Each type refuses what it does not know,
 //! or a replica that lags in an upgrade would drop it at its next checkpoint. The first release refuses unknown kinds
-//! but not unknown fields, so what it must not drop is a new kind.
+//! but not unknown fields, so a record with a field that it must not drop also has an entry of a new kind.
 
 mod node;
+mod outlook;
 mod pool;
+mod scheduling;
 #[cfg(test)]
 mod tests;
 mod workload;
@@ -14,12 +16,14 @@ mod workload;
 use std::{borrow::Cow, sync::Arc};
 
 use foldhash::HashMap;
+use itertools::Either;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use self::{
     node::StoredNode,
     pool::{StoredPolicy, StoredPulse, StoredQueue, StoredReceipt, StoredRoute, StoredSample, StoredTotals},
-    workload::{StoredShape, StoredWorkload},
+    outlook::StoredOutlook,
+    workload::{StoredShape, StoredWorkload, is_extended},
 };
 use super::StoreError;
 use crate::{
@@ -84,6 +88,9 @@ enum Entry {
     Cluster(Option<Box<StoredPolicy>>),
     Pulse(StoredPulse),
     Totals(Option<Box<StoredTotals>>),
+    Outlook(Box<StoredOutlook>),
+    /// Says only that the record has fields which the first release lacks.
+    Extended,
     Node(Box<StoredNode>),
     NoNode(Name),
     Workload(StoredWorkload),
@@ -102,6 +109,7 @@ struct Writer<'a> {
     json: Vec<u8>,
     cluster: Option<&'a Name>,
     shapes: HashMap<&'a Shape, usize>,
+    is_extended: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -129,7 +137,17 @@ impl<'a> Writer<'a> {
         if let Some(cluster) = effect.cluster() {
             self.enter(cluster);
         }
+        let mut described = match effect {
+            Effect::Workload { placed, .. } => Either::Left(placed.iter()),
+            Effect::Node { record: Some(it), .. } => Either::Right(it.strays.iter().flat_map(|stray| &stray.takeover)),
+            _ => Either::Left(None.iter()),
+        };
+        if !self.is_extended && described.any(|placed| is_extended(&placed.workload)) {
+            self.is_extended = true;
+            self.push(&Entry::Extended);
+        }
         let entry = match effect {
+            Effect::Outlook { outlook, .. } => Entry::Outlook(Box::new(outlook.as_ref().into())),
             Effect::Cluster { policy, .. } => Entry::Cluster(policy.as_deref().map(|policy| Box::new(policy.into()))),
             Effect::Pulse { pulse, .. } => Entry::Pulse((*pulse).into()),
             Effect::Totals { totals, .. } => Entry::Totals(totals.as_deref().map(|totals| Box::new(totals.into()))),
@@ -178,6 +196,8 @@ pub fn decode_effects(payload: &[u8]) -> Result<Vec<Effect>, StoreError> {
                 shapes.push(Arc::new((*shape).into()));
                 continue;
             }
+            Entry::Extended => continue,
+            Entry::Outlook(outlook) => Effect::Outlook { cluster, outlook: Arc::new((*outlook).into()) },
             Entry::Cluster(policy) => {
                 Effect::Cluster { cluster, policy: policy.map(|policy| Arc::new((*policy).into())) }
             }

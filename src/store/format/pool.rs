@@ -229,12 +229,16 @@ pub struct StoredSample {
     nodes: usize,
     workloads: usize,
     uncovered: usize,
+    #[serde(default)]
+    verdict: Option<StoredVerdict>,
     capacity: Amounts,
     available: Amounts,
     allocated: Amounts,
     load_line: Amounts,
     queues: Vec<(Name, Amounts, Amounts)>,
 }
+
+stored_enum!(StoredVerdict for Verdict { Down, AtRisk, Unknown, Unchecked, Likely, Safe });
 
 impl From<&Sample> for StoredSample {
     fn from(sample: &Sample) -> Self {
@@ -246,6 +250,7 @@ impl From<&Sample> for StoredSample {
             nodes: sample.node_count,
             workloads: sample.workload_count,
             uncovered: sample.uncovered_count,
+            verdict: sample.verdict.map(Into::into),
             capacity: store_amounts(&sample.load.capacity),
             available: store_amounts(&sample.load.available),
             allocated: store_amounts(&sample.load.allocated),
@@ -266,6 +271,7 @@ impl From<StoredSample> for Sample {
             node_count: stored.nodes,
             workload_count: stored.workloads,
             uncovered_count: stored.uncovered,
+            verdict: stored.verdict.map(Into::into),
             load: Load { capacity, available, allocated, load_line },
             queues: stored.queues.into_iter().map(queue).collect(),
         }

@@ -2,9 +2,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amounts, Pairs, is_default, load_amounts, node::StoredEffect, store_amounts, store_labels, stored_enum};
+use super::{Amounts, Pairs, is_default, load_amounts, node::StoredEffect, scheduling::StoredScheduling, store_amounts, store_labels, stored_enum};
 use crate::model::{
-    AntiAffinity, Claim, Cover, Details, Expression, Gap, Move, Name, Operator, Placed, Port, Recovery, Rules, Server,
+    AntiAffinity, Claim, Cover, Details, Expression, Gap, Move, Name, NodeTerms, Operator, Placed, Port, Recovery, Rules, Server,
     Shape, Status, Toleration, Workload,
 };
 
@@ -12,6 +12,24 @@ stored_enum!(StoredRecovery for Recovery { Restart, Mirrored, None });
 stored_enum!(StoredStatus for Status { Reserved, Running });
 stored_enum!(StoredOperator for Operator { In, NotIn, Exists, DoesNotExist, Gt, Lt });
 stored_enum!(StoredGap for Gap { NoEligibleNode, NoRoom, Unknown, Displaced });
+
+pub type Expressions = Vec<(Name, StoredOperator, Vec<Name>)>;
+
+pub fn store_expressions(expressions: &[Expression]) -> Expressions {
+    expressions.iter().map(|each| (each.key.clone(), each.operator.into(), each.values.to_vec())).collect()
+}
+
+pub fn load_expressions(stored: Expressions) -> Vec<Expression> {
+    let values = |values: Vec<Name>| values.into_iter().collect();
+    stored.into_iter().map(|(key, it, all)| Expression { key, operator: it.into(), values: values(all) }).collect()
+}
+
+/// Whether it has anything that the first release would read past, and then drop.
+pub fn is_extended(workload: &Workload) -> bool {
+    let shape = &workload.shape;
+    let has_rules = shape.scheduling.is_some() || !shape.rules.volumes.is_empty() || !shape.unmodelled.is_empty();
+    has_rules || shape.node_only || workload.details().owner.is_some()
+}
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -23,11 +41,19 @@ pub struct StoredShape {
     #[serde(default, skip_serializing_if = "is_default")]
     node_selector: Pairs,
     #[serde(default, skip_serializing_if = "is_default")]
-    node_affinity: Vec<Vec<(Name, StoredOperator, Vec<Name>)>>,
+    node_affinity: Vec<Expressions>,
     #[serde(default, skip_serializing_if = "is_default")]
     tolerations: Vec<(Name, Option<Name>, Option<StoredEffect>)>,
     #[serde(default, skip_serializing_if = "is_default")]
     anti_affinity: Vec<(Name, Option<Name>)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    volumes: Vec<Vec<Expressions>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    scheduling: Option<StoredScheduling>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    node_only: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    unmodelled: Vec<Name>,
 }
 
 /// The keys are short because this is nearly all of what is stored.
@@ -71,6 +97,8 @@ struct StoredDetails {
     #[serde(skip_serializing_if = "is_default")]
     labels: Pairs,
     #[serde(skip_serializing_if = "is_default")]
+    owner: Option<Name>,
+    #[serde(skip_serializing_if = "is_default")]
     used: Amounts,
     /// State, address, ports and whether it is being deleted.
     #[serde(skip_serializing_if = "is_default")]
@@ -89,15 +117,19 @@ struct StoredDetails {
 
 impl From<&Shape> for StoredShape {
     fn from(shape: &Shape) -> Self {
-        let Rules { node_selector, node_affinity, tolerations } = &shape.rules;
-        let expression = |each: &Expression| (each.key.clone(), each.operator.into(), each.values.to_vec());
+        let Rules { node_selector, node_affinity, tolerations, volumes } = &shape.rules;
+        let terms = |terms: &NodeTerms| terms.iter().map(|term| store_expressions(term)).collect();
         let toleration = |it: &Toleration| (it.key.clone(), it.value.clone(), it.effect.map(Into::into));
         Self {
             resources: store_amounts(&shape.resources),
             recovery: shape.recovery.into(),
             replicated: shape.replicated.clone(),
             node_selector: store_labels(node_selector),
-            node_affinity: node_affinity.iter().map(|term| term.iter().map(expression).collect()).collect(),
+            node_affinity: terms(node_affinity),
+            volumes: volumes.iter().map(terms).collect(),
+            scheduling: shape.scheduling.as_deref().map(Into::into),
+            node_only: shape.node_only,
+            unmodelled: shape.unmodelled.clone(),
             tolerations: tolerations.iter().map(toleration).collect(),
             anti_affinity: shape.anti_affinity.iter().map(|it| (it.key.clone(), it.topology_key.clone())).collect(),
         }
@@ -106,12 +138,7 @@ impl From<&Shape> for StoredShape {
 
 impl From<StoredShape> for Shape {
     fn from(stored: StoredShape) -> Self {
-        let expression = |(key, operator, values): (_, StoredOperator, Vec<_>)| Expression {
-            key,
-            operator: operator.into(),
-            values: values.into_iter().collect(),
-        };
-        let term = |term: Vec<_>| term.into_iter().map(expression).collect();
+        let terms = |terms: Vec<_>| terms.into_iter().map(load_expressions).collect();
         let effect = |effect: Option<StoredEffect>| effect.map(Into::into);
         let toleration = |(key, value, stored)| Toleration { key, value, effect: effect(stored) };
         let apart = |(key, topology_key)| AntiAffinity { key, topology_key };
@@ -121,10 +148,14 @@ impl From<StoredShape> for Shape {
             replicated: stored.replicated,
             rules: Rules {
                 node_selector: stored.node_selector.into_iter().collect(),
-                node_affinity: stored.node_affinity.into_iter().map(term).collect(),
+                node_affinity: terms(stored.node_affinity),
+                volumes: stored.volumes.into_iter().map(terms).collect(),
                 tolerations: stored.tolerations.into_iter().map(toleration).collect(),
             },
             anti_affinity: stored.anti_affinity.into_iter().map(apart).collect(),
+            scheduling: stored.scheduling.map(StoredScheduling::load),
+            node_only: stored.node_only,
+            unmodelled: stored.unmodelled,
             restart: None,
         }
     }
@@ -170,9 +201,10 @@ impl StoredWorkload {
 
 impl From<&Details> for StoredDetails {
     fn from(details: &Details) -> Self {
-        let Details { labels, resources_used, server, claim, moving, resizing_to, released } = details.clone();
+let Details { labels, owner, resources_used, server, claim, moving, resizing_to, released } = details.clone();
         Self {
             labels: store_labels(&labels),
+            owner,
             used: store_amounts(&resources_used),
             server: server
                 .map(|it| (it.state, it.address, it.ports.into_iter().map(|port| port.0).collect(), it.deleting)),
@@ -188,6 +220,7 @@ impl From<StoredDetails> for Details {
     fn from(stored: StoredDetails) -> Self {
         Self {
             labels: stored.labels.into_iter().collect(),
+            owner: stored.owner,
             resources_used: load_amounts(stored.used),
             server: stored.server.map(|(state, address, ports, deleting)| Server {
                 state,
