@@ -1,19 +1,22 @@
-//! Reads the files that people already have into usage reports: kubectl dumps, spreadsheets, Ganeti dumps, and
-//! reports as JSON or YAML. A file is recognised by its content.
+//! Reads the files that people already have into usage reports: kubectl dumps, hypervisors' exports, spreadsheets,
+//! Ganeti dumps, and reports as JSON or YAML. A file is recognised by its content.
 
 pub mod amount;
+mod cluster;
 mod document;
 mod inventory;
 pub mod kubernetes;
 pub mod notation;
 mod source;
 mod table;
+pub mod width;
 
+pub use cluster::Cluster;
 pub use inventory::Reading;
 pub use source::Source;
 pub use table::TableOptions;
 
-use self::{document::Document, inventory::Inventory, table::Table};
+use self::{document::Document, inventory::Inventory, table::{Listing, Table}};
 use crate::{
     ganeti,
     wire::{AllocationRequest, Workload, WorkloadRequest},
@@ -31,15 +34,17 @@ pub struct Error {
 enum Content<'a> {
     Documents(Vec<Document<'a>>),
     GanetiDump,
-    Table(Table<'a>),
+    Tables(Vec<Table>),
 }
 
-fn recognise<'a>(source: &'a Source, options: &'a TableOptions) -> Result<Content<'a>, Error> {
+fn recognise<'a>(source: &'a Source, options: &TableOptions) -> Result<Content<'a>, Error> {
     let start = source.text.trim_start();
-    if start.starts_with('{') {
+    if let Some(bytes) = &source.workbook {
+        table::workbook::tables(source, bytes, options).map(Content::Tables)
+    } else if start.trim_start_matches(['[', ' ', '\t', '\n']).starts_with('{') {
         document::read_json(source).map(Content::Documents)
-    } else if let Some(table) = Table::find(source, options)? {
-        Ok(Content::Table(table))
+    } else if let tables = table::text::tables(source, options)? && !tables.is_empty() {
+        Ok(Content::Tables(tables))
     } else if start.starts_with('[') {
         document::read_json(source).map(Content::Documents)
     } else if ganeti::is_text_dump(&source.text) {
@@ -47,20 +52,20 @@ fn recognise<'a>(source: &'a Source, options: &'a TableOptions) -> Result<Conten
     } else if document::looks_like_yaml(start) {
         document::read_yaml(source).map(Content::Documents)
     } else {
-        Err(table::explain_missing_header(source))
+        Err(table::text::explain_missing_header(source))
     }
 }
 
-/// Reads files that together describe a cluster. Only usage reports can name more than one.
+/// Reads files that together describe a cluster. Reports, and tables with a column for it, can name more than one.
 pub fn read_clusters(sources: &[Source], options: &TableOptions) -> Result<Reading, Error> {
     let mut inventory = Inventory::default();
     for source in sources {
         match recognise(source, options)? {
-            Content::Table(table) => table.add_to(&mut inventory)?,
+            Content::Tables(tables) => inventory.tables.add(tables, options)?,
             Content::GanetiDump => add_ganeti(source, &source.text, &mut inventory)?,
             Content::Documents(documents) => {
                 for document in &documents {
-                    add_document(document, &mut inventory)?;
+                    add_document(document, options, &mut inventory)?;
                 }
             }
         }
@@ -68,15 +73,25 @@ pub fn read_clusters(sources: &[Source], options: &TableOptions) -> Result<Readi
     inventory.finish(sources)
 }
 
-fn add_document<'a>(document: &Document<'a>, inventory: &mut Inventory<'a>) -> Result<(), Error> {
-    match document.kind()? {
-        document::Kind::Kubernetes => inventory.kubernetes.add(document, &mut inventory.warnings),
-        document::Kind::Allocator => add_ganeti(document.source, &document.json, inventory),
-        document::Kind::Report => {
+fn add_document(document: &Document, options: &TableOptions, inventory: &mut Inventory) -> Result<(), Error> {
+    match document.kind() {
+        Ok(document::Kind::Kubernetes) => inventory.kubernetes.add(document, &mut inventory.warnings),
+        Ok(document::Kind::Allocator) => add_ganeti(document.source, &document.json, inventory),
+        Ok(document::Kind::Report) => {
             let report = document.usage_report(&mut inventory.warnings)?;
             inventory.add_report(document.source, report)
         }
-        document::Kind::Workloads => Err(document.fault("", "this is a list of workloads to place, not a cluster")),
+        kind @ (Ok(document::Kind::Workloads) | Err(_)) => {
+            let tables = table::records::tables(document.source, &document.json, options)?;
+            if !tables.is_empty() {
+                return inventory.tables.add(tables, options);
+            }
+            let cause = match kind.map(|_| document.json.starts_with('['))? {
+                true => format!("this list describes no cluster: {}", table::HEADER_ADVICE),
+                false => "this is a list of workloads to place, not a cluster".into(),
+            };
+            Err(document.fault("", cause))
+        }
     }
 }
 
@@ -93,8 +108,8 @@ fn add_ganeti(source: &Source, text: &str, inventory: &mut Inventory) -> Result<
 pub fn read_workloads(source: &Source, options: &TableOptions) -> Result<(AllocationRequest, Vec<String>), Error> {
     let (mut request, mut workloads, mut warnings) = (AllocationRequest::default(), Vec::new(), Vec::new());
     match recognise(source, options)? {
-        Content::Table(table) => workloads = table.requests(&mut warnings)?,
-        Content::GanetiDump => workloads = residents(source, options, &mut warnings)?,
+        Content::Tables(tables) if tables.iter().all(Table::is_plain) => workloads = Listing::requests(tables, options)?,
+        Content::Tables(_) | Content::GanetiDump => workloads = residents(source, options, &mut warnings)?,
         Content::Documents(documents) => {
             for document in &documents {
                 match document.kind()? {
@@ -124,7 +139,7 @@ fn residents(
 ) -> Result<Vec<WorkloadRequest>, Error> {
     let reading = read_clusters(std::slice::from_ref(source), options)?;
     warnings.extend(reading.warnings);
-    let nodes = reading.reports.into_iter().flat_map(|report| report.nodes.unwrap_or_default());
+    let nodes = reading.clusters.into_iter().flat_map(|cluster| cluster.report.nodes.unwrap_or_default());
     Ok(nodes.flat_map(|node| node.workloads.unwrap_or_default()).map(|workload| request_for(workload, 1)).collect())
 }
 

@@ -1,4 +1,4 @@
-//! A file's bytes as text.
+//! A file's content: text, or the bytes of a workbook.
 
 use std::{fmt::Display, io::Read, path::Path, sync::OnceLock};
 
@@ -6,16 +6,15 @@ use encoding_rs::{Encoding, UTF_8};
 
 use super::{Error, quoted};
 
-const BINARY_SIGNATURES: [(&[u8], &str); 3] = [
-    (b"PK\x03\x04", "this is a workbook or a zip archive; save the sheet as CSV"),
-    (b"\xD0\xCF\x11\xE0", "this is an Excel workbook; save the sheet as CSV"),
-    (b"\x1F\x8B", "this is compressed with gzip; unpack it, or pipe it through zcat"),
-];
+const ZIP_SIGNATURE: &[u8] = b"PK\x03\x04";
+/// Of `.xls`, and of any Excel workbook that has a password.
+const COMPOUND_FILE_SIGNATURE: &[u8] = b"\xD0\xCF\x11\xE0";
 
 pub struct Source {
     pub name: String,
     /// Every line ends with a bare line feed.
     pub(super) text: String,
+    pub(super) workbook: Option<Vec<u8>>,
     line_starts: OnceLock<Vec<usize>>,
 }
 
@@ -24,36 +23,29 @@ impl Source {
     pub fn open(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self, Error> {
         let is_stdin = path == Path::new("-");
         let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
-        let mut source = Self { name, text: String::new(), line_starts: OnceLock::new() };
+        let mut source = Self { name, text: String::new(), workbook: None, line_starts: OnceLock::new() };
         let mut bytes = Vec::new();
         let outcome = match is_stdin {
             true => std::io::stdin().read_to_end(&mut bytes),
             false => std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
         };
         outcome.map_err(|error| source.fault(None, format!("cannot be read: {error}")))?;
-        source.text = source.decode(&bytes, encoding.unwrap_or(UTF_8))?;
+        if bytes.starts_with(ZIP_SIGNATURE) {
+            return Ok(Self { workbook: Some(bytes), ..source });
+        }
+        if bytes.starts_with(COMPOUND_FILE_SIGNATURE) {
+            return Err(source.fault(None, "this workbook is .xls or has a password; save it as .xlsx without one"));
+        }
+        let (text, encoding, is_malformed) = encoding.unwrap_or(UTF_8).decode(&bytes);
+        if is_malformed {
+            let advice = "save it as UTF-8, or name its encoding, as in --encoding windows-1252";
+            return Err(source.fault(None, format!("it is not valid {} text; {advice}", encoding.name())));
+        }
+        source.text = if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into() };
+        if source.text.trim().is_empty() {
+            return Err(source.fault(None, "it is empty"));
+        }
         Ok(source)
-    }
-
-    fn decode(&self, bytes: &[u8], encoding: &'static Encoding) -> Result<String, Error> {
-        if let Some((_, advice)) = BINARY_SIGNATURES.iter().find(|(signature, _)| bytes.starts_with(signature)) {
-            return Err(self.fault(None, advice));
-        }
-        let (text, encoding, is_malformed) = encoding.decode(bytes);
-        let text = if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() };
-        let first_line_with = |mark: char| text.lines().zip(1..).find(|(line, _)| line.contains(mark));
-        if is_malformed && let Some((line, number)) = first_line_with(char::REPLACEMENT_CHARACTER) {
-            let advice = "save the file as UTF-8, or name its encoding, as in --encoding windows-1252";
-            return Err(self.fault(number, format!("{} is not valid {}; {advice}", quoted(line), encoding.name())));
-        }
-        if let Some((line, number)) = first_line_with('\0') {
-            let advice = "if the file is UTF-16 without a byte-order mark, give --encoding utf-16le";
-            return Err(self.fault(number, format!("{} holds a NUL character; {advice}", quoted(line))));
-        }
-        if text.trim().is_empty() {
-            return Err(self.fault(None, "it is empty"));
-        }
-        Ok(text)
     }
 
     pub(super) fn fault(&self, line: impl Into<Option<usize>>, cause: impl Display) -> Error {

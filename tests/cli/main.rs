@@ -1,6 +1,9 @@
 //! The command line, through the real binary.
 
+mod doubts;
 mod dumps;
+mod exports;
+mod handouts;
 mod limits;
 mod questions;
 mod reports;
@@ -9,8 +12,10 @@ mod spreadsheets;
 #[path = "../support/mod.rs"]
 pub mod support;
 mod terminal;
+mod workbooks;
 
 use std::{
+    collections::BTreeSet,
     io::Write,
     process::{Command, Stdio},
 };
@@ -54,6 +59,14 @@ impl Run {
         self
     }
 
+    /// The names that `check -o json` lists, sorted.
+    #[track_caller]
+    fn uncovered(&self) -> Vec<String> {
+        let reply = self.json();
+        let names = reply["uncovered"].as_array().unwrap().iter().map(|each| each["workload"].as_str().unwrap().into());
+        Vec::from_iter(BTreeSet::from_iter(names))
+    }
+
     #[track_caller]
     fn says(self, text: &str) -> Self {
         assert!(self.stderr.contains(text), "{text:?} is not in:\n{}", self.stderr);
@@ -83,10 +96,10 @@ impl Desk {
         std::fs::read_to_string(self.0.path().join(name)).unwrap()
     }
 
-    /// `line` is split at its spaces.
+    /// `line` is split at its spaces. A `~` is a space inside an argument.
     fn command(&self, line: &str) -> Command {
         let mut command = support::plimsoll();
-        command.args(line.split(' ')).current_dir(self.0.path()).env("NO_PROXY", "127.0.0.1");
+        command.args(line.split(' ').map(|word| word.replace('~', " "))).current_dir(self.0.path()).env("NO_PROXY", "127.0.0.1");
         command.env_remove("NO_COLOR").env_remove("CLICOLOR_FORCE");
         command
     }

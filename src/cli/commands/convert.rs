@@ -29,7 +29,7 @@ pub struct Convert {
 // Files, and what flags add to the reports in them.
 #[derive(Args)]
 pub struct ReportFiles {
-    /// kubectl dumps, CSV inventories, usage reports or Ganeti dumps; - is standard input
+    /// kubectl dumps, hypervisors' exports, tables, usage reports or Ganeti dumps; - is standard input
     #[arg(value_name = "FILE", required = true)]
     pub files: Vec<PathBuf>,
     /// The cluster's name, in place of any that the files give
@@ -49,16 +49,16 @@ impl ReportFiles {
     pub fn complete(&self, report: &mut UsageReport) -> Vec<String> {
         let nodes = report.nodes.as_deref().unwrap_or_default();
         report.pool = self.pool.clone().or(report.pool.take());
-        if self.policy.are_given() {
-            self.policy.apply(report.policy.get_or_insert_default(), nodes);
-        }
         kubernetes::unmodelled_rules(nodes)
     }
 }
 
 impl Convert {
     pub fn run(self) -> Result {
-        let (mut report, warnings) = self.input.reading.read_cluster(&self.input.files, self.input.cluster.as_ref())?;
+        if self.output == Format::Csv {
+            return Err("a usage report is not one table; give -o json or -o yaml".into());
+        }
+        let (mut report, warnings) = self.input.reading.read_cluster(&self.input.files, self.input.cluster.as_ref(), &self.input.policy)?;
         terminal::warn(&[warnings, self.input.complete(&mut report)].concat());
         terminal::print_data(&report, self.output)?;
         Ok(Answer::Yes)

@@ -137,6 +137,7 @@ impl Forecast {
                 }
                 Subject::Local(local) => {
                     warn_if_exposed(local.cluster()?.engine().uncovered_count());
+                    local.bind(&mut request.workload);
                     let progress = terminal::progress("Filling", request.limit.map(|limit| limit as u64));
                     let forecast = local.fork()?.forecast(&request.into_model()?, Sight::ALL, NOW, |placed| {
                         if placed % PROGRESS_EVERY == 0 {

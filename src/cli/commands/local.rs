@@ -2,11 +2,11 @@
 
 use super::{Result, terminal};
 use crate::{
-    formats::name_a_few,
+    formats::{name_a_few, width},
     model::{self, Snapshot, Time},
     pool::{ClusterState, Pool, Sight},
     verify,
-    wire::UsageReport,
+    wire::{UsageReport, WorkloadRequest},
 };
 
 /// No time passes, so nothing goes stale or expires.
@@ -16,11 +16,13 @@ pub struct Local {
     pool: Pool,
     pub name: model::Name,
     pub warnings: Vec<String>,
+    limits_width: bool,
 }
 
 impl Local {
     pub fn load(report: UsageReport) -> Result<Self> {
         let _progress = terminal::progress("Planning failovers", None);
+        let limits_width = width::binds(report.nodes.as_deref().unwrap_or_default());
         let report = UsageReport { report_time: None, partial: None, ..report }.into_model(&model::Policy::default())?;
         if report.nodes.as_ref().is_none_or(Vec::is_empty) {
             return Err(
@@ -29,7 +31,7 @@ impl Local {
         }
         let mut pool = Pool::unrecorded(report.pool.clone());
         let warnings = pool.report(&report, Sight::ALL, NOW)?.warnings;
-        Ok(Self { pool, name: report.cluster, warnings })
+        Ok(Self { pool, name: report.cluster, warnings, limits_width })
     }
 
     pub fn cluster(&self) -> Result<&ClusterState> {
@@ -38,6 +40,13 @@ impl Local {
 
     pub fn snapshot(&self) -> Result<Snapshot> {
         Ok(self.pool.snapshot_of(self.cluster()?))
+    }
+
+    /// Puts a new workload under the rules that reading the files gave to those in them.
+    pub fn bind(&self, workload: &mut WorkloadRequest) {
+        if self.limits_width {
+            width::require(&mut workload.node_affinity, workload.resources.as_ref());
+        }
     }
 
     /// A copy to change.

@@ -23,7 +23,7 @@ use crate::{
   plimsoll replay nodes.csv --workloads jobs.csv --failure-domain rack
   plimsoll replay openb_node_list_all_node.csv openb_pod_list_default.csv --strategy packed")]
 pub struct Replay {
-    /// A CSV table, manifests, a dump of pods, or a JSON or YAML list [default: the last FILE]
+    /// A table, manifests, a dump of pods, or a JSON or YAML list [default: the last FILE]
     #[arg(short, long, short_alias = 'f', aliases = ["pods", "trace", "manifest"], value_name = "FILE")]
     workloads: Option<PathBuf>,
     /// The strategies to compare
@@ -72,8 +72,10 @@ impl Replay {
     pub fn run(mut self) -> Result {
         let list = self.workloads.take().or_else(|| self.target.take_spare_file());
         let list = list.ok_or("give the cluster's files, and the workloads to offer with --workloads FILE")?;
-        let offers = offers(self.target.reading.read_workloads(&list)?)?;
+        let mut list = self.target.reading.read_workloads(&list)?;
         let local = self.target.open_local()?;
+        list.workloads.iter_mut().flatten().for_each(|workload| local.bind(workload));
+        let offers = offers(list)?;
         let load = local.cluster()?.load();
         let offered = offers.iter().map(|offer| offer.times).sum();
         let progress = terminal::progress("Placing", Some((offered * self.strategy.len()) as u64));

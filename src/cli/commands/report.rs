@@ -33,9 +33,10 @@ pub struct Report {
 impl Report {
     pub fn run(self) -> Result {
         let client = self.server.connect()?;
-        let reading = self.input.reading.read_clusters(&self.input.files, self.input.cluster.as_ref())?;
+        let reading = self.input.reading.read_clusters(&self.input.files, self.input.cluster.as_ref(), &self.input.policy)?;
         terminal::warn(&reading.warnings);
-        for mut report in reading.reports {
+        terminal::note(&reading.assumptions());
+        for mut report in reading.clusters.into_iter().map(|cluster| cluster.report) {
             if report.cluster_id.is_empty() {
                 return Err("the files do not name their cluster; give --cluster NAME".into());
             }

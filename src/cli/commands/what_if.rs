@@ -7,7 +7,7 @@ use super::{
     terminal::{self, Page, Table, Tone, count},
 };
 use crate::{
-    formats::{kubernetes, notation},
+    formats::{kubernetes, notation, width},
     pool::Sight,
     wire::{AddedNodes, Name, Node, Recovery, Relocation, Text, WhatIfRequest},
 };
@@ -93,6 +93,10 @@ fn added_nodes(text: &str, nodes: &[Node]) -> std::result::Result<AddedNodes, St
     args::resources(&amounts)?.0.iter().for_each(|(name, amount)| added.capacity.0.insert(name.clone(), *amount));
     if added.capacity.0.is_empty() {
         return Err("give the nodes' size, as in cpu=32,memory=128Gi, or like=NODE".into());
+    }
+    if width::binds(nodes) {
+        let is_resized = amounts.iter().any(|(name, _)| name.0 == "cpu");
+        width::describe(added.labels.get_or_insert_default(), &added.capacity, is_resized);
     }
     // A node outside the cluster's only group could take nothing.
     let first_group = nodes.first().and_then(|node| node.group.clone());

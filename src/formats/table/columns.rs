@@ -1,45 +1,68 @@
 //! What each column of a table means.
 
-use super::{Table, TableOptions};
+use super::{
+    Table, TableOptions, doubts,
+    heading::Heading,
+    platforms::Layout,
+    row::is_among,
+    states::{self, Vocabulary},
+};
 use crate::{
     formats::{
         Error,
-        amount::{Convention, DecimalMark, Typed, Unit},
-        notation::{is_standard_resource, may_be_extended_resource},
+        amount::{self, Unit},
+        notation::may_be_extended_resource,
         quoted,
     },
-    model::{self, limits},
+    model,
     wire::Name,
 };
 
 /// In order of preference. `sn` is from Alibaba's trace.
-const NAME_HEADERS: [&str; 11] =
-    ["name", "workload", "vm", "pod", "sn", "node", "nodename", "hostname", "host", "server", "machine"];
-const NODE_HEADERS: [&str; 3] = ["node", "nodename", "host"];
+const NAME_HEADERS: &str = "name workload vm pod vmname guest guestname virtualmachine instance instancename sn node \
+                            nodename hostname host server servername machine hypervisor esxihost esxhost vmhost";
+const NODE_HEADERS: &str = "node nodename host vmhost hypervisor esxihost esxhost";
 /// A table that has one of these lists workloads, even if it gives them no nodes.
-const WORKLOAD_HEADERS: [&str; 4] = ["workload", "recovery", "gpumilli", "podphase"];
-const SYNONYMS: [(&str, &[&str]); 3] =
-    [("cpu", &["cpus", "vcpu", "vcpus", "cores"]), ("memory", &["mem", "ram"]), ("gpu", &["gpus", "num_gpu"])];
+const WORKLOAD_HEADERS: &str = "workload recovery gpumilli podphase";
+/// So does one that has nothing else to name its rows by.
+const GUEST_NAME_HEADERS: &str = "vm vmname guest guestname virtualmachine";
+/// No fleet's largest guest has less, so a column that says so is not in its platform's unit.
+const LEAST_LARGEST_GUEST_MIB: f64 = 256.0;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Subject {
+pub enum Subject {
     Nodes,
     Workloads,
+    /// Sizes, which workloads refer to by name.
+    Flavors,
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub(super) enum Role {
+pub enum Role {
     Name,
+    /// Tells workloads of one name apart.
+    Id,
+    Namespace,
     Resource(model::Name),
     Label(model::Name),
     /// Several, as `key=value`.
     Labels,
     Ignored,
+    Cluster,
+    /// Tells clusters of one name apart.
+    Scope,
+    State(Vocabulary),
     Group,
-    State,
     Taints,
     Baseline(model::Name),
+    /// All that is taken of a node, which its workloads must account for.
+    Used(model::Name),
+    /// The same, for want of a table of workloads.
+    UsedUnlessListed(model::Name),
+    /// Whether each of a host's cores runs two vCPUs of one guest.
+    HasTwoThreads,
     Node,
+    Flavor,
     Count,
     Queue,
     Recovery,
@@ -48,203 +71,194 @@ pub(super) enum Role {
     NodeSelector,
     Tolerations,
     AntiAffinity,
+    /// Of a guest's DRS rules, in the order of their names.
+    RuleKinds,
+    RuleNames,
     /// Alibaba's `gpu_milli`: the thousandths that a pod takes of each of its GPUs.
     GpuShare,
     /// Alibaba's `gpu_spec`: the values of the node label `model` that a pod accepts.
     GpuModels,
 }
 
-pub(super) struct Column {
+const CLUSTER_HEADERS: &str = "cluster clustername hacluster hostcluster";
+
+/// What people add to a platform's table of hosts, as well as type in their own.
+const HOST_FIELDS: &[(&str, Role)] = &[
+    (CLUSTER_HEADERS, Role::Cluster),
+    ("state status hoststate hoststatus nodestate nodestatus connectionstate powerstate power", Role::State(states::HOST)),
+    ("maintenance inmaintenance maintenancemode inmaintenancemode cordoned drained", Role::State(states::CLOSED_IF_SO)),
+    ("enabled schedulable", Role::State(states::CLOSED_UNLESS_SO)),
+    ("offline", Role::State(states::DOWN_IF_SO)),
+    ("online", Role::State(states::DOWN_UNLESS_SO)),
+    ("rack", Role::Label(model::Name::new_static("rack"))),
+    ("zone", Role::Label(model::Name::new_static("zone"))),
+];
+const NODE_FIELDS: &[(&str, Role)] = &[("labels", Role::Labels), ("group", Role::Group), ("taints", Role::Taints)];
+const WORKLOAD_FIELDS: &[(&str, Role)] = &[
+    ("labels", Role::Labels),
+    (CLUSTER_HEADERS, Role::Cluster),
+    ("state status powerstate power vmstate vmstatus", Role::State(states::GUEST)),
+    ("template istemplate", Role::State(states::TEMPLATE_IF_SO)),
+    ("count", Role::Count),
+    ("queue", Role::Queue),
+    ("recovery", Role::Recovery),
+    ("failovernode secondary", Role::FailoverNode),
+    ("replicated", Role::Replicated),
+    ("nodeselector", Role::NodeSelector),
+    ("tolerations", Role::Tolerations),
+    ("antiaffinity", Role::AntiAffinity),
+    ("gpuspec", Role::GpuModels),
+];
+
+pub struct Column {
     pub header: String,
+    /// What a label from it is called.
+    pub label: model::Name,
     pub role: Role,
     pub unit: Option<Unit>,
 }
 
-impl Column {
-    pub fn is_name(&self) -> bool {
-        self.role == Role::Name
+impl Role {
+    /// The resource, if its cells are amounts.
+    pub fn measures(&self) -> Option<&model::Name> {
+        match self {
+            Self::Resource(name) | Self::Baseline(name) | Self::Used(name) | Self::UsedUnlessListed(name) => Some(name),
+            _ => None,
+        }
     }
-
-    pub fn holds_amounts(&self) -> bool {
-        matches!(self.role, Role::Resource(_) | Role::Baseline(_))
-    }
-}
-
-/// A header, in lower case and after any renaming.
-struct Heading {
-    typed: String,
-    text: String,
-    /// What flags have made it.
-    forced: Option<Role>,
-}
-
-impl Heading {
-    fn new(cell: &str, options: &TableOptions) -> Self {
-        let typed = cell.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
-        let renamed = options.renamed.iter().find(|(old, _)| old.trim().to_lowercase() == typed);
-        let text = renamed.map_or_else(|| typed.clone(), |(_, new)| new.trim().to_lowercase());
-        let mut heading = Self { typed, text, forced: None };
-        let is_in = |names: &[String]| names.iter().any(|name| heading.is_called(name));
-        heading.forced = if is_in(&options.ignored) {
-            Some(Role::Ignored)
-        } else if is_in(&options.labels) {
-            Some(Role::Label(heading.text.as_str().into()))
-        } else {
-            is_in(&options.resources).then(|| Role::Resource(heading.stem_and_unit().0.into()))
-        };
-        heading
-    }
-
-    fn is_called(&self, name: &str) -> bool {
-        [&self.typed, &self.text, self.stem_and_unit().0].contains(&name.trim().to_lowercase().as_str())
-    }
-
-    /// `Failover node`, `failover_node` and `failoverNode` are one field.
-    fn is_field(&self, field: &str) -> bool {
-        self.forced.is_none() && self.text.chars().filter(|c| !" _-".contains(*c)).eq(field.chars())
-    }
-
-    /// `memory (GiB)`, `memory_mib` and `cpu [cores]` give a unit.
-    fn stem_and_unit(&self) -> (&str, Option<Unit>) {
-        let split = self.text.trim_end_matches([')', ']']).rsplit_once([' ', '_', '(', '[']);
-        let with_unit = split.and_then(|(stem, unit)| Some((stem.trim_end(), Some(unit.parse().ok()?))));
-        with_unit.filter(|(stem, _)| !stem.is_empty() && *stem != "baseline").unwrap_or((&self.text, None))
-    }
-
-    /// The standard resource that it names. A synonym counts only if no other header has the proper name.
-    fn resource(&self, all: &[Heading]) -> Option<&str> {
-        let stem = self.stem_and_unit().0;
-        let proper = proper_name(stem);
-        let is_taken =
-            |proper| all.iter().any(|other| other.stem_and_unit().0 == proper && !other.is_field("gpumilli"));
-        let proper = proper.filter(|proper| !is_taken(*proper));
-        proper.or(is_standard_resource(stem).then_some(stem))
-    }
-}
-
-fn proper_name<'a>(synonym: &str) -> Option<&'a str> {
-    SYNONYMS.iter().find(|(_, synonyms)| synonyms.contains(&synonym)).map(|(proper, _)| *proper)
-}
-
-fn headings(cells: &[String], options: &TableOptions) -> Vec<Heading> {
-    cells.iter().map(|cell| Heading::new(cell, options)).collect()
 }
 
 /// The first of `fields` that has a column, other than `taken`.
-fn position(headings: &[Heading], fields: &[&str], taken: Option<usize>) -> Option<usize> {
-    fields.iter().find_map(|field| (0..headings.len()).find(|at| Some(*at) != taken && headings[*at].is_field(field)))
+fn position(headings: &[Heading], fields: &str, taken: Option<usize>) -> Option<usize> {
+    let of = |field| (0..headings.len()).find(|at| Some(*at) != taken && headings[*at].is_field(field));
+    fields.split_whitespace().find_map(of)
 }
 
-pub(super) fn is_header(cells: &[String], options: &TableOptions) -> bool {
-    let headings = headings(cells, options);
+fn field(heading: &Heading, fields: &[(&str, Role)]) -> Option<Role> {
+    fields.iter().find(|(keys, _)| heading.is_field(keys)).map(|(_, role)| role.clone())
+}
+
+/// Whether they are those of a plain table: a column of names, and one of a resource.
+pub fn is_header(headings: &[Heading]) -> bool {
     let is_resource = |heading: &Heading| match &heading.forced {
         Some(role) => matches!(role, Role::Resource(_)),
-        None => heading.resource(&headings).is_some() || may_be_extended_resource(&heading.text),
+        None => heading.resource().is_some() || may_be_extended_resource(&heading.text),
     };
-    position(&headings, &NAME_HEADERS, None).is_some() && headings.iter().any(is_resource)
+    position(headings, NAME_HEADERS, None).is_some() && headings.iter().any(is_resource)
 }
 
-pub(super) fn subject(cells: &[String], options: &TableOptions) -> Subject {
-    let headings = headings(cells, options);
-    let node = position(&headings, &NODE_HEADERS, position(&headings, &NAME_HEADERS, None));
-    if node.or(position(&headings, &WORKLOAD_HEADERS, None)).is_some() { Subject::Workloads } else { Subject::Nodes }
+/// Of a plain table.
+pub fn subject(headings: &[Heading]) -> Subject {
+    let name = position(headings, NAME_HEADERS, None);
+    let is_of_workloads = position(headings, NODE_HEADERS, name).or(position(headings, WORKLOAD_HEADERS, None)).is_some()
+        || name.is_some_and(|name| headings[name].is_field(GUEST_NAME_HEADERS));
+    if is_of_workloads { Subject::Workloads } else { Subject::Nodes }
 }
 
-pub(super) fn interpret(table: &Table, subject: Subject, warnings: &mut Vec<String>) -> Result<Vec<Column>, Error> {
-    let fault = |cause: String| table.source.fault(table.header.line, cause);
-    if table.header.cells.len() > limits::LABELS {
-        return Err(fault(format!("there are more than {} columns", limits::LABELS)));
+/// What a layout makes of a column, and the unit that it knows it to be in.
+pub fn in_layout(heading: &Heading, layout: &Layout, options: &TableOptions) -> (Role, Option<Unit>) {
+    let listed = layout.columns.iter().find(|(keys, ..)| heading.is_field(keys));
+    let added = || field(heading, HOST_FIELDS).filter(|_| layout.subject == Subject::Nodes);
+    let domain = || options.is_domain(heading).then(|| Role::Label(heading.text.as_str().into()));
+    match listed {
+        Some((_, role, unit)) => (role.clone(), *unit),
+        None => (heading.forced.clone().or_else(added).or_else(domain).unwrap_or(Role::Ignored), None),
     }
-    let headings = headings(&table.header.cells, table.options);
-    let name = position(&headings, &NAME_HEADERS, None);
-    let node = position(&headings, &NODE_HEADERS, name).filter(|_| subject == Subject::Workloads);
-    let mut columns = Vec::<Column>::new();
-    for (index, heading) in headings.iter().enumerate() {
-        let role = if Some(index) == name {
-            Role::Name
-        } else if Some(index) == node {
-            Role::Node
-        } else if let Some(role) = heading.forced.clone().or_else(|| role_by_header(heading, &headings, subject)) {
-            role
-        } else {
-            role_by_values(table, index, heading, warnings)
-        };
-        if role != Role::Ignored {
-            heading.text.parse::<Name>().map_err(|cause| fault(format!("column {}: {cause}", index + 1)))?;
-            if let Some(twin) = columns.iter().find(|column| column.role == role) {
-                let (first, second) = (quoted(&twin.header), quoted(&heading.typed));
-                return Err(fault(format!("the columns {first} and {second} mean the same; rename or remove one")));
-            }
-        }
-        let names_it = |name: &str| heading.is_called(name) || role == Role::Resource(name.into());
-        let unit = table.options.units.iter().find(|(name, _)| names_it(name)).map(|(_, unit)| *unit);
-        columns.push(Column { header: heading.typed.clone(), unit: unit.or(heading.stem_and_unit().1), role });
+}
+
+pub fn of_layout(table: &Table, layout: &Layout, options: &TableOptions) -> Result<Vec<Column>, Error> {
+    let (needed, advice) = layout.needs;
+    if let Some(keys) = needed.iter().find(|keys| !table.headings.iter().any(|each| is_among(&each.key, keys))) {
+        let name = keys.split(' ').next().unwrap_or_default();
+        return Err(table.header_fault(format!("there is no column for `{name}`; {advice}")));
     }
+    let holds_guests = layout.subject == Subject::Workloads && table.platform.is_some_and(|each| each.host_cpu.is_some());
+    let roles = table.headings.iter().enumerate().map(|(index, heading)| {
+        let (role, unit) = in_layout(heading, layout, options);
+        let is_small = |text: &str| text.parse().is_ok_and(|mib: f64| mib < LEAST_LARGEST_GUEST_MIB && text.len() < 5);
+        let was_converted = holds_guests && unit == Some(Unit::MIB) && table.column(index).all(|(_, text)| is_small(text));
+        (role, unit.filter(|_| !was_converted))
+    });
+    finish(table, roles.collect(), options)
+}
+
+pub fn of_plain_table(table: &Table, subject: Subject, options: &TableOptions) -> Result<Vec<Column>, Error> {
+    let headings = &table.headings;
+    let name = position(headings, NAME_HEADERS, None);
+    let node = position(headings, NODE_HEADERS, name).filter(|_| subject == Subject::Workloads);
+    let roles = headings.iter().enumerate().map(|(index, heading)| match Some(index) {
+        at if at == name => Role::Name,
+        at if at == node => Role::Node,
+        _ => match heading.forced.clone().or_else(|| role_by_header(heading, headings, subject)) {
+            Some(Role::Cluster) if options.is_domain(heading) => Role::Label(heading.text.as_str().into()),
+            Some(role) => role,
+            None => role_by_values(table, index),
+        },
+    });
+    let columns = finish(table, roles.map(|role| (role, None)).collect(), options)?;
     if !columns.iter().any(|column| matches!(column.role, Role::Resource(_))) {
-        return Err(fault("no column holds a resource, such as `cpu` or `memory`".into()));
+        doubts::check(table, &columns, subject, options)?;
+        return Err(table.header_fault("no column holds a resource, such as `cpu` or `memory`"));
+    }
+    Ok(columns)
+}
+
+fn finish(table: &Table, roles: Vec<(Role, Option<Unit>)>, options: &TableOptions) -> Result<Vec<Column>, Error> {
+    let mut columns = Vec::<Column>::new();
+    for (index, (heading, (role, known_unit))) in table.headings.iter().zip(roles).enumerate() {
+        if role != Role::Ignored {
+            heading.text.parse::<Name>().map_err(|cause| table.header_fault(format!("column {}: {cause}", index + 1)))?;
+        }
+        let may_repeat = matches!(role, Role::Ignored | Role::State(_) | Role::Scope);
+        if let Some(twin) = columns.iter().find(|column| column.role == role && !may_repeat) {
+            let (first, second) = (quoted(&twin.header), quoted(&heading.typed));
+            let advice = "rename one, or skip it with --ignore-column";
+            return Err(table.header_fault(format!("the columns {first} and {second} mean the same; {advice}")));
+        }
+        // One flag serves all files, so `memory=GiB` must not overrule the `Memory (MB)` of another.
+        let names_it = |name: &str| match heading.unit {
+            Some(_) => heading.typed.to_lowercase() == name,
+            None => heading.is_called(name) || role.measures().is_some_and(|resource| resource == name),
+        };
+        let flagged = options.units.iter().find(|(name, _)| names_it(name)).map(|(_, unit)| *unit);
+        let unit = known_unit.or(flagged).or(heading.unit);
+        columns.push(Column { header: heading.typed.clone(), label: heading.text.as_str().into(), role, unit });
     }
     Ok(columns)
 }
 
 fn role_by_header(heading: &Heading, all: &[Heading], subject: Subject) -> Option<Role> {
-    let fields: &[(&str, Role)] = match subject {
-        Subject::Nodes => {
-            &[("labels", Role::Labels), ("group", Role::Group), ("state", Role::State), ("taints", Role::Taints)]
-        }
-        Subject::Workloads => &[
-            ("labels", Role::Labels),
-            ("count", Role::Count),
-            ("queue", Role::Queue),
-            ("recovery", Role::Recovery),
-            ("failovernode", Role::FailoverNode),
-            ("secondary", Role::FailoverNode),
-            ("replicated", Role::Replicated),
-            ("nodeselector", Role::NodeSelector),
-            ("tolerations", Role::Tolerations),
-            ("antiaffinity", Role::AntiAffinity),
-            ("gpuspec", Role::GpuModels),
-        ],
+    let found = match subject {
+        Subject::Workloads => field(heading, WORKLOAD_FIELDS),
+        _ => field(heading, HOST_FIELDS).or_else(|| field(heading, NODE_FIELDS)),
     };
-    if let Some((_, role)) = fields.iter().find(|(field, _)| heading.is_field(field)) {
-        return Some(role.clone());
+    if found.is_some() {
+        return found;
     }
-    if heading.is_field("gpumilli") && all.iter().any(|other| other.is_field("numgpu")) {
+    let is_share = |heading: &Heading| heading.is_field("gpumilli") && all.iter().any(|other| other.is_field("numgpu"));
+    if is_share(heading) {
         return Some(Role::GpuShare);
     }
-    let baseline =
-        heading.stem_and_unit().0.strip_prefix("baseline").and_then(|rest| rest.strip_prefix([' ', '_', '.']));
-    match baseline.filter(|resource| subject == Subject::Nodes && !resource.is_empty()) {
-        Some(resource) => Some(Role::Baseline(resource.into())),
-        None => heading.resource(all).map(|resource| Role::Resource(resource.into())),
+    let baseline = heading.stem.strip_prefix("baseline").and_then(|rest| rest.strip_prefix([' ', '_', '.']));
+    if let Some(resource) = baseline.filter(|resource| subject == Subject::Nodes && !resource.is_empty()) {
+        return Some(Role::Baseline(resource.into()));
     }
+    // Other words count only if no header has the proper name.
+    let is_taken = |name: &str| all.iter().any(|other| other.proper_resource() == Some(name) && !is_share(other));
+    let resource = heading.proper_resource().or(heading.resource().filter(|name| !is_taken(name)));
+    resource.map(|resource| Role::Resource(resource.into()))
 }
 
-fn role_by_values(table: &Table, index: usize, heading: &Heading, warnings: &mut Vec<String>) -> Role {
-    let cells = table.rows.iter().filter_map(|row| Some((row.line, row.cells.get(index)?)));
-    let mut cells = cells.filter(|(_, cell)| !cell.is_empty());
-    let is_amount = |cell: &str| Typed::read(cell, Convention::Known(DecimalMark::Point), None).is_ok();
-    let mut warn = |line, cause: String| warnings.push(table.source.fault(line, cause).to_string());
+fn role_by_values(table: &Table, index: usize) -> Role {
+    let heading = &table.headings[index];
     if heading.text.is_empty() {
-        if let Some((line, cell)) = cells.next() {
-            let first = quoted(cell);
-            warn(line, format!("column {} has no header, so {first} and the rest of it are ignored", index + 1));
-        }
-        return Role::Ignored;
+        Role::Ignored
+    } else if may_be_extended_resource(&heading.text)
+        && !heading.text.contains(' ')
+        && table.column(index).all(|(_, text)| amount::is_amount(text))
+    {
+        Role::Resource(heading.stem.as_str().into())
+    } else {
+        Role::Label(heading.text.as_str().into())
     }
-    let mut words = heading.text.split([' ', '_', '(', '[']);
-    let mentioned = words.find_map(|word| proper_name(word).or(is_standard_resource(word).then_some(word)));
-    let is_extended = may_be_extended_resource(&heading.text);
-    match cells.clone().find(|(_, cell)| !is_amount(cell)) {
-        None if is_extended => return Role::Resource(heading.stem_and_unit().0.into()),
-        None if mentioned.is_some() && cells.next().is_some() => {
-            let resource = mentioned.unwrap_or_default();
-            let advice = format!("if it is the resource, give --rename-column '{}={resource}'", heading.typed);
-            warn(table.header.line, format!("column {} is read as a label; {advice}", quoted(&heading.typed)));
-        }
-        Some((line, cell)) if is_extended && cells.any(|(_, cell)| is_amount(cell)) => {
-            warn(line, format!("{} is not an amount, so column {} is read as a label", quoted(cell), heading.text));
-        }
-        _ => {}
-    }
-    Role::Label(heading.text.as_str().into())
 }

@@ -1,28 +1,41 @@
-//! CSV inventories: finds the header and the rows under it, however the sheet was saved.
+//! Inventories in tables. `text`, `workbook` and `records` make rows of a file; this module finds the headers among
+//! them; `columns` and `platforms` say what each column means; `listing` and `join` make clusters of the rows.
 
 mod columns;
+mod doubts;
+mod heading;
+mod join;
+mod listing;
+mod platforms;
+pub(super) mod records;
+mod row;
 mod rows;
+mod states;
+pub(super) mod text;
+mod totals;
+pub(super) mod workbook;
 
-use unicode_normalization::UnicodeNormalization;
+use std::{fmt::Display, rc::Rc};
 
-use self::columns::{Column, Subject};
+pub(super) use self::{join::Joined, listing::Listing, platforms::Platform};
+use self::{
+    columns::Role,
+    heading::Heading,
+    platforms::Layout,
+    row::{Origin, Row, is_among, key},
+};
 use super::{
-    Error, Source,
+    Error,
     amount::{DecimalMark, Unit},
-    inventory::{Inventory, Located},
-    name_a_few, quoted, request_for,
+    quoted,
 };
-use crate::{
-    model::limits,
-    wire::{Name, Recovery, Workload, WorkloadRequest},
-};
+use crate::model::limits;
 
-const SEPARATORS: [u8; 4] = *b",;\t|";
-/// How far down a header is looked for.
-const HEAD_BYTES: usize = 64 << 10;
-const TOTALS: [&str; 5] = ["total", "totals", "grand total", "subtotal", "sum"];
+pub(super) const HEADER_ADVICE: &str = "a table needs a `name` column and a resource such as `cpu` or `memory`; \
+                             --rename-column and --resource-column say which they are";
+const MOST_ROWS_ABOVE_HEADER: usize = 1000;
 
-/// What flags say about columns. Each is named by its header, in any letter case.
+/// What flags say about tables. A column is named by its header, in any letter case.
 #[derive(Clone, Debug, Default)]
 pub struct TableOptions {
     pub resources: Vec<String>,
@@ -31,161 +44,119 @@ pub struct TableOptions {
     pub renamed: Vec<(String, String)>,
     pub units: Vec<(String, Unit)>,
     pub decimal: Option<DecimalMark>,
+    /// None is all that hold a table.
+    pub sheets: Vec<String>,
+    /// A column of this name is a label, since its loss is what is asked about.
+    pub failure_domain: Option<String>,
 }
 
-struct Row {
-    line: usize,
-    cells: Vec<String>,
+impl TableOptions {
+    fn is_domain(&self, heading: &Heading) -> bool {
+        self.failure_domain.as_ref().is_some_and(|domain| heading.text == domain.to_lowercase())
+    }
 }
 
-pub(super) struct Table<'a> {
-    source: &'a Source,
-    options: &'a TableOptions,
-    separator: u8,
-    header: Row,
+pub struct Table {
+    origin: Rc<Origin>,
+    header_row: usize,
+    headings: Vec<Heading>,
+    /// None for a plain table.
+    platform: Option<&'static Platform>,
+    layouts: Vec<&'static Layout>,
+    /// Which of the file's columns it keeps. Most of an export's are of no use, and would be most of its memory.
+    is_kept: Vec<bool>,
     rows: Vec<Row>,
 }
 
-impl<'a> Table<'a> {
-    /// The header is the first row that has a column of names and one of a resource.
-    pub fn find(source: &'a Source, options: &'a TableOptions) -> Result<Option<Self>, Error> {
-        let head = &source.text[..source.text.floor_char_boundary(HEAD_BYTES)];
-        let headers = SEPARATORS.into_iter().filter_map(|separator| {
-            Some((separator, read_rows(head, separator).find(|row| columns::is_header(&row.cells, options))?))
-        });
-        let Some((separator, header)) = headers.min_by_key(|(_, header)| header.line) else { return Ok(None) };
-        let rows = read_rows(&source.text, separator).filter(|row| row.line > header.line && row.cells != header.cells);
-        let rows: Vec<_> = rows.collect();
-        // A quote that is never closed would swallow the rest of the file into one cell.
-        if let Some(last) = rows.last().filter(|row| row.cells.iter().any(|cell| cell.contains('\n')))
-            && source.text_from(last.line).matches('"').count() % 2 == 1
-        {
-            let cause = format!("a quote in {} is never closed", source.excerpt(last.line, 0));
-            return Err(source.fault(last.line, cause));
+/// Each header starts a table. What stands above the first is a title.
+fn gather(
+    origin: &Rc<Origin>,
+    rows: impl Iterator<Item = Result<Row, Error>>,
+    options: &TableOptions,
+) -> Result<Vec<Table>, Error> {
+    let mut tables = Vec::<Table>::new();
+    for (index, row) in rows.enumerate() {
+        let row = row?;
+        let may_be_header = tables.is_empty() || !row.has_numbers();
+        match (may_be_header.then(|| Table::under(&row, origin, options)).flatten(), tables.last_mut()) {
+            (Some(next), Some(last)) if next.has_same_columns(last) => {}
+            (Some(next), last) => {
+                let is_title = |row: &mut Row| row.filled().count() == 1;
+                last.and_then(|last| last.rows.pop_if(is_title));
+                if next.is_kept.len() > limits::LABELS {
+                    return Err(next.header_fault(format!("there are more than {} columns", limits::LABELS)));
+                }
+                tables.push(next);
+            }
+            (None, Some(last)) => last.push(row)?,
+            (None, None) if index >= MOST_ROWS_ABOVE_HEADER => break,
+            (None, None) => {}
         }
-        Ok(Some(Self { source, options, separator, header, rows }))
+    }
+    Ok(tables)
+}
+
+impl Table {
+    /// An empty table, if the row is a header.
+    fn under(header: &Row, origin: &Rc<Origin>, options: &TableOptions) -> Option<Self> {
+        let width = header.cells.iter().rposition(|cell| !cell.text.is_empty())? + 1;
+        let mut headings = Vec::from_iter(header.cells[..width].iter().map(|cell| Heading::new(&cell.text, options)));
+        let has = |keys: &&str| headings.iter().any(|heading| is_among(&heading.key, keys));
+        let fitting = |platform: &'static Platform| platform.layouts.iter().filter(|layout| layout.marks.iter().all(has));
+        let platform = platforms::ALL.into_iter().find(|platform| fitting(platform).next().is_some());
+        let layouts = Vec::from_iter(platform.into_iter().flat_map(fitting));
+        if platform.is_none() && !columns::is_header(&headings) {
+            return None;
+        }
+        let is_used = |heading: &Heading, layout: &Layout| {
+            columns::in_layout(heading, layout, options).0 != Role::Ignored
+                || layout.marks.iter().chain(layout.needs.0).any(|keys| is_among(&heading.key, keys))
+                || is_among(&heading.key, layout.selects_by)
+        };
+        let keeps = |heading| layouts.is_empty() || layouts.iter().any(|layout| is_used(heading, layout));
+        let is_kept = Vec::from_iter(headings.iter().map(keeps));
+        keep(&mut headings, &is_kept);
+        let (origin, header_row) = (origin.clone(), header.number);
+        Some(Self { origin, header_row, headings, platform, layouts, is_kept, rows: Vec::new() })
     }
 
-    pub fn add_to(self, inventory: &mut Inventory<'a>) -> Result<(), Error> {
-        let (source, subject) = (self.source, columns::subject(&self.header.cells, self.options));
-        let (mut reader, rows) = self.into_reader(subject, &mut inventory.warnings)?;
-        let mut unplaced = Vec::new();
-        for row in &rows {
-            let line = row.line;
-            if subject == Subject::Nodes {
-                inventory.nodes.push(Located { value: reader.node(row)?, source, line });
-                continue;
-            }
-            let (workload, count) = reader.workload(row)?;
-            if workload.node.is_none() {
-                unplaced.push(workload.name.to_string());
-                continue;
-            }
-            inventory.weight += count as usize * row_weight(row);
-            if inventory.workloads.len() + count as usize > limits::WORKLOADS_PER_CLUSTER
-                || inventory.weight > limits::CLUSTER_WEIGHT
-            {
-                let (most, mib) = (limits::WORKLOADS_PER_CLUSTER, limits::CLUSTER_WEIGHT >> 20);
-                let cause = format!(
-                    "a cluster holds at most {most} workloads with {mib} MiB of labels and rules; check the counts"
-                );
-                return Err(source.fault(line, cause));
-            }
-            let copies = copies(workload, count).map_err(|cause| source.fault(line, cause))?;
-            inventory.workloads.extend(copies.into_iter().map(|value| Located { value, source, line }));
+    pub fn is_plain(&self) -> bool {
+        self.platform.is_none()
+    }
+
+    fn has_same_columns(&self, other: &Self) -> bool {
+        self.is_kept == other.is_kept && self.headings.iter().zip(&other.headings).all(|(a, b)| a.text == b.text)
+    }
+
+    fn push(&mut self, mut row: Row) -> Result<(), Error> {
+        if let Some(extra) = row.cells.iter().skip(self.is_kept.len()).find(|cell| !cell.text.is_empty()) {
+            let advice = "give its column a header, or quote any value that holds the separator";
+            return Err(self.origin.fault(row.number, format!("{} is beyond the last column; {advice}", quoted(&extra.text))));
         }
-        if !unplaced.is_empty() {
-            let cause = format!("left out for lack of a node: {}; `replay` can place them", name_a_few(&unplaced));
-            inventory.warnings.push(source.fault(None, cause).to_string());
+        keep(&mut row.cells, &self.is_kept);
+        let unit = |text: &str| text.trim_matches(['(', ')', '[', ']']).parse::<Unit>().ok();
+        if self.rows.is_empty() && row.filled().all(|text| unit(text).is_some() || key(text).is_empty()) {
+            for (index, heading) in self.headings.iter_mut().enumerate() {
+                heading.unit = unit(row.text(index)).or(heading.unit);
+            }
+        } else {
+            self.rows.push(row);
         }
         Ok(())
     }
 
-    pub fn requests(self, warnings: &mut Vec<String>) -> Result<Vec<WorkloadRequest>, Error> {
-        let (mut reader, rows) = self.into_reader(Subject::Workloads, warnings)?;
-        rows.iter().map(|row| reader.workload(row).map(|(workload, count)| request_for(workload, count))).collect()
+    /// The cells that hold something, with their rows' numbers.
+    fn column(&self, index: usize) -> impl Iterator<Item = (usize, &str)> {
+        self.rows.iter().map(move |row| (row.number, row.text(index))).filter(|(_, text)| !text.is_empty())
     }
 
-    fn into_reader<'w>(
-        mut self,
-        subject: Subject,
-        warnings: &'w mut Vec<String>,
-    ) -> Result<(rows::Reader<'a, 'w>, Vec<Row>), Error> {
-        let columns = columns::interpret(&self, subject, warnings)?;
-        let name_index = columns.iter().position(Column::is_name).unwrap_or_default();
-        self.rows.retain(|row| {
-            let name = row.cells.get(name_index).filter(|name| !name.is_empty()).unwrap_or(&row.cells[0]);
-            let is_total = TOTALS.iter().any(|total| name.trim_end_matches(':').eq_ignore_ascii_case(total));
-            if is_total {
-                let cause = format!("the row {} was taken for a total and left out", quoted(name));
-                warnings.push(self.source.fault(row.line, cause).to_string());
-            }
-            !is_total
-        });
-        if self.rows.is_empty() {
-            let fault = self.source.fault(self.header.line, "there are no rows under this header");
-            match subject {
-                Subject::Nodes => return Err(fault),
-                Subject::Workloads => warnings.push(fault.to_string()),
-            }
-        }
-        Ok((rows::Reader::new(&self, columns, warnings), self.rows))
+    fn header_fault(&self, cause: impl Display) -> Error {
+        self.origin.fault(self.header_row, cause)
     }
 }
 
-/// At least what one workload of the row takes: two letters of a cell can make a label or a rule.
-fn row_weight(row: &Row) -> usize {
-    row.cells.iter().map(|cell| cell.len() + 64 * cell.split([',', ';', ' ', '|']).count()).sum()
-}
-
-/// The workloads that a row with a node stands for.
-fn copies(workload: Workload, count: u64) -> Result<Vec<Workload>, String> {
-    let has_secondary = workload.failover_node.is_some() && workload.failover_node != workload.node;
-    if workload.recovery == Some(Recovery::Mirrored) && !has_secondary {
-        return Err(format!("{} is mirrored, so its failoverNode column must name another node", workload.name));
-    }
-    if count == 1 {
-        return Ok(vec![workload]);
-    }
-    let names = (0..count).map(|number| format!("{}-{number}", workload.name).parse::<Name>());
-    names.map(|name| Ok(Workload { name: name?, ..workload.clone() })).collect()
-}
-
-/// The rows that hold something, without their padding and comments.
-fn read_rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
-    let reader =
-        csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes());
-    // Flexible records from valid text in memory cannot fail.
-    let rows = reader.into_records().flatten().filter_map(|record| {
-        let position = record.position()?;
-        // The position is that of the blank lines before the record.
-        let blank_lines = text.bytes().skip(position.byte() as usize).take_while(|byte| *byte == b'\n').count();
-        Some(Row { line: position.line() as usize + blank_lines, cells: record.iter().map(tidy).collect() })
-    });
-    rows.filter(|row| match row.cells.as_slice() {
-        [only] if only.starts_with("# ") || only.starts_with("```") => false,
-        cells => cells.iter().any(|cell| !cell.is_empty()),
-    })
-}
-
-/// macOS stores accents apart from their letters, and names must still match between files.
-fn tidy(cell: &str) -> String {
-    let cell = cell.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}' || c == '\u{200b}');
-    // A space before a quote keeps the parser from seeing it as one.
-    cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(cell).nfc().collect()
-}
-
-pub(super) fn explain_missing_header(source: &Source) -> Error {
-    let lines = || source.text.lines().zip(1..).take(50).filter(|(line, _)| !line.trim().is_empty());
-    let (first, first_number) = lines().next().unwrap_or(("", 1));
-    let is_tabular = |(line, _): &(&str, usize)| line.bytes().any(|byte| SEPARATORS.contains(&byte));
-    if first.starts_with("NAME  ") || first.starts_with("NAMESPACE  ") {
-        source.fault(first_number, "this is kubectl's table, which lacks the amounts; add `-o json`")
-    } else if let Some((line, number)) = lines().find(is_tabular).filter(|_| !first.starts_with(['`', '/'])) {
-        let wanted = "a table needs a `name` column and a resource such as `cpu` or `memory`";
-        let advice = "--rename-column and --resource-column say which they are";
-        source.fault(number, format!("{} is not a header: {wanted}; {advice}", quoted(line)))
-    } else {
-        source.fault(first_number, format!("{} does not begin JSON, YAML, a table or a Ganeti dump", quoted(first)))
-    }
+fn keep<T>(items: &mut Vec<T>, is_kept: &[bool]) {
+    let mut is_kept = is_kept.iter();
+    items.retain(|_| is_kept.next() == Some(&true));
+    items.shrink_to_fit();
 }

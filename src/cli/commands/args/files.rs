@@ -3,10 +3,11 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use encoding_rs::Encoding;
 
+use super::PolicyFlags;
 use crate::{
     cli::commands::{Result, terminal},
     formats::{
-        self, Reading, Source, TableOptions,
+        self, Cluster, Reading, Source, TableOptions,
         amount::{DecimalMark, Unit},
         name_a_few, notation,
     },
@@ -18,24 +19,27 @@ use crate::{
 #[derive(Args)]
 #[command(next_help_heading = "Reading files", about = None, long_about = None)]
 pub struct FileFlags {
-    /// Read this CSV column as a resource
+    /// Read this column as a resource
     #[arg(long, alias = "resource-columns", value_name = "COLUMN", value_delimiter = ',')]
     resource_column: Vec<String>,
-    /// Read this CSV column as a label
+    /// Read this column as a label
     #[arg(long, alias = "label-columns", value_name = "COLUMN", value_delimiter = ',')]
     label_column: Vec<String>,
-    /// Skip this CSV column
+    /// Skip this column
     #[arg(long, alias = "ignore-columns", value_name = "COLUMN", value_delimiter = ',')]
     ignore_column: Vec<String>,
-    /// Read a CSV column as if it had another header, as in server=name
+    /// Read a column as if it had another header, as in server=name
     #[arg(long, alias = "column", value_name = "OLD=NEW", value_parser = renaming)]
     rename_column: Vec<(String, String)>,
-    /// The unit of a CSV column's bare numbers, as in memory=GiB
+    /// The unit of a column's bare numbers, as in memory=GiB
     #[arg(long, value_name = "COLUMN=UNIT", value_delimiter = ',', value_parser = column_unit)]
     unit: Vec<(String, Unit)>,
-    /// The decimal mark, point or comma, for a CSV file in which 1,200 could mean either
+    /// The decimal mark, point or comma, for a table in which 1,200 could mean either
     #[arg(long, value_name = "MARK")]
     decimal: Option<DecimalMark>,
+    /// Read only these sheets of a workbook
+    #[arg(long, alias = "sheets", value_name = "NAME")]
+    sheet: Vec<String>,
     /// The encoding of files that have no byte-order mark, as in windows-1252 [default: utf-8]
     #[arg(long, value_parser = encoding)]
     encoding: Option<&'static Encoding>,
@@ -63,40 +67,55 @@ impl FileFlags {
             renamed: self.rename_column.clone(),
             units: self.unit.clone(),
             decimal: self.decimal,
+            sheets: self.sheet.clone(),
+            failure_domain: None,
         }
     }
 
-    /// `cluster` picks one of several clusters, or names the only one.
-    pub fn read_clusters(&self, paths: &[PathBuf], cluster: Option<&Name>) -> Result<Reading> {
+    /// `cluster` picks one of several clusters, or names the only one. Each has the policy that flags give.
+    pub fn read_clusters(&self, paths: &[PathBuf], cluster: Option<&Name>, policy: &PolicyFlags) -> Result<Reading> {
         let sources = paths.iter().map(|path| Source::open(path, self.encoding));
         let sources = sources.collect::<std::result::Result<Vec<_>, _>>()?;
-        let progress = terminal::progress("Reading", None);
-        let mut reading = formats::read_clusters(&sources, &self.table_options())?;
-        drop(progress);
-        match (cluster, reading.reports.as_mut_slice()) {
+        let _progress = terminal::progress("Reading", None);
+        let options = TableOptions { failure_domain: policy.failure_domain().map(Into::into), ..self.table_options() };
+        let mut reading = formats::read_clusters(&sources, &options)?;
+        match (cluster, reading.clusters.as_mut_slice()) {
             (None, _) => {}
-            (Some(name), [only]) => only.cluster_id = name.clone(),
-            (Some(name), _) => reading.reports.retain(|report| report.cluster_id == *name),
+            (Some(name), [only]) => only.report.cluster_id = name.clone(),
+            (Some(name), all) if all.iter().all(|each| each.report.cluster_id != *name) => {
+                return Err(format!("the files hold no cluster {name}, only {}", names(all)).into());
+            }
+            (Some(name), _) => reading.clusters.retain(|each| each.report.cluster_id == *name),
         }
-        if reading.reports.is_empty() {
-            return Err("none of the files reports the cluster that --cluster names".into());
+        for cluster in &mut reading.clusters {
+            let UsageReport { policy: own, nodes, .. } = &mut cluster.report;
+            if policy.are_given() {
+                policy.apply(own.get_or_insert_default(), nodes.as_deref().unwrap_or_default());
+            }
+            cluster.keep_guests_off_narrow_hosts();
         }
         Ok(reading)
     }
 
-    pub fn read_cluster(&self, paths: &[PathBuf], cluster: Option<&Name>) -> Result<(UsageReport, Vec<String>)> {
-        let Reading { mut reports, warnings } = self.read_clusters(paths, cluster)?;
-        if reports.len() > 1 {
-            let names: Vec<_> = reports.iter().map(|report| &*report.cluster_id).collect();
-            return Err(
-                format!("the files hold several clusters ({}); pick one with --cluster", name_a_few(&names)).into()
-            );
+    /// Prints what was assumed, and returns any warnings.
+    pub fn read_cluster(
+        &self,
+        paths: &[PathBuf],
+        cluster: Option<&Name>,
+        policy: &PolicyFlags,
+    ) -> Result<(UsageReport, Vec<String>)> {
+        let reading = self.read_clusters(paths, cluster, policy)?;
+        let (mut notes, names) = (reading.assumptions(), names(&reading.clusters));
+        if reading.clusters.len() > 1 {
+            notes.push(format!("The clusters {names} are groups of one, with no failover between them; --cluster picks one."));
         }
-        let mut report = reports.remove(0);
+        let mut report = Cluster::merge(reading.clusters)
+            .ok_or_else(|| format!("the files hold several clusters ({names}); pick one with --cluster"))?;
         if report.cluster_id.is_empty() {
             report.cluster_id = Name(DEFAULT);
         }
-        Ok((report, warnings))
+        terminal::note(&notes);
+        Ok((report, reading.warnings))
     }
 
     /// Prints any warnings. There is at least one workload.
@@ -105,4 +124,8 @@ impl FileFlags {
         terminal::warn(&warnings);
         Ok(request)
     }
+}
+
+fn names(clusters: &[Cluster]) -> String {
+    name_a_few(&Vec::from_iter(clusters.iter().map(|cluster| &*cluster.report.cluster_id)))
 }

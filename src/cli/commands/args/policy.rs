@@ -30,6 +30,10 @@ impl PolicyFlags {
         self.failure_domain.is_some() || !self.overcommit.is_empty() || !self.soft_on_failover.is_empty()
     }
 
+    pub fn failure_domain(&self) -> Option<&str> {
+        self.failure_domain.as_deref()
+    }
+
     /// Overrides what the flags give. `nodes` are the cluster's, if they are at hand.
     pub fn apply(&self, policy: &mut Policy, nodes: &[Node]) {
         if let Some(domain) = &self.failure_domain {

@@ -1,9 +1,8 @@
 use clap::Args;
 
 use crate::{
-    cli::commands::terminal,
     formats::{
-        amount::{Convention, Typed},
+        amount::{self, Convention},
         notation,
     },
     wire::{AntiAffinity, Name, Recovery, Resources, Text, Toleration, WorkloadRequest},
@@ -15,7 +14,7 @@ pub struct ShapeFlags {
     /// Cores, as in 2 or 500m
     #[arg(long, aliases = ["cpus", "vcpus"], value_name = "AMOUNT")]
     cpu: Option<String>,
-    /// As in 4Gi, "4 GiB" or 4GB
+    /// As in 4Gi, "4 GiB" or 4GB, which are all the same
     #[arg(long, aliases = ["mem", "ram"], value_name = "AMOUNT")]
     memory: Option<String>,
     /// As in 100Gi or 2TB
@@ -51,13 +50,11 @@ pub fn named_amount(text: &str) -> Result<(Name, String), String> {
     Ok((name.parse()?, amount.to_string()))
 }
 
-/// Warns of amounts that look like slips.
 pub fn resources(typed: &[(Name, String)]) -> Result<Resources, String> {
     let mut resources = Resources::default();
     for (name, text) in typed {
-        let read = Typed::read(text, Convention::default(), None).map_err(|cause| format!("{name}: {cause}"))?;
-        terminal::warn(read.doubt(name, text).as_slice());
-        resources.0.insert(name.0.clone(), read.amount);
+        let amount = amount::read(text, name, Convention::LikelyPoint, None);
+        resources.0.insert(name.0.clone(), amount.map_err(|cause| format!("{name}: {cause}"))?);
     }
     Ok(resources)
 }

@@ -66,8 +66,8 @@ impl Target {
     fn load(&self, remote: Option<(Client, Name)>) -> Result<Local> {
         let (mut report, mut warnings) = match remote {
             Some((client, cluster)) => (fresh_snapshot(&client, &cluster)?, Vec::new()),
-            None if self.files.is_empty() => self.reading.read_cluster(&["-".into()], self.cluster.as_ref())?,
-            None => self.reading.read_cluster(&self.files, self.cluster.as_ref())?,
+            None if self.files.is_empty() => self.reading.read_cluster(&["-".into()], self.cluster.as_ref(), &self.policy)?,
+            None => self.reading.read_cluster(&self.files, self.cluster.as_ref(), &self.policy)?,
         };
         let nodes = report.nodes.as_deref().unwrap_or_default();
         self.policy.apply(report.policy.get_or_insert_default(), nodes);

@@ -1,6 +1,9 @@
 //! Everything that the commands print. Text passes through [`inert`] on its way, so names cannot steer a terminal.
 
+pub mod html;
 mod page;
+mod spreadsheet;
+mod text;
 mod units;
 
 use std::{
@@ -24,11 +27,12 @@ pub enum Format {
     Table,
     Json,
     Yaml,
+    Csv,
 }
 
 #[derive(Args)]
 pub struct Output {
-    /// JSON and YAML hold the API's own reply
+    /// JSON and YAML hold the API's own reply, and CSV the tables
     #[arg(short, long, alias = "format", value_name = "FORMAT", default_value = "table", ignore_case = true)]
     output: Format,
     /// The same as -o json
@@ -37,18 +41,18 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn is_table(&self) -> bool {
-        self.output == Format::Table && !self.json
+    pub fn is_csv(&self) -> bool {
+        self.output == Format::Csv && !self.json
     }
 
     /// Prints the reply itself, or what `draw` makes of it.
     pub fn show(&self, reply: &impl Serialize, draw: impl FnOnce(&mut Page)) -> io::Result<()> {
-        if !self.is_table() {
+        if self.json || matches!(self.output, Format::Json | Format::Yaml) {
             return print_data(reply, self.output);
         }
         let mut page = Page::default();
         draw(&mut page);
-        print(page.text())
+        print(&if self.is_csv() { spreadsheet::render(&page)? } else { text::render(&page) })
     }
 
     /// Sorts a refusal, which is an answer, from a failure to ask. `None` means that it was refused, and shown.
@@ -77,7 +81,7 @@ fn is_refusal(problem: &Problem) -> bool {
 pub fn print_data(value: &impl Serialize, format: Format) -> io::Result<()> {
     let text = match format {
         Format::Yaml => serde_saphyr::to_string(value).map_err(io::Error::other)?,
-        Format::Json | Format::Table => serde_json::to_string_pretty(value)? + "\n",
+        Format::Json | Format::Table | Format::Csv => serde_json::to_string_pretty(value)? + "\n",
     };
     // JSON lets some controls stand unescaped in its strings.
     print(&escape(&text, |c| c != '\n' && steers_terminal(c)))
@@ -102,6 +106,10 @@ pub fn honour_no_color() {
 
 pub fn warn(warnings: &[String]) {
     warnings.iter().for_each(|warning| tell(style("warning:").yellow(), warning));
+}
+
+pub fn note(notes: &[String]) {
+    notes.iter().for_each(|note| tell(style("note:").cyan(), note));
 }
 
 pub fn error(message: &str) {

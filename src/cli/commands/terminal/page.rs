@@ -1,13 +1,8 @@
-//! Lines and aligned tables, with colour where the terminal and `NO_COLOR` allow it.
+//! What a command has to show, apart from whether it goes to a terminal, a spreadsheet or a browser.
 
-use comfy_table::{Cell, CellAlignment, Color, presets};
-use console::style;
+use super::percent;
 
-use super::{inert, percent};
-
-const BAR_WIDTH: usize = 10;
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tone {
     Plain,
     Good,
@@ -16,104 +11,102 @@ pub enum Tone {
 }
 
 #[derive(Default)]
-pub struct Page(String);
+pub struct Page(pub(super) Vec<Block>);
+
+pub(super) enum Block {
+    Heading(String),
+    Verdict(Tone, String, String),
+    Line(String),
+    Item(String),
+    Gap,
+    Table(Table),
+}
 
 impl Page {
-    pub(super) fn text(&self) -> &str {
-        &self.0
+    pub fn heading(&mut self, text: impl AsRef<str>) {
+        self.gap();
+        self.0.push(Block::Heading(text.as_ref().into()));
     }
 
     pub fn line(&mut self, text: impl AsRef<str>) {
-        self.0 += &inert(text.as_ref());
-        self.0.push('\n');
+        self.0.push(Block::Line(text.as_ref().into()));
+    }
+
+    /// Under a heading, unless there are none.
+    pub fn list(&mut self, heading: &str, items: &[String]) {
+        if !items.is_empty() {
+            self.heading(heading);
+            self.0.extend(items.iter().cloned().map(Block::Item));
+        }
     }
 
     pub fn verdict(&mut self, tone: Tone, word: &str, detail: impl AsRef<str>) {
-        let word = match tone {
-            Tone::Plain => style(word),
-            Tone::Good => style(word).green(),
-            Tone::Doubtful => style(word).yellow(),
-            Tone::Bad => style(word).red(),
-        };
-        self.0 += &format!("{}: ", word.bold());
-        self.line(detail);
+        self.0.push(Block::Verdict(tone, word.into(), detail.as_ref().into()));
     }
 
     pub fn gap(&mut self) {
         if !self.0.is_empty() {
-            self.0.push('\n');
+            self.0.push(Block::Gap);
         }
     }
 
     /// Draws it after a gap, unless it has no rows.
-    pub fn table(&mut self, Table(table): Table) {
-        if !table.is_empty() {
+    pub fn table(&mut self, table: Table) {
+        if !table.rows.is_empty() {
             self.gap();
-            self.0 += &table.trim_fmt();
-            self.0.push('\n');
+            self.0.push(Block::Table(table));
         }
     }
 }
 
-pub struct Table(comfy_table::Table);
+pub struct Table {
+    pub(super) columns: Vec<Column>,
+    pub(super) rows: Vec<Vec<Field>>,
+}
+
+pub(super) struct Column {
+    pub heading: String,
+    pub is_numeric: bool,
+}
 
 /// What a table's cell shows.
-pub struct Field(String, Tone);
+pub struct Field {
+    pub(super) text: String,
+    pub(super) tone: Tone,
+    /// How full its bar is, from 0 to 1.
+    pub(super) bar: Option<f64>,
+}
 
 impl<T: std::fmt::Display> From<T> for Field {
     fn from(value: T) -> Self {
-        Self(value.to_string(), Tone::Plain)
+        Tone::Plain.on(value)
     }
 }
 
 impl Tone {
     pub fn on(self, text: impl ToString) -> Field {
-        Field(text.to_string(), self)
+        Field { text: text.to_string(), tone: self, bar: None }
     }
 }
 
 impl Table {
     /// A heading that begins with `>` is of a column of numbers, which are aligned to the right.
     pub fn new<T: AsRef<str>>(headings: impl IntoIterator<Item = T>) -> Self {
-        let headings: Vec<_> = headings.into_iter().map(|heading| inert(heading.as_ref())).collect();
-        let mut table = comfy_table::Table::new();
-        table.load_style(presets::NOTHING).force_no_tty();
-        if console::colors_enabled() {
-            table.enforce_styling().style_text_only();
-        }
-        table.set_header(headings.iter().map(|heading| heading.trim_start_matches('>').to_uppercase()));
-        for (column, heading) in table.column_iter_mut().zip(&headings) {
-            column.set_padding((0, 2));
-            column.set_cell_alignment(if heading.starts_with('>') {
-                CellAlignment::Right
-            } else {
-                CellAlignment::Left
-            });
-        }
-        Self(table)
+        let column = |heading: &str| Column { heading: heading.trim_start_matches('>').into(), is_numeric: heading.starts_with('>') };
+        Self { columns: headings.into_iter().map(|heading| column(heading.as_ref())).collect(), rows: Vec::new() }
     }
 
     pub fn row(&mut self, fields: impl IntoIterator<Item = Field>) {
-        let cells = fields.into_iter().map(|Field(text, tone)| {
-            let cell = Cell::new(inert(&text));
-            match tone {
-                Tone::Plain => cell,
-                Tone::Good => cell.fg(Color::DarkGreen),
-                Tone::Doubtful => cell.fg(Color::DarkYellow),
-                Tone::Bad => cell.fg(Color::DarkRed),
-            }
-        });
-        self.0.add_row(cells.collect::<Vec<_>>());
+        self.rows.push(fields.into_iter().collect());
     }
 }
 
 /// A utilisation bar with its percentage.
 pub fn bar(share: f64) -> Field {
-    let filled = ((share * BAR_WIDTH as f64).round() as usize).min(BAR_WIDTH);
     let tone = match share {
         ..0.85 => Tone::Good,
         ..=1.0 => Tone::Doubtful,
         _ => Tone::Bad,
     };
-    tone.on(format!("{}{} {:>4}", "█".repeat(filled), "░".repeat(BAR_WIDTH - filled), percent(share)))
+    Field { bar: Some(share.min(1.0)), ..tone.on(percent(share)) }
 }
