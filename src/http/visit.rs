@@ -95,7 +95,7 @@ impl Drop for Visit<'_> {
             let token = self.notes.caller.get().map(|caller| caller.name.as_str()).filter(|name| !name.is_empty());
             let (request_id, path) = (self.id.to_str().unwrap_or_default(), self.uri.as_ref().map_or(route, Uri::path));
             let micros = elapsed.as_micros() as u64;
-            tracing::info!(name: crate::telemetry::REQUEST_LINE, request_id, method, path, status, micros, token, "request");
+            tracing::info!(request_id, method, path, status, micros, token, "request");
         }
     }
 }

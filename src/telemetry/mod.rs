@@ -1,8 +1,6 @@
 //! Owns the format of the log, and the metrics that count events. It must not know what a pool or a request is, so
 //! gauges of the fleet are worked out elsewhere, when they are scraped.
 
-mod request_line;
-
 use std::io::IsTerminal;
 
 use prometheus_client::{
@@ -13,7 +11,6 @@ use prometheus_client::{
     },
     registry::{Metric, Registry, Unit},
 };
-pub use request_line::{REQUEST_LINE, flush_log};
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 use crate::config::{ConfigError, Log, LogFormat};
@@ -78,6 +75,7 @@ impl Metrics {
     }
 }
 
+/// Each line goes to standard error as it is logged, so none is lost however the process ends.
 pub fn start_logging(settings: &Log) -> Result<(), ConfigError> {
     // A filter takes any other bare word for a module's name, and would then log nothing at all.
     if let Some(word) =
@@ -89,12 +87,13 @@ pub fn start_logging(settings: &Log) -> Result<(), ConfigError> {
     let filter = EnvFilter::try_new(format!("{},sqlx=error", settings.level))
         .map_err(|error| ConfigError(format!("log.level: {error}")))?;
     let is_terminal = std::io::stderr().is_terminal();
-    let logs = tracing_subscriber::fmt().with_writer(request_line::Log::default()).with_env_filter(filter);
-    let logs = logs.with_target(false).log_internal_errors(false);
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
     match (settings.format, is_terminal) {
-        (LogFormat::Json, _) | (LogFormat::Auto, false) => {
-            logs.json().flatten_event(true).with_span_list(false).map_event_format(request_line::JsonLines).init()
-        }
+        (LogFormat::Json, _) | (LogFormat::Auto, false) => logs.json().flatten_event(true).with_span_list(false).init(),
         _ => logs.with_ansi(is_terminal && std::env::var_os("NO_COLOR").is_none()).init(),
     }
     std::panic::set_hook(Box::new(|panic| {
