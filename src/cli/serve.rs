@@ -80,10 +80,12 @@ pub fn run(args: ServeArgs) -> Result<(), Box<dyn Error>> {
     let scratch = args.demo.then(|| tempfile::Builder::new().prefix("plimsoll-demo-").tempdir()).transpose()?;
     let url = scratch.as_ref().map(|dir| sqlite_url(dir.path().join("demo.db"))).or(url).ok_or(NO_STORE)?;
     telemetry::start_logging(&config.log)?;
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().on_thread_park(telemetry::flush_log).build()?;
     let served = runtime.block_on(serve(config, url, args.demo, args.store));
     // What is still running is a question whose caller has gone, or a chore that the next start makes up for.
     runtime.shutdown_background();
+    telemetry::flush_log();
     served
 }
 

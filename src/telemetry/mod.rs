@@ -1,6 +1,8 @@
 //! Owns the format of the log, and the metrics that count events. It must not know what a pool or a request is, so
 //! gauges of the fleet are worked out elsewhere, when they are scraped.
 
+mod burst;
+
 use std::io::IsTerminal;
 
 use prometheus_client::{
@@ -11,7 +13,9 @@ use prometheus_client::{
     },
     registry::{Metric, Registry, Unit},
 };
-use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+use tracing_subscriber::{EnvFilter, filter::LevelFilter, fmt::writer::MakeWriterExt};
+
+pub use self::burst::flush_log;
 
 use crate::config::{ConfigError, Log, LogFormat};
 
@@ -75,7 +79,7 @@ impl Metrics {
     }
 }
 
-/// Each line goes to standard error as it is logged, so none is lost however the process ends.
+/// Every line but a request's goes to standard error as it is logged, so it is there however the process ends.
 pub fn start_logging(settings: &Log) -> Result<(), ConfigError> {
     // A filter takes any other bare word for a module's name, and would then log nothing at all.
     if let Some(word) =
@@ -89,7 +93,9 @@ pub fn start_logging(settings: &Log) -> Result<(), ConfigError> {
     let is_terminal = std::io::stderr().is_terminal();
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
-        .with_writer(std::io::stderr)
+        .with_writer(
+            (|| burst::Burst).with_filter(|line| line.target() == "plimsoll::http::visit").or_else(std::io::stderr),
+        )
         .with_target(false)
         .log_internal_errors(false);
     match (settings.format, is_terminal) {
