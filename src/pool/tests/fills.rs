@@ -170,7 +170,8 @@ fn an_evacuation_plan_that_has_been_overtaken_changes_nothing() {
     let node = |name, workloads| json!({"name": name, "capacity": {"cpu": 10}, "workloads": workloads});
     let mut fleet = Fleet::new(json!({"failureDomain": "none"}), vec![node("a", vec![vm("vm")]), node("b", vec![])]);
     let remove = Selection { nodes: vec!["a".into()], ..Selection::default() };
-    let plan = fleet.pool.fork(None, Sight::ALL).unwrap().plan_evacuation(&CLUSTER, &remove, &Default::default());
+    let plan =
+        fleet.pool.fork(None, crate::pool::Sight::ALL).unwrap().plan_evacuation(&CLUSTER, &remove, &Default::default());
     let (plan, taken) = (plan.unwrap(), fleet.place(&vm("rival")).unwrap());
     let try_plan =
         |fleet: &mut Fleet| fleet.pool.evacuate_as_planned(&CLUSTER, (&remove, true), &plan, &fleet.context());
