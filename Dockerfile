@@ -4,7 +4,7 @@ COPY Cargo.toml Cargo.lock build.rs README.md ./
 COPY benches benches
 COPY migrations migrations
 COPY src src
-RUN cargo build --locked --release --features kubernetes
+RUN cargo build --locked --release
 
 FROM debian:bookworm-slim
 RUN apt-get update \

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smol_str::format_smolstr;
 
 use crate::{
-    model::{Cover, DEFAULT, Gap, Name, Placed, Policy, Recovery, Shape, Snapshot, Status, Workload},
+    model::{Cover, DEFAULT, Gap, Name, NodeState, Placed, Policy, Recovery, Snapshot, Status},
     pool::{self, Context, Pool, Sight},
     service::Clock,
     verify,
@@ -133,7 +133,13 @@ pub fn audit(snapshot_json: &str) -> Result<Vec<String>, Error> {
             workload.status = status.unwrap_or(Status::Running);
             let cover = match (covered, workload.shape.recovery) {
                 // Room is held for one that is in doubt, and others' plans may count on its arrival.
-                (_, Recovery::Restart) if workload.shape.is_in_doubt() && failover.is_some() && listed.node.state != NodeState::Offline => Cover::Covered,
+                (_, Recovery::Restart)
+                    if workload.shape.is_in_doubt()
+                        && failover.is_some()
+                        && listed.node.state != NodeState::Offline =>
+                {
+                    Cover::Covered
+                }
                 (Some(true), _) => Cover::Covered,
                 (_, Recovery::None) => Cover::Exempt,
                 _ => Cover::Uncovered(Gap::Unknown),

@@ -12,7 +12,6 @@ mod http;
 mod model;
 mod pool;
 mod quantity;
-#[cfg(feature = "kubernetes")]
 mod reporter;
 mod service;
 mod store;

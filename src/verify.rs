@@ -1,20 +1,59 @@
 //! Checks a snapshot against the promise, from scratch and in the plainest way. It shares no code with the engine,
 //! not even the matching of selectors, so that one mistake cannot hide itself.
 
+mod peers;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 
 use crate::model::{
-    Cover, Expression, FailureDomain, Node, NodeState, Operator, Placed, Recovery, Rule, Rules, Shape, Snapshot,
-    Status, TaintEffect,
+    Cover, Expression, FailureDomain, HostPort, Labels, Node, NodeState, NodeTerms, Operator, Placed, Recovery, Rule,
+    Rules, Scheduling, Shape, Snapshot, Status, Taint, TaintEffect,
 };
 
 type Tally<'a> = BTreeMap<&'a str, i128>;
 /// A label's value, or a node's name.
 type Place<'a> = (bool, &'a str);
-type Seat<'a> = (&'a str, Option<&'a str>, Place<'a>);
+type Seat<'a> = (Exclusive<'a>, Place<'a>);
+
+/// What only one workload may have in one place.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+enum Exclusive<'a> {
+    #[display("anti-affinity {_0}")]
+    Entry(&'a str, Option<&'a str>),
+    #[display("host port {}", _0.port)]
+    Port(HostPort),
+}
+
+/// A workload with its nodes looked up.
+struct Seen<'a> {
+    placed: &'a Placed,
+    home: &'a Node,
+    domain: Place<'a>,
+    failover: Option<&'a Node>,
+}
+
+impl<'a> Seen<'a> {
+    fn shape(&self) -> &'a Shape {
+        &self.placed.workload.shape
+    }
+
+    /// Those that take it: of its node, and of its domain if that is more.
+    fn losses(&self) -> impl Iterator<Item = Place<'a>> + use<'a> {
+        let node = place(self.home, None);
+        [node].into_iter().chain(Some(self.domain).filter(|domain| *domain != node))
+    }
+
+    fn returns_from(&self) -> impl Iterator<Item = Place<'a>> + use<'a> {
+        self.losses().take(if self.shape().node_only { 1 } else { 2 })
+    }
+
+    /// The one that it asks to survive.
+    fn loss(&self) -> Place<'a> {
+        if self.shape().node_only { place(self.home, None) } else { self.domain }
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -28,8 +67,8 @@ struct Audit<'a> {
     snapshot: &'a Snapshot,
     nodes: HashMap<&'a str, &'a Node>,
     used: BTreeMap<&'a str, Tally<'a>>,
-    /// Who sits in each seat, and the domain whose loss frees it.
-    seated: BTreeMap<Seat<'a>, Vec<(&'a str, Option<Place<'a>>)>>,
+    /// Who sits in each seat, and the losses that free it.
+    seated: BTreeMap<Seat<'a>, Vec<(&'a str, Option<[Place<'a>; 2]>)>>,
     findings: Findings,
 }
 
@@ -43,7 +82,7 @@ pub fn audit(snapshot: &Snapshot) -> Findings {
             .insert(&node.name, node.baseline.iter().map(|(name, amount)| (name.as_str(), amount.milli())).collect());
     }
     let mut names = HashMap::new();
-    let mut by_domain = BTreeMap::<Place, Vec<_>>::new();
+    let mut all = Vec::new();
     for placed in &snapshot.workloads {
         let name = &placed.workload.name;
         let failover = placed.failover.as_ref().map(|node| audit.nodes.get(node.as_str()).copied());
@@ -55,10 +94,8 @@ pub fn audit(snapshot: &Snapshot) -> Findings {
             audit.findings.broken_promises.push(format!("{name} is listed twice"));
         }
         audit.add_to_present(placed, home, failover.flatten());
+        all.push(Seen { placed, home, domain: audit.domain(home), failover: failover.flatten() });
         match (placed.cover, failover.flatten()) {
-            (Cover::Covered, Some(failover)) => {
-                by_domain.entry(audit.domain(home)).or_default().push((placed, home, failover))
-            }
             (Cover::Covered, None) => audit.findings.broken_promises.push(format!("{name} has no failover node")),
             (Cover::Exempt, _) if audit.is_owed_cover(placed) => {
                 audit.findings.broken_promises.push(format!("{name} is neither covered nor listed as uncovered"));
@@ -67,7 +104,14 @@ pub fn audit(snapshot: &Snapshot) -> Findings {
         }
     }
     audit.check_present();
-    by_domain.into_iter().for_each(|(domain, lost)| audit.check_loss(domain, &lost));
+    let covered =
+        || all.iter().filter(|it| it.placed.cover == Cover::Covered).filter_map(|it| Some((it, it.failover?)));
+    let mut by_loss = BTreeMap::from_iter(covered().map(|(seen, _)| (seen.loss(), Vec::new())));
+    for (seen, failover) in covered() {
+        seen.returns_from().for_each(|loss| _ = by_loss.get_mut(&loss).map(|lost| lost.push((seen, failover))));
+    }
+    by_loss.into_iter().for_each(|(loss, lost)| audit.check_loss(loss, &lost));
+    peers::check(&mut audit, &all);
     audit.findings
 }
 
@@ -85,27 +129,40 @@ impl<'a> Audit<'a> {
 
     /// `home` is given for a failover. Nothing is matched with a wildcard, so that a new rule cannot be forgotten.
     fn allows(&self, shape: &Shape, home: Option<&'a Node>, node: &'a Node) -> bool {
-        let Shape { rules, resources: _, recovery: _, replicated: _, anti_affinity: _, restart: _ } = shape;
-        let Rules { node_selector, node_affinity, tolerations } = rules;
+        let Shape {
+            rules,
+            node_only,
+            resources: _,
+            recovery: _,
+            replicated: _,
+            anti_affinity: _,
+            scheduling: _,
+            unmodelled: _,
+            restart: _,
+        } = shape;
+        let Scheduling {
+            namespace: _,
+            spread: _,
+            affinity: _,
+            anti_affinity: _,
+            host_ports: _,
+            lifecycle: _,
+            priority: _,
+            never_preempts: _,
+        } = shape.scheduling();
+        let Rules { volumes, node_selector: _, node_affinity: _, tolerations: _ } = rules;
         Rule::ALL.iter().all(|rule| match rule {
             Rule::Group => home.is_none_or(|home| home.group == node.group),
+            Rule::Domain if *node_only => home.is_none_or(|home| home.name != node.name),
             Rule::Domain => home.is_none_or(|home| self.domain(home) != self.domain(node)),
             Rule::State => node.state == NodeState::Ready,
-            Rule::Selector => {
-                let mut terms = node_affinity.iter().filter(|term| !term.is_empty());
-                node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
-                    && (node_affinity.is_empty() || terms.any(|term| term.iter().all(|each| holds(each, node))))
-            }
-            Rule::Taint => node.taints.iter().all(|taint| {
-                taint.effect == TaintEffect::PreferNoSchedule
-                    || tolerations.iter().any(|toleration| {
-                        ["", taint.key.as_str()].contains(&toleration.key.as_str())
-                            && [None, Some(taint.effect)].contains(&toleration.effect)
-                            && [None, Some(&taint.value)].contains(&toleration.value.as_ref())
-                    })
-            }),
-            // It depends on the other workloads, so `check_present` and `check_loss` count its seats.
-            Rule::AntiAffinity => true,
+            Rule::Selector => is_selected(rules, node),
+            Rule::Taint => is_tolerated(rules, &node.taints),
+            Rule::Volume => volumes.iter().all(|terms| meets(terms, node)),
+            // These depend on the other workloads, so `check_present` and `check_loss` count their seats.
+            Rule::AntiAffinity | Rule::Port => true,
+            // So do these, and `peers` counts for them.
+            Rule::Repulsion | Rule::Affinity | Rule::Spread => true,
         })
     }
 
@@ -118,8 +175,8 @@ impl<'a> Audit<'a> {
         let (name, shape) = (placed.workload.name.as_str(), &*placed.workload.shape);
         add(self.used.entry(&home.name).or_default(), demand(shape, home));
         for seat in seats(shape, home) {
-            let domain = self.domain(home);
-            self.seated.entry(seat).or_default().push((name, Some(domain)));
+            let losses = [self.domain(home), place(home, None)];
+            self.seated.entry(seat).or_default().push((name, Some(losses)));
         }
         if placed.workload.status == Status::Reserved
             && home.state == NodeState::Ready
@@ -143,17 +200,17 @@ impl<'a> Audit<'a> {
             let faults: Vec<_> = over.map(|(resource, _)| format!("{node} is over capacity in {resource}")).collect();
             self.findings.overloads.extend(faults);
         }
-        for ((key, _, (_, place)), seated) in &self.seated {
+        for ((what, (_, place)), seated) in &self.seated {
             let mut running = seated.iter().filter(|(_, domain)| domain.is_some());
             if let (Some((first, _)), Some((second, _))) = (running.next(), running.next()) {
-                self.findings.overloads.push(format!("{first} and {second} break anti-affinity {key} in {place}"));
+                self.findings.overloads.push(format!("{first} and {second} break {what} in {place}"));
             }
         }
     }
 
-    fn check_loss(&mut self, domain: Place<'a>, lost: &[(&'a Placed, &'a Node, &'a Node)]) {
+    fn check_loss(&mut self, domain: Place<'a>, lost: &[(&Seen<'a>, &'a Node)]) {
         let (mut sent, mut arrived, mut faults) = (BTreeMap::<&str, Tally>::new(), HashMap::new(), Vec::new());
-        for &(placed, home, failover) in lost {
+        for &(&Seen { placed, home, .. }, failover) in lost {
             let (name, shape) = (placed.workload.name.as_str(), &*placed.workload.shape);
             if home.state == NodeState::Offline || !self.allows(shape, Some(home), failover) {
                 faults.push(format!("{name} cannot fail over from {} to {}", home.name, failover.name));
@@ -162,9 +219,10 @@ impl<'a> Audit<'a> {
             add(sent.entry(&failover.name).or_default(), restart);
             for seat in seats(shape, failover) {
                 let mut seated = self.seated.get(&seat).into_iter().flatten();
-                let stays = seated.any(|(other, freed_by)| *other != name && *freed_by != Some(domain));
+                let stays =
+                    seated.any(|(other, freed_by)| *other != name && freed_by.is_none_or(|it| !it.contains(&domain)));
                 if arrived.insert(seat, name).is_some() || stays {
-                    faults.push(format!("losing {} makes {name} break anti-affinity {}", domain.1, seat.0));
+                    faults.push(format!("losing {} makes {name} break {}", domain.1, seat.0));
                 }
             }
         }
@@ -203,11 +261,32 @@ fn place<'a>(node: &'a Node, label: Option<&str>) -> Place<'a> {
 
 fn seats<'a>(shape: &'a Shape, node: &'a Node) -> impl Iterator<Item = Seat<'a>> {
     let entries = shape.anti_affinity.iter().map(|entry| (entry.key.as_str(), entry.topology_key.as_deref()));
-    entries.map(move |(key, topology)| (key, topology, place(node, topology)))
+    let ports = shape.scheduling().host_ports.iter().map(move |port| (Exclusive::Port(*port), place(node, None)));
+    entries.map(move |(key, topology)| (Exclusive::Entry(key, topology), place(node, topology))).chain(ports)
 }
 
-fn holds(expression: &Expression, node: &Node) -> bool {
-    let Some(value) = node.labels.get(&expression.key) else {
+fn is_selected(rules: &Rules, node: &Node) -> bool {
+    rules.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
+        && meets(&rules.node_affinity, node)
+}
+
+fn meets(terms: &NodeTerms, node: &Node) -> bool {
+    terms.is_empty() || terms.iter().any(|term| !term.is_empty() && term.iter().all(|each| holds(each, &node.labels)))
+}
+
+fn is_tolerated(rules: &Rules, taints: &[Taint]) -> bool {
+    taints.iter().all(|taint| {
+        taint.effect == TaintEffect::PreferNoSchedule
+            || rules.tolerations.iter().any(|toleration| {
+                ["", taint.key.as_str()].contains(&toleration.key.as_str())
+                    && [None, Some(taint.effect)].contains(&toleration.effect)
+                    && [None, Some(&taint.value)].contains(&toleration.value.as_ref())
+            })
+    })
+}
+
+fn holds(expression: &Expression, labels: &Labels) -> bool {
+    let Some(value) = labels.get(&expression.key) else {
         return matches!(expression.operator, Operator::NotIn | Operator::DoesNotExist);
     };
     let bound = expression.values.first().and_then(|bound| bound.parse::<i64>().ok());

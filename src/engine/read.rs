@@ -139,7 +139,11 @@ impl Cluster {
             used,
             limit: amounts(|account| account.limit),
             failover_reserve: amounts(|account| account.reserve + account.displaced),
-            uncovered_count: node.residents.iter().filter(|id| self.0.uncovered().contains(id) || self.0.in_doubt().contains(id)).count(),
+            uncovered_count: node
+                .residents
+                .iter()
+                .filter(|id| self.0.uncovered().contains(id) || self.0.in_doubt().contains(id))
+                .count(),
         })
     }
 

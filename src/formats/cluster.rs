@@ -47,7 +47,8 @@ impl Cluster {
         let shown = |ratio: Option<Amount>| ratio.unwrap_or(Amount::ONE).in_words("ratio");
         let mut said = Vec::new();
         if let Some(Platform { name, host_cpu: Some(unit), .. }) = self.platform {
-            let vcpus = shown(ratio("cpu")) + if ratio("cpu").is_none_or(|ratio| ratio == Amount::ONE) { " vCPU" } else { " vCPUs" };
+            let vcpus = shown(ratio("cpu"))
+                + if ratio("cpu").is_none_or(|ratio| ratio == Amount::ONE) { " vCPU" } else { " vCPUs" };
             said.push(format!("A host of {name} runs up to {vcpus} for each {unit}; --overcommit cpu=N changes that."));
             said.push(match ratio("memory") {
                 None => "Guests need all of their memory, and may fill a host's; --overcommit memory=0.9 keeps a tenth back.".into(),

@@ -72,9 +72,7 @@ pub(super) fn looks_like_yaml(text: &str) -> bool {
 
 pub(super) fn read_yaml(source: &Source) -> Result<Vec<Document<'_>>, Error> {
     if source.text.starts_with("Name:  ") {
-        return Err(
-            source.fault(1, "this is the output of `kubectl describe`; use `kubectl get nodes,pods -A -o json`")
-        );
+        return Err(source.fault(1, format!("this is the output of `kubectl describe`; {}", super::kubernetes::ADVICE)));
     }
     let values = serde_saphyr::from_multiple_with_options::<Spanned<Value>>(&source.text, yaml_options(&source.text))
         .map_err(|error| yaml_fault(source, 1, &error))?;
@@ -95,7 +93,7 @@ fn yaml_options(text: &str) -> serde_saphyr::Options {
     budget.max_documents = usize::MAX;
     budget.max_total_scalar_bytes += 2 * text.len();
     budget.enforce_alias_anchor_ratio = false;
-    serde_saphyr::options! { budget: Some(budget), strict_booleans: true, with_snippet: false }
+    serde_saphyr::options! { budget: Some(budget), strict_booleans: true, non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString, with_snippet: false }
 }
 
 fn yaml_fault(source: &Source, first_line: usize, error: &serde_saphyr::Error) -> Error {

@@ -12,6 +12,8 @@ pub struct Reading {
     /// At least one.
     pub clusters: Vec<Cluster>,
     pub warnings: Vec<String>,
+    /// What manifests for the cluster may refer to.
+    pub context: kubernetes::Context,
     /// What was left out for good reason.
     notes: Vec<String>,
 }
@@ -56,12 +58,15 @@ impl Inventory {
         let files = name_a_few(&Vec::from_iter(sources.iter().map(|source| &source.name)));
         let fault = |cause: &str| Error { file: files.clone(), line: None, cause: cause.into() };
         let mut reports: Vec<_> = std::mem::take(&mut self.reports).into_values().collect();
-        let dumped = self.kubernetes.nodes(sources.len() > 1, &mut self.warnings).map_err(|cause| fault(&cause))?;
-        if reports.len() > 1 && !(dumped.is_empty() && self.tables.is_empty()) {
+        let dumped = self.kubernetes.finish(sources.len() > 1, &mut self.warnings).map_err(|cause| fault(&cause))?;
+        let (dumped, context) = dumped.unzip();
+        if reports.len() > 1 && !(dumped.is_none() && self.tables.is_empty()) {
             return Err(fault("the reports name several clusters, so it is unclear which the other files join"));
         }
-        if !dumped.is_empty() {
-            let mut report = reports.pop().unwrap_or_default();
+        if let Some(UsageReport { nodes: Some(dumped), pending, owners, recovery_by, .. }) = dumped {
+            let mut report = UsageReport { recovery_by, ..reports.pop().unwrap_or_default() };
+            report.pending.get_or_insert_default().extend(pending.into_iter().flatten());
+            report.owners.get_or_insert_default().extend(owners.into_iter().flatten());
             let nodes = report.nodes.get_or_insert_default();
             let known: HashSet<_> = nodes.iter().map(|node| node.name.clone()).collect();
             if let Some(node) = dumped.iter().find(|node| known.contains(&node.name)) {
@@ -85,6 +90,6 @@ impl Inventory {
         if clusters.is_empty() {
             return Err(fault("there are no nodes; give a table of nodes, a usage report or a dump that has some"));
         }
-        Ok(Reading { clusters, warnings: self.warnings, notes })
+        Ok(Reading { clusters, warnings: self.warnings, context: context.unwrap_or_default(), notes })
     }
 }

@@ -16,10 +16,15 @@ pub use inventory::Reading;
 pub use source::Source;
 pub use table::TableOptions;
 
-use self::{document::Document, inventory::Inventory, table::{Listing, Table}};
+use self::{
+    document::Document,
+    inventory::Inventory,
+    kubernetes::Manifests,
+    table::{Listing, Table},
+};
 use crate::{
     ganeti,
-    wire::{AllocationRequest, Workload, WorkloadRequest},
+    wire::{AllocationRequest, WorkloadRequest, name_a_few},
 };
 
 /// A fault in a file, or a warning about one.
@@ -43,7 +48,9 @@ fn recognise<'a>(source: &'a Source, options: &TableOptions) -> Result<Content<'
         table::workbook::tables(source, bytes, options).map(Content::Tables)
     } else if start.trim_start_matches(['[', ' ', '\t', '\n']).starts_with('{') {
         document::read_json(source).map(Content::Documents)
-    } else if let tables = table::text::tables(source, options)? && !tables.is_empty() {
+    } else if let tables = table::text::tables(source, options)?
+        && !tables.is_empty()
+    {
         Ok(Content::Tables(tables))
     } else if start.starts_with('[') {
         document::read_json(source).map(Content::Documents)
@@ -53,6 +60,15 @@ fn recognise<'a>(source: &'a Source, options: &TableOptions) -> Result<Content<'
         document::read_yaml(source).map(Content::Documents)
     } else {
         Err(table::text::explain_missing_header(source))
+    }
+}
+
+/// For a file that can only be JSON or YAML.
+fn documents(source: &Source) -> Result<Vec<Document<'_>>, Error> {
+    if source.text.trim_start().starts_with(['{', '[']) {
+        document::read_json(source)
+    } else {
+        document::read_yaml(source)
     }
 }
 
@@ -75,7 +91,7 @@ pub fn read_clusters(sources: &[Source], options: &TableOptions) -> Result<Readi
 
 fn add_document(document: &Document, options: &TableOptions, inventory: &mut Inventory) -> Result<(), Error> {
     match document.kind() {
-        Ok(document::Kind::Kubernetes) => inventory.kubernetes.add(document, &mut inventory.warnings),
+        Ok(document::Kind::Kubernetes) => inventory.kubernetes.add(document),
         Ok(document::Kind::Allocator) => add_ganeti(document.source, &document.json, inventory),
         Ok(document::Kind::Report) => {
             let report = document.usage_report(&mut inventory.warnings)?;
@@ -105,23 +121,32 @@ fn add_ganeti(source: &Source, text: &str, inventory: &mut Inventory) -> Result<
 }
 
 /// Reads workloads to place, in the file's order, with any warnings. Where they run now is ignored.
-pub fn read_workloads(source: &Source, options: &TableOptions) -> Result<(AllocationRequest, Vec<String>), Error> {
-    let (mut request, mut workloads, mut warnings) = (AllocationRequest::default(), Vec::new(), Vec::new());
+pub fn read_workloads(
+    source: &Source,
+    options: &TableOptions,
+    context: &kubernetes::Context,
+) -> Result<(AllocationRequest, Vec<String>), Error> {
+    let (mut request, mut warnings) = (AllocationRequest::default(), Vec::new());
+    let workloads;
     match recognise(source, options)? {
-        Content::Tables(tables) if tables.iter().all(Table::is_plain) => workloads = Listing::requests(tables, options)?,
+        Content::Tables(tables) if tables.iter().all(Table::is_plain) => {
+            workloads = Listing::requests(tables, options)?
+        }
         Content::Tables(_) | Content::GanetiDump => workloads = residents(source, options, &mut warnings)?,
         Content::Documents(documents) => {
-            for document in &documents {
-                match document.kind()? {
-                    document::Kind::Kubernetes => workloads.extend(kubernetes::requests(document, &mut warnings)?),
-                    document::Kind::Workloads if documents.len() == 1 => {
-                        request = document.allocation_request()?;
-                        workloads.extend(request.workloads.take().unwrap_or_default());
-                    }
-                    document::Kind::Report | document::Kind::Allocator if documents.len() == 1 => {
-                        workloads = residents(source, options, &mut warnings)?;
-                    }
-                    _ => return Err(document.fault("", "only Kubernetes manifests can share a file of workloads")),
+            let kinds = documents.iter().map(Document::kind).collect::<Result<Vec<_>, _>>()?;
+            let stranger = kinds.iter().position(|kind| !matches!(kind, document::Kind::Kubernetes));
+            match (kinds.as_slice(), stranger) {
+                (_, None) => {
+                    workloads = kubernetes::requests(Manifests::read(&documents, context, None)?, &mut warnings)
+                }
+                ([document::Kind::Workloads], _) => {
+                    request = documents[0].allocation_request()?;
+                    workloads = request.workloads.take().unwrap_or_default();
+                }
+                ([_], _) => workloads = residents(source, options, &mut warnings)?,
+                (_, Some(at)) => {
+                    return Err(documents[at].fault("", "only Kubernetes manifests can share a file of workloads"));
                 }
             }
         }
@@ -140,33 +165,10 @@ fn residents(
     let reading = read_clusters(std::slice::from_ref(source), options)?;
     warnings.extend(reading.warnings);
     let nodes = reading.clusters.into_iter().flat_map(|cluster| cluster.report.nodes.unwrap_or_default());
-    Ok(nodes.flat_map(|node| node.workloads.unwrap_or_default()).map(|workload| request_for(workload, 1)).collect())
-}
-
-fn request_for(workload: Workload, count: u64) -> WorkloadRequest {
-    WorkloadRequest {
-        name: Some(workload.name),
-        count: Some(count),
-        nodes: None,
-        resources: workload.resources,
-        queue: workload.queue,
-        labels: workload.labels,
-        resources_used: None,
-        recovery: workload.recovery,
-        replicated: workload.replicated,
-        node_selector: workload.node_selector,
-        node_affinity: workload.node_affinity,
-        tolerations: workload.tolerations,
-        anti_affinity: workload.anti_affinity,
-        server: workload.server,
-    }
-}
-
-/// "a, b, c and 4 more".
-pub fn name_a_few<T: AsRef<str>>(names: &[T]) -> String {
-    const SHOWN: usize = 3;
-    let shown = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
+    Ok(nodes
+        .flat_map(|node| node.workloads.unwrap_or_default())
+        .map(|workload| WorkloadRequest::like(workload, 1))
+        .collect())
 }
 
 /// A value as messages show it: quoted, escaped, and cut if it is long.

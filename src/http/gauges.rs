@@ -8,7 +8,7 @@ use prometheus_client::{
 };
 
 use crate::{
-model::{self, Name, limits},
+    model::{self, Name, limits},
     service,
     wire::{Cluster, Pool, Queue, Resources, Verdict},
 };

@@ -23,7 +23,7 @@ pub enum RecoveryBy {
 }
 
 /// From worst to best. The first that applies counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Verdict {
     Down,
     AtRisk,

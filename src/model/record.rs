@@ -3,7 +3,9 @@
 
 use std::sync::Arc;
 
-use super::{Labels, Name, Node, NodeState, Outlook, PODS, Placed, Policy, Port, ReportTime, ReportedTotals, Resources, Time};
+use super::{
+    Labels, Name, Node, NodeState, Outlook, PODS, Placed, Policy, Port, ReportTime, ReportedTotals, Resources, Time,
+};
 use crate::quantity::Amount;
 
 /// Sets one record, or with `None` removes it. `Cluster` creates one that is new, and removes all that it holds with it.

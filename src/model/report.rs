@@ -32,7 +32,12 @@ impl Report {
         Outlook {
             recovery_by: self.recovery_by.unwrap_or(old.recovery_by),
             pending: self.pending.as_ref().or(kept.map(|it| &it.pending)).cloned().unwrap_or_default(),
-            min_available: self.min_available.as_ref().or(kept.map(|it| &it.min_available)).cloned().unwrap_or_default(),
+            min_available: self
+                .min_available
+                .as_ref()
+                .or(kept.map(|it| &it.min_available))
+                .cloned()
+                .unwrap_or_default(),
         }
     }
 }
@@ -133,11 +138,12 @@ impl ReportedWorkload {
     pub fn shape_over(&self, old: &Shape, queue: &Name) -> Shape {
         let blank = RarelyReported::default();
         let rare = self.rare.as_deref().unwrap_or(&blank);
-        let scheduling = rare.scheduling.as_ref().map_or(old.scheduling.clone(), |given| match given.namespace.as_str() {
-            "" if **given == Scheduling::default() => None,
-            "" => Some(Arc::new(Scheduling { namespace: queue.clone(), ..Scheduling::clone(given) })),
-            _ => Some(given.clone()),
-        });
+        let scheduling =
+            rare.scheduling.as_ref().map_or(old.scheduling.clone(), |given| match given.namespace.as_str() {
+                "" if **given == Scheduling::default() => None,
+                "" => Some(Arc::new(Scheduling { namespace: queue.clone(), ..Scheduling::clone(given) })),
+                _ => Some(given.clone()),
+            });
         Shape {
             resources: self.resources.as_ref().unwrap_or(&old.resources).clone(),
             recovery: self.recovery.unwrap_or(old.recovery),

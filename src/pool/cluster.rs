@@ -8,7 +8,9 @@ use std::{
 use super::{Error, Judgement, servers::Servers, withdrawals::Withdrawals};
 use crate::{
     engine::Cluster,
-    model::{Name, Node, NodeRecord, Outlook, Placed, Policy, Pulse, QueueUsage, ReportedTotals, Resources, Stray, Time},
+    model::{
+        Name, Node, NodeRecord, Outlook, Placed, Policy, Pulse, QueueUsage, ReportedTotals, Resources, Stray, Time,
+    },
 };
 
 #[derive(smart_default::SmartDefault)]

@@ -10,8 +10,8 @@ use super::{ClusterState, Error, Pool};
 use crate::{
     engine::{Change, Charged},
     model::{
-        Effect, Name, NodeRecord, NodeState, Outlook, PODS, Placed, Policy, Pulse, QueueUsage, ReportedTotals, Status, Time,
-        Weight,
+        Effect, Name, NodeRecord, NodeState, Outlook, PODS, Placed, Policy, Pulse, QueueUsage, ReportedTotals, Status,
+        Time, Weight,
     },
     quantity::Amount,
 };

@@ -7,7 +7,7 @@ use std::{
 
 use smol_str::format_smolstr;
 
-use super::{ClusterState, Context, Error, Interrupt, Pool, Sight, sight::keep_only};
+use super::{ClusterState, Context, Error, Interrupt, Pool, Sight, sight::keep_only, supposed::Peers};
 use crate::{
     engine::{Approach, Effort, Relocation},
     model::{
@@ -254,8 +254,9 @@ impl Pool {
             state.check_breadth(count, names, true).map_err(|error| Error::invalid("add", error.to_string()))?;
             self.cluster_mut(cluster)?.engine.prepare_for(count);
         }
-        let mut serial = 0..;
+        let (mut serial, peers) = (0.., Peers::of(self.cluster(cluster)?, add));
         for (index, AddedNodes { count, node }) in add.iter().enumerate() {
+            let node = peers.equip(node);
             for number in 0..*count {
                 let records = &self.cluster(cluster)?.records;
                 let name = match (node.name.as_str(), count) {
@@ -269,7 +270,7 @@ impl Pool {
                     let detail = format!("the name {:?} is taken", node.name);
                     return Err(Error::invalid(format!("add[{index}].name"), detail));
                 };
-                self.put_node(cluster, Arc::new(NodeRecord::new(Arc::new(Node { name, ..node.clone() }))))?;
+                self.put_node(cluster, Arc::new(NodeRecord::new(Arc::new(peers.named(&node, name)))))?;
             }
         }
         Ok(())

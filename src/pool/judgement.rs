@@ -158,7 +158,8 @@ impl Judgement {
             }
         }
         self.excuse(|it| {
-            let is_doubtful = stranded.contains(&it.workload.name) || it.loss.as_ref().is_some_and(|it| doubtful.contains(it));
+            let is_doubtful =
+                stranded.contains(&it.workload.name) || it.loss.as_ref().is_some_and(|it| doubtful.contains(it));
             matches!(it.cause, Cause::Gap(gap) if gap != Gap::Displaced)
                 && (!is_doubtful || accepted.contains(it.workload.owner_or_name()))
         });
@@ -183,7 +184,8 @@ impl Judgement {
             }
             !is_excused || it.cause == Cause::Unmodelled
         });
-        self.exposures.sort_by(|a, b| (a.cause.verdict(), &a.workload.name).cmp(&(b.cause.verdict(), &b.workload.name)));
+        self.exposures
+            .sort_by(|a, b| (a.cause.verdict(), &a.workload.name).cmp(&(b.cause.verdict(), &b.workload.name)));
     }
 }
 
@@ -274,7 +276,8 @@ impl ClusterState {
 
     /// Returns those that fit nowhere.
     fn place_pending(&mut self, is_by_scheduler: bool) -> Vec<Exposure> {
-        let is_waiting = |it: &&Arc<Workload>| it.shape.recovery != Recovery::None && !self.engine.has_workload(&it.name);
+        let is_waiting =
+            |it: &&Arc<Workload>| it.shape.recovery != Recovery::None && !self.engine.has_workload(&it.name);
         let mut pending = Vec::from_iter(self.outlook.pending.iter().filter(is_waiting).cloned());
         if pending.is_empty() {
             return Vec::new();
@@ -329,7 +332,10 @@ impl ClusterState {
             let (mut by_loss, mut absent) = (judgement.missing.get(&name).cloned().unwrap_or_default(), 0);
             for workload in replicas.iter().filter(|it| it.shape.recovery == Recovery::None || it.shape.is_in_doubt()) {
                 match self.engine.workload(&workload.name).filter(|placed| !self.is_offline(&placed.node)) {
-                    Some(_) => *by_loss.entry(self.engine.loss_of(&workload.name).cloned().unwrap_or_default()).or_default() += 1,
+                    Some(_) => {
+                        *by_loss.entry(self.engine.loss_of(&workload.name).cloned().unwrap_or_default()).or_default() +=
+                            1
+                    }
                     None => absent += usize::from(workload.shape.recovery == Recovery::None),
                 }
             }

@@ -22,6 +22,7 @@ mod servers;
 mod sight;
 mod size;
 mod summary;
+mod supposed;
 #[cfg(test)]
 mod tests;
 mod withdrawals;
@@ -39,6 +40,7 @@ pub use judgement::{Cause, Exposure, InLoss, Judgement, OwnerCase};
 pub use receipts::Idempotency;
 pub use sight::Sight;
 pub use summary::{QueueSummary, View};
+pub use supposed::HOSTNAME_LABEL;
 
 pub use crate::engine::Interrupt;
 use crate::model::{Name, Time};

@@ -1,10 +1,16 @@
 //! Totals of pools, clusters and queues, as one caller may see them. None of them costs a pass over nodes or
 //! workloads.
 
-use std::{borrow::Cow, cell::OnceCell, cmp::Reverse, collections::BTreeMap};
+use std::{
+    borrow::Cow,
+    cell::OnceCell,
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{AllocationRequest, ClusterState, Error, Pool, Sight, queues::QueueTree};
-use crate::model::{Load, Name, QueueSettings, QueueUsage, Resources, Sample, Snapshot, Time, Weight, limits};
+use crate::model::{Load, Name, QueueSettings, QueueUsage, Resources, Sample, Snapshot, Time, Verdict, Weight, limits};
 
 /// What the resources that every queue of a list names may weigh: in all, or else for each queue.
 const LISTED_WEIGHT: usize = 1 << 20;
@@ -46,7 +52,8 @@ impl ClusterState {
     }
 
     pub fn workload_count(&self, sight: &Sight) -> usize {
-        let own = |queues: &Arc<BTreeSet<Name>>| queues.iter().filter_map(|queue| self.workload_counts.get(queue)).sum();
+        let own =
+            |queues: &Arc<BTreeSet<Name>>| queues.iter().filter_map(|queue| self.workload_counts.get(queue)).sum();
         sight.queues.as_ref().map_or(self.engine.workload_count(), own)
     }
 

@@ -18,16 +18,18 @@ use tracing::{debug, info, warn};
 
 use self::{
     view::View,
-    watch::{Sources, Update},
+    watch::{Change, Update, Watch},
 };
 use crate::{
     client::{self, Client},
-    formats::kubernetes,
-    wire::{Name, Node, ReportReply, Timestamp, UsageReport},
+    formats::kubernetes::Kind,
+    wire::{Name, ReportReply, Timestamp, UsageReport},
 };
 
 /// Changes that come within this time share a report.
 const GATHER: Duration = Duration::from_millis(200);
+const LONGEST_LEASE: Duration = Duration::from_secs(30);
+const SHORTEST_LEASE: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
@@ -49,8 +51,8 @@ pub struct Settings {
     pub heartbeat: Duration,
     /// Send one report and return, with no retries.
     pub once: bool,
-    /// Makes a report of these nodes, with the cluster's name, pool and policy.
-    pub describe: Box<dyn Fn(Vec<Node>) -> UsageReport + Send>,
+    /// Gives a report the cluster's name, pool and policy.
+    pub describe: Box<dyn Fn(UsageReport) -> UsageReport + Send>,
 }
 
 /// Runs until SIGINT or SIGTERM.
@@ -58,10 +60,13 @@ pub fn run(settings: Settings, server: Client) -> Result<(), Error> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.map_err(|error| Error::Setup(error.to_string()))?;
     let outcome = runtime.block_on(async {
-        let sources = Sources::connect(settings.kubeconfig.as_deref(), settings.context.clone()).await?;
+        let client = watch::connect(settings.kubeconfig.as_deref(), settings.context.clone()).await?;
         let (sender, updates) = mpsc::channel();
-        sources.watch(sender);
-        let reporter = Reporter { settings, server, sources, view: View::default(), sent: None, told: Told::default() };
+        let lease = (!settings.once).then(|| settings.heartbeat.clamp(SHORTEST_LEASE, LONGEST_LEASE));
+        for (kind, _, path) in Kind::ALL {
+            tokio::spawn(Watch { client: client.clone(), kind, path, lease, updates: sender.clone() }.run());
+        }
+        let reporter = Reporter { settings, server, view: View::default(), sent: None, told: Told::default() };
         // The client blocks, so it gets a thread, which a signal does not wait for.
         let (finish, finished) = tokio::sync::oneshot::channel();
         std::thread::spawn(move || finish.send(reporter.run(&updates)));
@@ -104,17 +109,17 @@ impl Backoff {
 /// What the log has said, so that it is not repeated with every report.
 #[derive(Default)]
 struct Told {
-    redundant: Option<bool>,
+    has_reported: bool,
+    broken: BTreeSet<Kind>,
     warnings: BTreeSet<String>,
 }
 
 struct Reporter {
     settings: Settings,
     server: Client,
-    sources: Sources,
     view: View,
-    /// A digest of each node as the server has it. `None` if that is not known.
-    sent: Option<BTreeMap<Name, u64>>,
+    /// A digest of each node as the server has it, and one of the rest. `None` if that is not known.
+    sent: Option<(BTreeMap<Name, u64>, u64)>,
     told: Told,
 }
 
@@ -129,8 +134,11 @@ impl Reporter {
                 if self.view.is_current() { due.saturating_duration_since(Instant::now()) } else { Duration::MAX };
             match updates.recv_timeout(wait) {
                 Ok(first) => {
-                    std::iter::once(first).chain(updates.try_iter()).try_for_each(|update| self.take(update))?;
-                    changed_at.get_or_insert_with(Instant::now);
+                    for update in std::iter::once(first).chain(updates.try_iter()) {
+                        if self.take(update)? {
+                            changed_at.get_or_insert_with(Instant::now);
+                        }
+                    }
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return Err(Error::Stopped),
@@ -160,43 +168,41 @@ impl Reporter {
         }
     }
 
-    fn take(&mut self, update: Update) -> Result<(), Error> {
-        match update {
-            Update::Broken(_, cause) if self.settings.once => return Err(Error::Kubernetes(cause)),
-            Update::Broken(kind, ref cause) => {
-                warn!("the watch on {kind} broke; reports wait until it resumes: {cause}")
+    /// Returns whether an object may have changed.
+    fn take(&mut self, (kind, change): Update) -> Result<bool, Error> {
+        match change {
+            Change::Broken(cause) if self.settings.once => return Err(Error::Kubernetes(cause)),
+            Change::Broken(ref cause) => {
+                self.told.broken.insert(kind);
+                warn!("a watch broke; reports wait until it resumes: {}", cause.replace(char::is_control, " "));
             }
-            Update::Resumed(kind) => info!("the watch on {kind} resumed"),
-            Update::Nodes(_) | Update::Pods(_) => {}
+            Change::Followed if self.told.broken.remove(&kind) => info!("the watch on {kind:?} resumed"),
+            _ => {}
         }
-        self.view.apply(update);
-        Ok(())
+        Ok(self.view.apply(kind, change))
     }
 
     /// A heartbeat lists every node, which also restores a server that has lost the cluster. So does a report
     /// after a node has gone, which is the only way to say so. Other reports list the nodes that changed.
     fn report(&mut self, is_heartbeat: bool) -> Result<(), Error> {
-        // A watch whose packets are dropped looks like a cluster at rest.
-        if is_heartbeat {
-            self.sources.probe()?;
-        }
         let mut warnings = Vec::new();
-        let mut nodes = self.view.nodes(&mut warnings);
-        warnings.extend(kubernetes::unmodelled_rules(&nodes));
+        let mut report = (self.settings.describe)(self.view.mirror.report(&mut warnings));
+        let rest = digest((&report.pending, &report.owners));
+        let nodes = report.nodes.get_or_insert_default();
         let digests: BTreeMap<_, _> = nodes.iter().map(|node| (node.name.clone(), digest(node))).collect();
-        let base = self.sent.take().filter(|sent| !is_heartbeat && sent.keys().all(|name| digests.contains_key(name)));
-        if let Some(base) = &base {
+        let base =
+            self.sent.take().filter(|(sent, _)| !is_heartbeat && sent.keys().all(|name| digests.contains_key(name)));
+        if let Some((base, _)) = &base {
             nodes.retain(|node| base.get(&node.name) != digests.get(&node.name));
         }
-        if base.is_none() || !nodes.is_empty() {
+        if base.as_ref().is_none_or(|(_, sent)| *sent != rest) || !nodes.is_empty() {
             let (count, partial) = (nodes.len(), base.is_some());
-            let report_time = Some(Timestamp(chrono::Utc::now()));
-            let report = UsageReport { report_time, partial: Some(partial), ..(self.settings.describe)(nodes) };
+            (report.report_time, report.partial) = (Some(Timestamp(chrono::Utc::now())), Some(partial));
             let reply: ReportReply = self.server.post(&["usage-reports"], &report)?;
             debug!(nodes = count, partial, revision = reply.revision, "reported");
             self.told.tell(reply, warnings, is_heartbeat);
         }
-        self.sent = Some(digests);
+        self.sent = Some((digests, rest));
         Ok(())
     }
 }
@@ -204,8 +210,8 @@ impl Reporter {
 impl Told {
     /// Warnings name workloads, which come and go, so they wait for a heartbeat.
     fn tell(&mut self, reply: ReportReply, warnings: Vec<String>, is_heartbeat: bool) {
-        if self.redundant.replace(reply.redundant) != Some(reply.redundant) {
-            info!(cluster = %reply.cluster, revision = reply.revision, redundant = reply.redundant, "reported");
+        if !std::mem::replace(&mut self.has_reported, true) {
+            info!(cluster = %reply.cluster, revision = reply.revision, "reported");
         }
         if is_heartbeat {
             let warnings: BTreeSet<_> = warnings.into_iter().chain(reply.warnings).collect();
@@ -215,6 +221,6 @@ impl Told {
     }
 }
 
-fn digest(node: &Node) -> u64 {
-    foldhash::quality::FixedState::default().hash_one(serde_json::to_vec(node).unwrap_or_default())
+fn digest(value: impl serde::Serialize) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(serde_json::to_vec(&value).unwrap_or_default())
 }

@@ -1,154 +1,205 @@
-//! The watches on nodes and pods, as a stream of converted objects.
+//! Lists each kind and follows its changes. kube's own watcher does not tell whether its watch is open, and a report
+//! may be sent only while it is.
 
-use std::{fmt, path::Path, pin::pin, sync::mpsc::Sender, time::Duration};
+use std::{path::Path, pin::pin, sync::mpsc::Sender, time::Duration};
 
-use futures_util::StreamExt;
-use k8s_openapi::api::core::v1;
+use futures_util::{AsyncBufReadExt, StreamExt};
+use itertools::Itertools;
 use kube::{
-    Api, Config,
-    api::{ApiResource, DynamicObject, ListParams},
+    Client, Config,
+    api::{ListParams, WatchParams},
     config::{KubeConfigOptions, Kubeconfig},
-    runtime::watcher::{self, Event},
+    core::Request,
 };
-use serde::de::DeserializeOwned;
-use tokio::{runtime::Handle, time};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::time::{self, Instant};
+use tracing::warn;
 
 use super::{Backoff, Error};
-use crate::{
-    formats::kubernetes::{self, Pod},
-    wire::{self, Node},
-};
+use crate::formats::kubernetes::{Kind, Object};
 
-const PODS_THAT_HOLD_RESOURCES: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
-/// A watch says nothing when it resumes, so it counts as resumed once it has gone this long without failing.
-const QUIET: Duration = Duration::from_secs(3);
-const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
+const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
+const PAGE: u32 = 500;
+const PATIENCE: Duration = Duration::from_secs(30);
+const FORBIDDEN_PAUSE: Duration = Duration::from_secs(300);
+const SHORTEST_WATCH: Duration = Duration::from_millis(500);
 
-#[derive(Clone, Copy)]
-pub enum Kind {
-    Nodes,
-    Pods,
+pub enum Change {
+    Listed(Vec<Object>),
+    Put(Object),
+    Followed,
+    /// The watch is being renewed.
+    Paused,
+    Broken(String),
 }
 
-impl fmt::Display for Kind {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::Nodes => "nodes",
-            Self::Pods => "pods",
-        })
-    }
+pub type Update = (Kind, Change);
+
+#[derive(Deserialize)]
+struct List<'a> {
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+    metadata: Position,
 }
 
-pub enum Change<T> {
-    ListStarted,
-    ListEnded,
-    Put(String, Result<T, String>),
-    Removed(String),
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Position {
+    resource_version: String,
+    r#continue: Option<String>,
 }
 
-pub enum Update {
-    Nodes(Box<Change<Node>>),
-    Pods(Box<Change<Pod>>),
-    Broken(Kind, String),
-    Resumed(Kind),
+#[derive(Deserialize)]
+struct Event<'a> {
+    r#type: String,
+    #[serde(borrow)]
+    object: &'a RawValue,
 }
 
-/// Objects are untyped, so that fields newer than this build's API version reach the conversion.
-pub struct Sources {
-    nodes: Api<DynamicObject>,
-    pods: Api<DynamicObject>,
-    runtime: Handle,
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Subject {
+    metadata: Position,
+    code: Option<u16>,
 }
 
-impl Sources {
-    pub async fn connect(kubeconfig: Option<&Path>, context: Option<String>) -> Result<Self, Error> {
-        let setup = |error: &dyn fmt::Display| Error::Setup(error.to_string());
-        let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-        let config = match kubeconfig {
-            Some(path) => {
-                let file = Kubeconfig::read_from(path).map_err(|error| setup(&error))?;
-                Config::from_custom_kubeconfig(file, &options).await.map_err(|error| setup(&error))?
-            }
-            None if options.context.is_some() => {
-                Config::from_kubeconfig(&options).await.map_err(|error| setup(&error))?
-            }
-            None => Config::infer().await.map_err(|error| setup(&error))?,
+struct Failure {
+    status: Option<u16>,
+    cause: String,
+}
+
+/// With the whole chain of causes, in which only the last says what is wrong with a certificate.
+impl<E: std::error::Error + 'static> From<E> for Failure {
+    fn from(error: E) -> Self {
+        let sources = std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string);
+        let cause =
+            sources.fold(error.to_string(), |all, it| if all.contains(&it) { all } else { format!("{all}: {it}") });
+        let status = match (&error as &dyn std::error::Error).downcast_ref() {
+            Some(kube::Error::Api(status)) => Some(status.code),
+            _ => None,
         };
-        let client = kube::Client::try_from(config).map_err(|error| setup(&error))?;
-        Ok(Self {
-            nodes: Api::all_with(client.clone(), &ApiResource::erase::<v1::Node>(&())),
-            pods: Api::all_with(client, &ApiResource::erase::<v1::Pod>(&())),
-            runtime: Handle::current(),
-        })
-    }
-
-    pub fn watch(&self, updates: Sender<Update>) {
-        let nodes = watcher::watcher(self.nodes.clone(), watcher::Config::default());
-        let pods = watcher::watcher(self.pods.clone(), watcher::Config::default().fields(PODS_THAT_HOLD_RESOURCES));
-        let node_update = |event| Update::Nodes(Box::new(change(event, kubernetes::node_of)));
-        let pod_update = |event| Update::Pods(Box::new(change(event, Pod::of)));
-        self.runtime.spawn(follow(Kind::Nodes, nodes, node_update, updates.clone()));
-        self.runtime.spawn(follow(Kind::Pods, pods, pod_update, updates));
-    }
-
-    /// Blocks until the API server has answered a small request.
-    pub fn probe(&self) -> Result<(), Error> {
-        let one = ListParams::default().limit(1);
-        match self.runtime.block_on(async { time::timeout(PROBE_TIMEOUT, self.nodes.list_metadata(&one)).await }) {
-            Ok(reply) => reply.map(drop).map_err(|error| Error::Kubernetes(error.to_string())),
-            Err(_) => Err(Error::Kubernetes(format!("no answer in {PROBE_TIMEOUT:?}"))),
-        }
+        Self { status, cause }
     }
 }
 
-/// Polling a watcher after an error resumes it where it was, or lists again if that is too long ago.
-async fn follow(
-    kind: Kind,
-    events: impl futures_util::Stream<Item = watcher::Result<Event<DynamicObject>>>,
-    update_of: fn(Event<DynamicObject>) -> Update,
-    updates: Sender<Update>,
-) -> Option<()> {
-    let (mut events, mut backoff) = (pin!(events), Backoff::default());
-    loop {
-        let event = match backoff.failures {
-            0 => Some(events.next().await?),
-            _ => match time::timeout(QUIET, events.next()).await {
-                Ok(event) => Some(event?),
-                Err(_) => None,
-            },
+pub async fn connect(kubeconfig: Option<&Path>, context: Option<String>) -> Result<Client, Error> {
+    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+    let connect = async || {
+        let mut config = match kubeconfig {
+            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            None if options.context.is_some() => Config::from_kubeconfig(&options).await?,
+            None => Config::infer().await?,
         };
-        match event.transpose() {
-            Err(error) => {
-                updates.send(Update::Broken(kind, error.to_string())).ok()?;
-                time::sleep(backoff.next_pause()).await;
-            }
-            // This comes before the request for a list, so it does not show that the server is back.
-            Ok(Some(Event::Init)) => updates.send(update_of(Event::Init)).ok()?,
-            Ok(event) => {
-                event.into_iter().try_for_each(|event| updates.send(update_of(event))).ok()?;
-                if std::mem::take(&mut backoff).failures > 0 {
-                    updates.send(Update::Resumed(kind)).ok()?;
-                }
-            }
-        }
-    }
-}
-
-fn change<O: DeserializeOwned, T>(event: Event<DynamicObject>, convert: fn(O) -> Result<T, String>) -> Change<T> {
-    let key = |object: &DynamicObject| {
-        let parts = object.metadata.namespace.iter().chain(&object.metadata.name);
-        parts.map(String::as_str).collect::<Vec<_>>().join("/")
+        // Its silent retries would hide that a watch is not open.
+        config.default_retry = false;
+        Ok::<_, Failure>(Client::try_from(config)?)
     };
-    match event {
-        Event::Init => Change::ListStarted,
-        Event::InitDone => Change::ListEnded,
-        Event::Delete(object) => Change::Removed(key(&object)),
-        Event::Apply(mut object) | Event::InitApply(mut object) => {
-            object.metadata.managed_fields = None;
-            // The wire types' budget of entries is for one document, and would be used up over the days.
-            wire::renew_budget();
-            let read = serde_json::to_value(&object).and_then(serde_json::from_value);
-            Change::Put(key(&object), read.map_err(|error| error.to_string()).and_then(convert))
+    connect().await.map_err(|failure| Error::Setup(failure.cause))
+}
+
+pub struct Watch {
+    pub client: Client,
+    pub kind: Kind,
+    pub path: &'static str,
+    /// A watch whose packets are dropped looks like a cluster at rest, so each is renewed after this long. Without it
+    /// there is only the list.
+    pub lease: Option<Duration>,
+    pub updates: Sender<Update>,
+}
+
+impl Watch {
+    pub async fn run(self) -> Option<()> {
+        let (mut version, mut backoff) = (None, Backoff::default());
+        loop {
+            let outcome = match (&mut version, self.lease) {
+                (None, _) => self.list().await.map(|listed| version = Some(listed)),
+                (Some(version), Some(lease)) => {
+                    self.follow(version, lease).await.map(|()| backoff = Backoff::default())
+                }
+                (Some(_), None) => return self.send(Change::Followed),
+            };
+            let Err(Failure { status, cause }) = outcome else { continue };
+            if matches!(status, Some(403 | 404)) && ![Kind::Node, Kind::Pod].contains(&self.kind) {
+                warn!("{} cannot be read, so what depends on them is unknown: {cause}", self.plural());
+                [Change::Listed(Vec::new()), Change::Followed].into_iter().try_for_each(|it| self.send(it))?;
+                version = None;
+                time::sleep(FORBIDDEN_PAUSE).await;
+                self.send(Change::Paused)?;
+                continue;
+            }
+            if status == Some(410) {
+                version = None;
+            }
+            self.send(Change::Broken(format!("{}: {cause}", self.plural())))?;
+            time::sleep(backoff.next_pause()).await;
         }
+    }
+
+    fn plural(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    fn send(&self, change: Change) -> Option<()> {
+        self.updates.send((self.kind, change)).ok()
+    }
+
+    fn fields(&self) -> Option<String> {
+        (self.kind == Kind::Pod).then(|| UNFINISHED_PODS.into())
+    }
+
+    fn read(&self, json: &RawValue) -> Result<Object, Failure> {
+        let (object, warning) =
+            Object::watched(self.kind, json.get()).map_err(|cause| Failure { status: None, cause })?;
+        warning.inspect(|warning| warn!("{}", warning.replace(char::is_control, " ")));
+        Ok(object)
+    }
+
+    /// Returns the version from which to follow.
+    async fn list(&self) -> Result<String, Failure> {
+        let mut page = ListParams { field_selector: self.fields(), ..ListParams::default().limit(PAGE) };
+        let mut objects = Vec::new();
+        loop {
+            let text =
+                time::timeout(PATIENCE, self.client.request_text(Request::new(self.path).list(&page)?)).await??;
+            let List { items, metadata } = serde_json::from_str(&text)?;
+            items.into_iter().flatten().map(|json| self.read(json)).process_results(|read| objects.extend(read))?;
+            page.continue_token = metadata.r#continue.filter(|token| !token.is_empty());
+            if page.continue_token.is_none() {
+                self.send(Change::Listed(objects));
+                return Ok(metadata.resource_version);
+            }
+        }
+    }
+
+    async fn follow(&self, version: &mut String, lease: Duration) -> Result<(), Failure> {
+        let request = Request::new(self.path)
+            .watch(&WatchParams { field_selector: self.fields(), ..Default::default() }, version)?;
+        let mut lines = pin!(time::timeout(PATIENCE, self.client.request_stream(request)).await??.lines());
+        let (opened, mut is_followed) = (Instant::now(), false);
+        loop {
+            // What happened while no watch was open comes first, and so does word that the version is too old.
+            let deadline = opened + if is_followed { lease } else { SHORTEST_WATCH / 2 };
+            let line = match time::timeout_at(deadline, lines.next()).await {
+                Ok(Some(line)) => line?,
+                Err(_) if !is_followed => {
+                    is_followed = self.send(Change::Followed).is_some();
+                    continue;
+                }
+                Ok(None) | Err(_) => break,
+            };
+            let event: Event = serde_json::from_str(&line)?;
+            let subject: Subject = serde_json::from_str(event.object.get())?;
+            match event.r#type.as_str() {
+                "ERROR" => return Err(Failure { status: subject.code, cause: event.object.to_string() }),
+                "BOOKMARK" => None,
+                "DELETED" => self.send(Change::Put(self.read(event.object)?.deleted())),
+                _ => self.send(Change::Put(self.read(event.object)?)),
+            };
+            *version = subject.metadata.resource_version;
+        }
+        self.send(Change::Paused);
+        time::sleep_until(opened + SHORTEST_WATCH).await;
+        Ok(())
     }
 }

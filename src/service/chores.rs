@@ -13,7 +13,7 @@ use super::{Error, Shared};
 use crate::{
     config::History,
     model::{Effect, Name, Time},
-pool::{ClusterState, Pool, Sight},
+    pool::{ClusterState, Pool, Sight},
     store::{Checkpoint, Entry, Head, HistoryKind, HistoryRow, encode_effects, encode_sample},
 };
 
@@ -111,7 +111,9 @@ impl Due {
                     Box::new(|| payload)
                 }
                 HistoryKind::Sample => {
-                    let (Ok(mut copy), name) = (pool.fork(Some(&cluster), Sight::ALL), cluster.clone()) else { continue };
+                    let (Ok(mut copy), name) = (pool.fork(Some(&cluster), Sight::ALL), cluster.clone()) else {
+                        continue;
+                    };
                     Box::new(move || {
                         let judged = copy.judge(&name).and_then(|_| copy.cluster(&name));
                         sample(&copy, judged.expect("a fork has its cluster"))

@@ -13,6 +13,7 @@ pub struct Workers {
     pub(super) decisions: Lane,
     pub(super) questions: Lane,
     pub(super) evacuations: Lane,
+    pub(super) verdicts: Lane,
     pub(super) chores: Lane,
     pub bodies: Lane,
     /// It turns nothing away, because the work whose reply it writes is already done.
@@ -38,6 +39,7 @@ impl Workers {
             decisions: Lane::new(4 * cores, ANY_NUMBER),
             questions: Lane::new(cores, 256),
             evacuations: Lane::new(cores, 256),
+            verdicts: Lane::new(cores, 256),
             chores: Lane::new(1, ANY_NUMBER),
             replies: Lane::new(2 * cores, ANY_NUMBER),
             bodies: Lane::new(cores + 1, 4096),

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::audit;
 use crate::{
     model::{
-        AntiAffinity, Cover, Expression, FailureDomain, Gap, Node, NodeState, Operator, Placed, Policy, Recovery,
-        Resources, Shape, Snapshot, Status, Taint, TaintEffect, Workload,
+        AntiAffinity, Cover, Expression, FailureDomain, Gap, HostPort, Lifecycle, Node, NodeState, Operator, PeerTerm,
+        Placed, Policy, Protocol, Recovery, Resources, Scheduling, Selector, Shape, Snapshot, Spread, Status, Taint,
+        TaintEffect, Workload,
     },
     quantity::Amount,
 };
@@ -40,6 +41,7 @@ impl Planted {
             revision: 1,
             policy: Policy { failure_domain: FailureDomain::Label("rack".into()), ..Policy::default() },
             totals: None,
+            outlook: Arc::default(),
             nodes: ["a", "b", "c"].map(|name| Arc::new(node(name))).into(),
             workloads: workloads.into(),
         })
@@ -63,6 +65,30 @@ impl Planted {
         });
     }
 
+    fn scheduling(&mut self, index: usize) -> &mut Scheduling {
+        let blank = || Arc::new(Scheduling { namespace: crate::model::DEFAULT, ..Scheduling::default() });
+        Arc::make_mut(self.shape(index).scheduling.get_or_insert_with(blank))
+    }
+
+    /// Labels these workloads, and returns the term that picks them.
+    fn peers(&mut self, indices: &[usize]) -> PeerTerm {
+        let labels: crate::model::Labels = [("app", "web".into())].into_iter().collect();
+        for index in indices {
+            Arc::make_mut(&mut self.0.workloads[*index].workload).details_mut().labels = labels.clone();
+        }
+        let selector = Selector { labels, expressions: Vec::new() };
+        PeerTerm { selector, namespaces: Vec::new(), topology_key: Some("rack".into()) }
+    }
+
+    /// `x` is spread with `y`, and fails over to the node of `y`.
+    fn spread(&mut self, honors_taints: bool, min_domains: u32) {
+        let PeerTerm { selector, topology_key, .. } = self.peers(&[0, 1]);
+        let spread = Spread { selector, topology_key, max_skew: 1, min_domains, honors_affinity: true, honors_taints };
+        self.scheduling(0).spread = vec![spread];
+        self.node(2).labels.insert("rack".into(), "b".into());
+        self.uncover_y();
+    }
+
     /// Leaves `x` alone with a plan.
     fn uncover_y(&mut self) {
         (self.0.workloads[1].failover, self.0.workloads[1].cover) = (None, Cover::Uncovered(Gap::Unknown));
@@ -82,6 +108,8 @@ macro_rules! finds {
 }
 
 const X_CANNOT: [&str; 1] = ["x cannot fail over from a to c"];
+const X_IS_REPELLED: [&str; 1] = ["losing a makes x break pod anti-affinity"];
+const X_SKEWS: [&str; 1] = ["losing a makes x break its spread"];
 const A_OVERFILLS: [&str; 1] = ["losing a overfills c in cpu"];
 
 finds! {
@@ -130,6 +158,48 @@ finds! {
         it.keep_apart();
         it.node(1).labels.insert("rack".into(), "a".into());
     };
+    a_failover_node_out_of_a_volumes_reach: X_CANNOT, [], |it| {
+        let values = ["a".into()].into_iter().collect();
+        it.shape(0).rules.volumes = vec![vec![vec![Expression { key: "rack".into(), operator: Operator::In, values }]]];
+    };
+    nothing_in_a_failover_within_the_domain_if_only_the_node_is_asked: [], [], |it| {
+        it.node(0).labels.insert("rack".into(), "c".into());
+        it.shape(0).node_only = true;
+    };
+    a_failover_onto_a_port_in_use: ["losing a makes x break host port 80"], [], |it| {
+        (0..2).for_each(|index| it.scheduling(index).host_ports = vec![HostPort { protocol: Protocol::Tcp, port: 80 }]);
+        it.x().failover = Some("b".into());
+    };
+    a_failover_beside_a_pod_that_it_avoids: X_IS_REPELLED, [], |it| {
+        it.scheduling(0).anti_affinity = vec![it.peers(&[1])];
+        it.x().failover = Some("b".into());
+    };
+    a_failover_beside_a_pod_that_avoids_it: X_IS_REPELLED, [], |it| {
+        it.scheduling(1).anti_affinity = vec![it.peers(&[0])];
+        it.x().failover = Some("b".into());
+    };
+    a_failover_beside_its_own_dead_pod: X_IS_REPELLED, [], |it| {
+        it.scheduling(0).anti_affinity = vec![it.peers(&[0])];
+        it.node(0).labels.insert("rack".into(), "c".into());
+        it.shape(0).node_only = true;
+    };
+    nothing_beside_its_own_fenced_pod: [], [], |it| {
+        it.scheduling(0).anti_affinity = vec![it.peers(&[0])];
+        it.node(0).labels.insert("rack".into(), "c".into());
+        (it.shape(0).node_only, it.scheduling(0).lifecycle) = (true, Some(Lifecycle::Fenced));
+    };
+    a_reservation_beside_a_pod_that_it_avoids: [], ["x breaks pod anti-affinity on a"], |it| {
+        it.scheduling(0).anti_affinity = vec![it.peers(&[1])];
+        it.uncover_y();
+        it.0.workloads[1].node = "a".into();
+        Arc::make_mut(&mut it.x().workload).status = Status::Reserved;
+    };
+    a_failover_away_from_the_pod_that_it_needs: ["losing a makes x break pod affinity"], [], |it| {
+        it.scheduling(0).affinity = vec![it.peers(&[1])];
+    };
+    a_spread_that_a_dead_domain_caps: X_SKEWS, [], |it| it.spread(false, 1);
+    nothing_in_a_spread_that_leaves_dead_nodes_out: [], [], |it| it.spread(true, 1);
+    a_spread_with_too_few_domains_left: X_SKEWS, [], |it| it.spread(true, 2);
     a_failover_that_overfills: A_OVERFILLS, [], |it| {
         it.uncover_y();
         it.node(2).baseline = cpu(5);

@@ -32,14 +32,12 @@ pub use question::{
 };
 pub use redundancy::{Owner, Redundancy};
 pub use report::{Acceptance, RecoveryBy, ReportReply, UsageReport};
-pub use scheduling::{HostPort, Lifecycle, NodePolicy, PeerTerm, PreemptionPolicy, Protocol, Scheduling, Spread, Volume};
-pub use verdict::{Standing, Verdict, name_a_few};
-pub use rules::{
-    AntiAffinity, Expression, Operator, Selector, Taint, TaintEffect, Term, Toleration, TolerationOperator,
-};
+pub use rules::{AntiAffinity, Expression, Operator, Selector, Taint, Term, Toleration, TolerationOperator};
 pub use scalar::{Labels, Name, Quantity, Resources, Text, Timestamp};
+pub use scheduling::{HostPort, Lifecycle, PeerTerm, PreemptionPolicy, Protocol, Scheduling, Spread, Volume};
 pub use slips::find_slip;
 pub use summary::{Capacity, Cluster, HistoryPoint, Load, Page, Pool, Queue, QueueRequest, Revision, WithRevision};
+pub use verdict::{Standing, Verdict, name_a_few};
 pub use workload::{OwnDomain, Recovery, ResizeRequest, Status, Workload, WorkloadRequest};
 
 /// A value that is well formed but cannot stand.

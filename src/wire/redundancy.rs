@@ -154,21 +154,28 @@ fn risks(judgement: &Judgement, uncovered: &[Uncovered], limit: usize) -> Vec<Ri
         let losses = all.iter().filter(|it| verdict(it) != model::Verdict::Down).filter_map(|it| it.loss.as_ref());
         let (why, remedy) = (words.detail.clone(), words.remedy.clone());
         let domains = losses.sorted_unstable().dedup().map(Into::into).collect();
-        (verdict(first), Risk { owner: first.workload.owner_or_name().into(), workloads: all.len(), domains, why, remedy })
+        (
+            verdict(first),
+            Risk { owner: first.workload.owner_or_name().into(), workloads: all.len(), domains, why, remedy },
+        )
     }));
     let stranded = judgement.at_risk.iter().flat_map(|it| it.workloads.iter().map(|workload| (workload, &it.loss)));
     let by_chance = stranded.into_group_map_by(|(workload, _)| workload.owner_or_name()).into_iter();
-    let is_told = |owner| [model::Verdict::Down, model::Verdict::AtRisk].iter().any(|it| by_owner.contains_key(&(owner, *it)));
-    risks.extend(by_chance.filter(|(owner, _)| !is_told(*owner)).sorted_by_key(|(owner, _)| *owner).map(|(owner, all)| {
-        let risk = Risk {
-            owner: owner.into(),
-            workloads: all.iter().map(|(workload, _)| &workload.name).unique().count(),
-            domains: all.iter().map(|(_, loss)| *loss).dedup().map(Into::into).collect(),
-            why: "the scheduler can give the room that it needs to other work".into(),
-            remedy: "add a node that it can use, or give it a higher priority than the work that it competes with".into(),
-        };
-        (model::Verdict::AtRisk, risk)
-    }));
+    let is_told =
+        |owner| [model::Verdict::Down, model::Verdict::AtRisk].iter().any(|it| by_owner.contains_key(&(owner, *it)));
+    risks.extend(by_chance.filter(|(owner, _)| !is_told(*owner)).sorted_by_key(|(owner, _)| *owner).map(
+        |(owner, all)| {
+            let risk = Risk {
+                owner: owner.into(),
+                workloads: all.iter().map(|(workload, _)| &workload.name).unique().count(),
+                domains: all.iter().map(|(_, loss)| *loss).dedup().map(Into::into).collect(),
+                why: "the scheduler can give the room that it needs to other work".into(),
+                remedy: "add a node that it can use, or give it a higher priority than the work that it competes with"
+                    .into(),
+            };
+            (model::Verdict::AtRisk, risk)
+        },
+    ));
     risks.into_iter().sorted_by_key(|(verdict, _)| *verdict).take(limit).map(|(_, risk)| risk).collect()
 }
 
@@ -186,7 +193,10 @@ fn notes(cluster: &ClusterState, judgement: &Judgement, sight: &Sight) -> Vec<St
             owners_of(&judgement.fenced),
         ),
         ("Pending, and counted where they fit", owners_of(due.into_iter().filter(|_| !is_down))),
-        ("Pending and only waiting their turn, so not counted", name_a_few(&waiting.iter().map(|it| &it.name).collect_vec())),
+        (
+            "Pending and only waiting their turn, so not counted",
+            name_a_few(&waiting.iter().map(|it| &it.name).collect_vec()),
+        ),
     ];
     notes.into_iter().filter(|(_, names)| !names.is_empty()).map(|(what, names)| format!("{what}: {names}.")).collect()
 }
@@ -209,7 +219,9 @@ impl Uncovered {
             (Some(Obstacle::Displaced(Some(node))), _) => {
                 (format!("its node is offline; room is kept on {node}"), "evacuate its node".into())
             }
-            (Some(Obstacle::Displaced(None)), _) => ("its node is offline, and no other has room".into(), MORE_ROOM.into()),
+            (Some(Obstacle::Displaced(None)), _) => {
+                ("its node is offline, and no other has room".into(), MORE_ROOM.into())
+            }
             (Some(Obstacle::NoSecondary), _) => {
                 rule = Some("secondary");
                 ("it has no secondary".into(), "give it a secondary".into())
@@ -219,7 +231,8 @@ impl Uncovered {
                 rule = Some(if secondary.is_some() { "secondary" } else { last.name });
                 let subject = secondary.as_ref().map_or("every other node".into(), |node| format!("secondary {node}"));
                 let causes = rules.iter().map(|rule| about(*rule).node_is).join(", or ");
-                let detail = if rules.is_empty() { "there is no other node".into() } else { format!("{subject} is {causes}") };
+                let detail =
+                    if rules.is_empty() { "there is no other node".into() } else { format!("{subject} is {causes}") };
                 (detail, if secondary.is_some() { "give it another secondary" } else { last.remedy }.into())
             }
             // What a node lacks follows from what the other queues hold there.
@@ -235,7 +248,9 @@ impl Uncovered {
                 let (missing, larger) = (missing.in_words(), "add a node that is large enough for it".into());
                 match is_too_small {
                     true => (format!("short of {missing} on {node}, which is too small"), larger),
-                    false => (format!("short of {missing} on {node}"), format!("free that much on {node}, or add a node")),
+                    false => {
+                        (format!("short of {missing} on {node}"), format!("free that much on {node}, or add a node"))
+                    }
                 }
             }
         };

@@ -8,8 +8,8 @@ use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
 use super::{
-    Invalid, Name, Node, Policy, Resources, Text, Timestamp, Workload, each, json::long_list, node::first_repeat, scalar::wire_enum,
-    non_empty, rules::unless_empty, scalar::read_map,
+    Invalid, Name, Node, Policy, Resources, Text, Timestamp, Workload, each, json::long_list, node::first_repeat,
+    non_empty, rules::unless_empty, scalar::read_map, scalar::wire_enum,
 };
 use crate::model::{self, DEFAULT, QueueUsage, Report, ReportedTotals, Snapshot, limits};
 
@@ -240,7 +240,9 @@ impl From<Snapshot> for UsageReport {
         Self {
             recovery_by: (*recovery_by != Default::default()).then(|| (*recovery_by).into()),
             pending: non_empty(pending.iter().map(|workload| Workload::from(&**workload))),
-            owners: non_empty(min_available.iter().map(|(name, it)| Acceptance { name: name.into(), min_available: *it })),
+            owners: non_empty(
+                min_available.iter().map(|(name, it)| Acceptance { name: name.into(), min_available: *it }),
+            ),
             cluster_id: (&snapshot.cluster).into(),
             pool: Some((&snapshot.pool).into()),
             revision: Some(snapshot.revision),

@@ -120,10 +120,14 @@ impl From<&model::Taint> for Taint {
 }
 
 impl Toleration {
+    pub fn holds_for_good(&self) -> bool {
+        self.effect != Some(TaintEffect::NoExecute) || self.toleration_seconds.is_none()
+    }
+
     /// What of it holds for good.
     pub(super) fn into_model(self) -> Option<model::Toleration> {
         let effect = match (self.effect, self.toleration_seconds) {
-            (Some(TaintEffect::NoExecute), Some(_)) => return None,
+            _ if !self.holds_for_good() => return None,
             (None, Some(_)) => Some(TaintEffect::NoSchedule),
             (effect, _) => effect,
         };
@@ -186,7 +190,7 @@ impl Term {
 }
 
 impl Selector {
-    pub(super) fn into_model(self) -> Result<model::Selector, Invalid> {
+    pub fn into_model(self) -> Result<model::Selector, Invalid> {
         Ok(model::Selector {
             labels: self.match_labels.unwrap_or_default().0,
             expressions: expressions(self.match_expressions)?,

@@ -98,9 +98,15 @@ fn topology(key: Option<Text>) -> Option<model::Name> {
     key.map(|key| key.0).filter(|key| !key.is_empty())
 }
 
-fn few<T, U>(field: &str, list: Option<Vec<T>>, convert: impl FnMut(T) -> Result<U, Invalid>) -> Result<Vec<U>, Invalid> {
+fn few<T, U>(
+    field: &str,
+    list: Option<Vec<T>>,
+    convert: impl FnMut(T) -> Result<U, Invalid>,
+) -> Result<Vec<U>, Invalid> {
     match list.unwrap_or_default() {
-        list if list.len() > limits::PEER_TERMS => Err(Invalid::new(field, format!("more than {} entries", limits::PEER_TERMS))),
+        list if list.len() > limits::PEER_TERMS => {
+            Err(Invalid::new(field, format!("more than {} entries", limits::PEER_TERMS)))
+        }
         list => each(field, list, convert),
     }
 }
@@ -167,7 +173,8 @@ impl Spread {
         }
         let mut selector = self.label_selector.into_model().map_err(|fault| fault.within("labelSelector"))?;
         for key in self.match_label_keys.into_iter().flatten() {
-            let labels = labels.ok_or_else(|| Invalid::new("matchLabelKeys", "needs the workload's labels beside it"))?;
+            let labels =
+                labels.ok_or_else(|| Invalid::new("matchLabelKeys", "needs the workload's labels beside it"))?;
             let Some(value) = labels.get(&key) else { continue };
             let values = [value.clone()].into_iter().collect();
             let own = model::Expression { key: key.0, operator: model::Operator::In, values };

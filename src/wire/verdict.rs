@@ -49,7 +49,13 @@ impl Standing {
     pub fn of(cluster: &ClusterState, judgement: &Judgement, sight: &Sight, now: Time) -> Self {
         let verdict = cluster.verdict(judgement, cluster.workload_count(sight), now);
         let (summary, uncovered_count) = (summary(cluster, judgement, verdict, now), judgement.exposures.len());
-        Self { verdict: verdict.into(), summary, redundant: verdict.is_redundant(), uncovered_count, is_provisional: false }
+        Self {
+            verdict: verdict.into(),
+            summary,
+            redundant: verdict.is_redundant(),
+            uncovered_count,
+            is_provisional: false,
+        }
     }
 
     pub fn without_search(cluster: &ClusterState, sight: &Sight, now: Time) -> Self {

@@ -204,7 +204,8 @@ impl From<&Placed> for Workload {
 
 impl From<&model::Workload> for Workload {
     fn from(workload: &model::Workload) -> Self {
-        let (shape, details, (node, failover_node, status, covered)) = (&workload.shape, workload.details(), Default::default());
+        let (shape, details, (node, failover_node, status, covered)) =
+            (&workload.shape, workload.details(), Default::default());
         Self {
             name: (&workload.name).into(),
             node,
@@ -244,6 +245,29 @@ impl From<&model::Workload> for Workload {
 }
 
 impl WorkloadRequest {
+    /// Where the workload runs now is left out.
+    pub fn like(workload: Workload, count: u64) -> Self {
+        Self {
+            name: Some(workload.name),
+            count: Some(count),
+            nodes: None,
+            resources: workload.resources,
+            queue: workload.queue,
+            labels: workload.labels,
+            resources_used: None,
+            recovery: workload.recovery,
+            replicated: workload.replicated,
+            node_selector: workload.node_selector,
+            node_affinity: workload.node_affinity,
+            tolerations: workload.tolerations,
+            anti_affinity: workload.anti_affinity,
+            volumes: workload.volumes,
+            scheduling: workload.scheduling,
+            owner: workload.owner,
+            failure_domain: workload.failure_domain,
+            server: workload.server,
+        }
+    }
     /// `queue` is the request's, which the workload's own overrides.
     pub(super) fn into_model(mut self, queue: &model::Name) -> Result<Template, Invalid> {
         let count =

@@ -33,7 +33,11 @@ fn a_spare_that_is_out_of_service_or_in_another_cluster_is_no_spare() {
         ("Cluster Name", "prod", "lab"),
     ];
     for (header, busy, spare) in columns {
-        assert_eq!(check(&hosts_with(header, busy, spare), GUESTS, "-o json").exits(1).uncovered(), ["x", "y"], "{header}");
+        assert_eq!(
+            check(&hosts_with(header, busy, spare), GUESTS, "-o json").exits(1).uncovered(),
+            ["x", "y"],
+            "{header}"
+        );
         check(&hosts_with(header, busy, busy), GUESTS, "--strict").exits(0);
     }
 }
@@ -68,7 +72,12 @@ fn a_column_that_may_set_the_spare_apart_is_an_error_until_a_flag_says_what_it_i
 
 #[test]
 fn a_column_that_only_describes_is_a_label() {
-    let columns = [("CPU model", "6248", "6348"), ("Memory usage %", "75", "2"), ("Pool", "p1", "p1"), ("Datacenter", "d1", "d2")];
+    let columns = [
+        ("CPU model", "6248", "6348"),
+        ("Memory usage %", "75", "2"),
+        ("Pool", "p1", "p1"),
+        ("Datacenter", "d1", "d2"),
+    ];
     for (header, busy, spare) in columns {
         check(&hosts_with(header, busy, spare), GUESTS, "--strict").exits(0);
     }
@@ -79,7 +88,8 @@ fn a_column_that_only_describes_is_a_label() {
 #[test]
 fn a_row_of_totals_is_never_a_host() {
     let pair = "name,memory\na,64GiB\nb,64GiB\n";
-    for name in ["Total", "TOTAL:", "Grand Total", "prod Total", "Summe", "Итого", "合計", "I alt", "Yhteensä"] {
+    for name in ["Total", "TOTAL:", "Grand Total", "prod Total", "Summe", "Итого", "合計", "I alt", "Yhteensä"]
+    {
         check(&format!("{pair}{name},128GiB\n"), GUESTS, "").exits(1).prints("Left out as totals: line 4 of hosts.csv");
     }
     for name in ["Jumla", "isamba", "All hosts", "Σ", "2 hosts", "2"] {
@@ -119,10 +129,13 @@ fn a_guest_that_cannot_be_used_is_an_error() {
 #[test]
 fn memory_under_an_unknown_header_is_not_passed_over() {
     let hosts = "name,cpu,memory\na,16,64GiB\nb,16,64GiB\n";
-    for (header, size) in [("Arbeitsspeicher", "48"), ("Size", "48 GB"), ("Provisioned RAM", "48Gi"), ("Kumbukumbu", "48")] {
+    for (header, size) in
+        [("Arbeitsspeicher", "48"), ("Size", "48 GB"), ("Provisioned RAM", "48Gi"), ("Kumbukumbu", "48")]
+    {
         let guests = format!("name,node,cpu,{header}\nx,a,1,{size}\ny,b,1,{size}\n");
         check(hosts, &guests, "").exits(2).says(&format!("--rename-column '{header}=memory'"));
-        check(hosts, &guests, &format!("--rename-column {}=memory --unit memory=GB", header.replace(' ', "~"))).exits(1);
+        check(hosts, &guests, &format!("--rename-column {}=memory --unit memory=GB", header.replace(' ', "~")))
+            .exits(1);
     }
 }
 

@@ -33,9 +33,11 @@ fn uncovered(hosts: &str, guests: &str) -> Vec<String> {
 fn each_cluster_of_an_export_is_judged_apart() {
     let desk = rvtools(VHOST, VINFO);
     let run = desk.run("check vInfo.csv vHost.csv").exits(1).prints("1 of 2 clusters");
-    run.prints("up to 4 vCPUs for each core; --overcommit cpu=N").prints("No room is kept for 1 stopped guest and 1 template.");
+    run.prints("up to 4 vCPUs for each core; --overcommit cpu=N")
+        .prints("No room is kept for 1 stopped guest and 1 template.");
     let reply = desk.run("check vHost.csv vInfo.csv -o json").exits(1).json();
-    let verdicts = Vec::from_iter(reply["clusters"].as_array().unwrap().iter().map(|each| json!([each["name"], each["verdict"]])));
+    let verdicts =
+        Vec::from_iter(reply["clusters"].as_array().unwrap().iter().map(|each| json!([each["name"], each["verdict"]])));
     assert_eq!(json!([reply["verdict"], verdicts]), json!(["at_risk", [["prod", "at_risk"], ["lab", "safe"]]]));
     desk.run("check vHost.csv vInfo.csv --cluster lab --strict --overcommit cpu=2").exits(0).prints("up to 2 vCPUs");
     desk.run("check vHost.csv vInfo.csv --cluster lap").exits(2).says("no cluster lap, only lab, prod");
@@ -48,10 +50,13 @@ fn each_cluster_of_an_export_is_judged_apart() {
 fn a_vsphere_host_is_a_spare_only_if_ha_could_use_it() {
     let spare = |row: &str| uncovered(&VHOST.replace("esx3,dc,prod,green,True", row), VINFO);
     assert_eq!(spare("esx3,dc,prod,red,False"), [""; 0]);
-    for row in ["esx3,dc,prod,green,True", "esx3,dc,prod,gray,False", "esx3,dc,,green,False", "esx3,dc2,prod,green,False"] {
+    for row in
+        ["esx3,dc,prod,green,True", "esx3,dc,prod,gray,False", "esx3,dc,,green,False", "esx3,dc2,prod,green,False"]
+    {
         assert_eq!(spare(row), ["app", "db"], "{row}");
     }
-    let cut_off = "VM,Powerstate,Template,Connection state,CPUs,Memory,Host\ntoy,poweredOn,False,disconnected,2,4096,esx4\n";
+    let cut_off =
+        "VM,Powerstate,Template,Connection state,CPUs,Memory,Host\ntoy,poweredOn,False,disconnected,2,4096,esx4\n";
     rvtools(VHOST, cut_off).run("check vHost.csv vInfo.csv").exits(1).prints("toy");
 }
 
@@ -60,16 +65,23 @@ fn vsphere_guests_keep_their_width_their_rules_and_their_namesakes() {
     let lab = |guests: &str| uncovered(VHOST, &format!("{}\n{guests}", VINFO.lines().next().unwrap()));
     assert_eq!(lab("wide,poweredOn,False,32,4096,0,,,dc,lab,esx4,vm-1"), [""; 0], "16 cores have 32 threads");
     assert_eq!(lab("wide,poweredOn,False,33,4096,0,,,dc,lab,esx4,vm-1"), ["wide"]);
-    let pair = |rule| format!("dns,poweredOn,False,1,512,0,{rule},r,dc,lab,esx4,vm-1\ndns,poweredOn,False,1,512,0,{rule},r,dc,lab,esx5,vm-2");
+    let pair = |rule| {
+        format!(
+            "dns,poweredOn,False,1,512,0,{rule},r,dc,lab,esx4,vm-1\ndns,poweredOn,False,1,512,0,{rule},r,dc,lab,esx5,vm-2"
+        )
+    };
     assert_eq!(lab(&pair("Anti Affinity")), ["dns (vm-1)", "dns (vm-2)"]);
     assert_eq!(lab(&pair("Affinity")), [""; 0]);
 }
 
 #[test]
 fn rvtools_tabs_read_alike_in_any_locale_and_version() {
-    let german = |text: &str| text.replace(',', ";").replace("65536", "65.536").replace("40960", "40.960").replace("False", "FALSCH");
+    let german = |text: &str| {
+        text.replace(',', ";").replace("65536", "65.536").replace("40960", "40.960").replace("False", "FALSCH")
+    };
     assert_eq!(uncovered(&german(VHOST), &german(VINFO)), ["app", "db"]);
-    let hosts = "vHostName,vHostCluster,vHostNumCpuCores,vHostMemorySize\nesx1,prod,16,\"65,536\"\nesx2,prod,16,\"65,536\"\n";
+    let hosts =
+        "vHostName,vHostCluster,vHostNumCpuCores,vHostMemorySize\nesx1,prod,16,\"65,536\"\nesx2,prod,16,\"65,536\"\n";
     let guests = "vInfoVMName,vInfoPowerstate,vInfoTemplate,vInfoCPUs,vInfoMemory,vInfoHost\n\
                   db,poweredOn,False,4,40960,esx1\napp,poweredOn,False,4,40960,esx2\n";
     assert_eq!(uncovered(hosts, guests), ["app", "db"]);
@@ -100,10 +112,15 @@ fn proxmox(spare: Value) -> Value {
 #[test]
 fn proxmox_resources_are_read_from_pvesh_and_from_the_api() {
     let desk = Desk::new();
-    desk.pipe(proxmox(json!({})).to_string(), "check - --strict").exits(0).prints("3 nodes, 2 workloads").prints("Proxmox VE");
+    desk.pipe(proxmox(json!({})).to_string(), "check - --strict")
+        .exits(0)
+        .prints("3 nodes, 2 workloads")
+        .prints("Proxmox VE");
     for spare in [json!({"hastate": "maintenance"}), json!({"status": "offline", "maxcpu": null, "maxmem": null})] {
         let list = proxmox(spare);
-        for content in [list.to_string(), format!("{:#}", json!({"data": list})), serde_saphyr::to_string(&list).unwrap()] {
+        for content in
+            [list.to_string(), format!("{:#}", json!({"data": list})), serde_saphyr::to_string(&list).unwrap()]
+        {
             assert_eq!(desk.pipe(content, "check - -o json").exits(1).uncovered(), ["app", "db"]);
         }
     }
@@ -117,7 +134,9 @@ fn proxmox_resources_are_read_from_pvesh_and_from_the_api() {
 
 #[test]
 fn two_proxmox_exports_are_two_clusters() {
-    let desk = Desk::new().with("a.json", proxmox(json!({"status": "offline"})).to_string()).with("b.json", proxmox(json!({})).to_string());
+    let desk = Desk::new()
+        .with("a.json", proxmox(json!({"status": "offline"})).to_string())
+        .with("b.json", proxmox(json!({})).to_string());
     desk.run("check a.json b.json").exits(1).prints("1 of 2 clusters");
     desk.run("check a.json b.json --cluster b.json").exits(0);
     desk.run("convert a.json b.json").exits(2).says("pick one with --cluster");
@@ -132,7 +151,12 @@ const HYPERVISORS: &str = r#""ID","Hypervisor Hostname","Hypervisor Type","Host 
 #[test]
 fn openstack_servers_are_sized_by_their_flavors_and_must_account_for_their_hosts() {
     let server = |name, status, host: Value| json!({"ID": format!("id-{name}"), "Name": name, "Status": status, "Networks": {"net": []}, "Flavor": "large", "Host": host});
-    let servers = [server("a", "ACTIVE", json!("cmp1")), server("b", "SHUTOFF", json!("cmp2")), server("c", "SHELVED_OFFLOADED", json!(null)), server("d", "ERROR", json!(null))];
+    let servers = [
+        server("a", "ACTIVE", json!("cmp1")),
+        server("b", "SHUTOFF", json!("cmp2")),
+        server("c", "SHELVED_OFFLOADED", json!(null)),
+        server("d", "ERROR", json!(null)),
+    ];
     let desk = Desk::new().with("h.csv", HYPERVISORS).with("s.json", json!(servers).to_string());
     let desk = desk.with("f.csv", "ID,Name,RAM,Disk,Ephemeral,VCPUs,Is Public\n1,large,32768,80,0,8,True\n");
     assert_eq!(desk.run("forecast h.csv --cpu 8 --ignore-failover -o json").exits(0).says("cpu=4").json()["count"], 6);
@@ -151,8 +175,10 @@ fn openstack_servers_are_sized_by_their_flavors_and_must_account_for_their_hosts
 #[test]
 fn kube_capacity_rows_of_totals_and_containers_are_no_pods() {
     let sheet = |milli: u32| {
-        let mut text = "\"NODE\",\"NAMESPACE\",\"POD\",\"CONTAINER\",CPU CAPACITY (milli),CPU REQUESTS,CPU REQUESTS %%,\
-                        MEMORY CAPACITY (Mi),MEMORY REQUESTS\n*,*,*,*,8000,0,0,16384,128\n".to_owned();
+        let mut text =
+            "\"NODE\",\"NAMESPACE\",\"POD\",\"CONTAINER\",CPU CAPACITY (milli),CPU REQUESTS,CPU REQUESTS %%,\
+                        MEMORY CAPACITY (Mi),MEMORY REQUESTS\n*,*,*,*,8000,0,0,16384,128\n"
+                .to_owned();
         for node in ["a", "b"] {
             for names in ["*,*,*".into(), format!("shop,web-{node},*"), format!("shop,web-{node},main")] {
                 text += &format!("{node},{names},4000,{milli},0,8192,64\n");

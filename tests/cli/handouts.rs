@@ -16,7 +16,9 @@ fn the_report_is_one_page_with_the_verdict_the_losses_and_the_fix() {
     let desk = Desk::new().with("vHost.csv", VHOST).with("vInfo.csv", VINFO.replace("app,", &format!("{hostile},")));
     desk.run("check vHost.csv vInfo.csv --report out.html").exits(1).prints("1 of 2 clusters");
     let page = desk.read("out.html");
-    for text in ["1 of 2 clusters", "load line", "esx1", "&lt;img src=x onerror=alert(1)&gt;", "memory 16 GiB", "4 vCPUs"] {
+    for text in
+        ["1 of 2 clusters", "load line", "esx1", "&lt;img src=x onerror=alert(1)&gt;", "memory 16 GiB", "4 vCPUs"]
+    {
         assert!(page.contains(text), "{text:?} is not in:\n{page}");
     }
     assert!(!["<img", "<script", "<link", "url(", "http:", "https:"].iter().any(|text| page.contains(text)), "{page}");
@@ -34,7 +36,8 @@ fn a_report_never_replaces_an_input() {
 #[test]
 fn csv_has_a_row_for_each_cluster_or_uncovered_workload_and_no_formula() {
     let desk = Desk::new().with("vHost.csv", VHOST);
-    for (name, shown) in [("=1+1", "'=1+1"), ("@SUM(1)", "'@SUM(1)"), ("-2+3", "'-2+3"), ("a;+1", "a;'+1"), ("é", "é")] {
+    for (name, shown) in [("=1+1", "'=1+1"), ("@SUM(1)", "'@SUM(1)"), ("-2+3", "'-2+3"), ("a;+1", "a;'+1"), ("é", "é")]
+    {
         let run = desk.pipe(VINFO.replace("app,", &format!("{name},")), "check vHost.csv - -o csv").exits(1);
         assert_eq!(run.stdout.starts_with('\u{feff}'), !name.is_ascii());
         let rows = records(&run.stdout);

@@ -99,7 +99,10 @@ impl Desk {
     /// `line` is split at its spaces. A `~` is a space inside an argument.
     fn command(&self, line: &str) -> Command {
         let mut command = support::plimsoll();
-        command.args(line.split(' ').map(|word| word.replace('~', " "))).current_dir(self.0.path()).env("NO_PROXY", "127.0.0.1");
+        command
+            .args(line.split(' ').map(|word| word.replace('~', " ")))
+            .current_dir(self.0.path())
+            .env("NO_PROXY", "127.0.0.1");
         command.env_remove("NO_COLOR").env_remove("CLICOLOR_FORCE");
         command
     }

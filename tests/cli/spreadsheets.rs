@@ -84,7 +84,9 @@ fn megabytes_and_gigabytes_of_memory_are_powers_of_two() {
     let guests = |size| format!("Name,Host,Memory\nx,a,32\ny,b,{size}\n");
     desk.pipe(guests(32), "check hosts.csv - --unit memory=GB").exits(0);
     desk.pipe(guests(33), "check hosts.csv - --unit memory=GB").exits(1);
-    let count = |size| desk.run(&format!("forecast hosts.csv --memory {size} --ignore-failover -o json")).json()["count"].clone();
+    let count = |size| {
+        desk.run(&format!("forecast hosts.csv --memory {size} --ignore-failover -o json")).json()["count"].clone()
+    };
     assert_eq!([count("1GB"), count("1024MB"), count("1G")], [128, 128, 136]);
 }
 

@@ -25,18 +25,26 @@ fn archive(parts: &[(String, String)]) -> Vec<u8> {
 /// Each sheet is given by its name and the XML of its rows. One whose name begins with a dot is hidden.
 fn xlsx_of(sheets: &[(&str, String)]) -> Vec<u8> {
     const RELATIONS: &str = "http://schemas.openxmlformats.org/officeDocument/2006/relationships";
-    let relation = |id: &str, kind, target: &str| format!(r#"<Relationship Id="{id}" Type="{RELATIONS}/{kind}" Target="{target}"/>"#);
+    let relation = |id: &str, kind, target: &str| {
+        format!(r#"<Relationship Id="{id}" Type="{RELATIONS}/{kind}" Target="{target}"/>"#)
+    };
     let (mut parts, mut listed, mut related) = (Vec::new(), String::new(), String::new());
     for (number, (name, rows)) in sheets.iter().enumerate() {
         let state = if name.starts_with('.') { "hidden" } else { "visible" };
         listed += &format!(r#"<sheet name="{name}" state="{state}" r:id="s{number}"/>"#);
         related += &relation(&format!("s{number}"), "worksheet", &format!("worksheets/{number}.xml"));
-        parts.push((format!("xl/worksheets/{number}.xml"), format!("<worksheet><sheetData>{rows}</sheetData></worksheet>")));
+        parts.push((
+            format!("xl/worksheets/{number}.xml"),
+            format!("<worksheet><sheetData>{rows}</sheetData></worksheet>"),
+        ));
     }
     let root = relation("w", "officeDocument", "xl/workbook.xml");
     parts.push(("_rels/.rels".into(), format!("<Relationships>{root}</Relationships>")));
     parts.push(("xl/_rels/workbook.xml.rels".into(), format!("<Relationships>{related}</Relationships>")));
-    parts.push(("xl/workbook.xml".into(), format!(r#"<workbook xmlns:r="{RELATIONS}"><sheets>{listed}</sheets></workbook>"#)));
+    parts.push((
+        "xl/workbook.xml".into(),
+        format!(r#"<workbook xmlns:r="{RELATIONS}"><sheets>{listed}</sheets></workbook>"#),
+    ));
     archive(&parts)
 }
 
@@ -65,7 +73,9 @@ fn xlsx_rows(csv: &str) -> String {
 fn ods_rows(csv: &str) -> String {
     rows_of(csv, "table:table-row", |text| match text {
         "" => "<table:table-cell/>".into(),
-        _ if text.parse::<f64>().is_ok() => format!(r#"<table:table-cell office:value-type="float" office:value="{text}"/>"#),
+        _ if text.parse::<f64>().is_ok() => {
+            format!(r#"<table:table-cell office:value-type="float" office:value="{text}"/>"#)
+        }
         _ => format!(r#"<table:table-cell office:value-type="string"><text:p>{text}</text:p></table:table-cell>"#),
     })
 }
@@ -81,7 +91,8 @@ fn ods(sheets: &[(&str, &str)]) -> Vec<u8> {
 #[test]
 fn a_workbook_reads_as_its_sheets_would_with_its_numbers_exact() {
     for write in [xlsx, ods] {
-        let desk = Desk::new().with("book", write(&[("Read me", "Sizes are of memory"), ("Guests", GUESTS), ("Hosts", HOSTS)]));
+        let desk = Desk::new()
+            .with("book", write(&[("Read me", "Sizes are of memory"), ("Guests", GUESTS), ("Hosts", HOSTS)]));
         assert_eq!(desk.run("check book -o json").exits(1).uncovered(), ["x", "y"]);
         let report = desk.run("convert book").exits(0).json();
         assert_eq!(report["nodes"][0]["capacity"], json!({"cpu": "1125m", "memory": "64Gi"}));
@@ -99,7 +110,8 @@ fn of_an_rvtools_workbook_only_vhost_and_vinfo_are_read() {
 
 #[test]
 fn a_sheet_that_may_hold_guests_is_read_or_named() {
-    let doubtful = [("More", "Maschine,Läuft auf,RAM\nz,a,48GB\n", "is not a header"), (".Old", "Name,RAM\nc,64GB\n", "hidden")];
+    let doubtful =
+        [("More", "Maschine,Läuft auf,RAM\nz,a,48GB\n", "is not a header"), (".Old", "Name,RAM\nc,64GB\n", "hidden")];
     for (name, csv, message) in doubtful {
         let desk = Desk::new().with("book", xlsx(&[("Hosts", HOSTS), ("Guests", GUESTS), (name, csv)]));
         desk.run("check book").exits(2).says(name).says(message).says("--sheet");
@@ -112,7 +124,9 @@ fn a_sheet_that_may_hold_guests_is_read_or_named() {
 fn what_is_no_workbook_or_would_fill_the_memory_is_refused() {
     let far_apart = (2..700).map(|row| format!(r#"<row><c r="A{row}"><v>1</v></c><c r="XFD{row}"><v>1</v></c></row>"#));
     let repeated = |rows, columns, text: &str| {
-        let cell = format!(r#"<table:table-cell table:number-columns-repeated="{columns}" office:value-type="string">{text}</table:table-cell>"#);
+        let cell = format!(
+            r#"<table:table-cell table:number-columns-repeated="{columns}" office:value-type="string">{text}</table:table-cell>"#
+        );
         ods_of(&[("S", format!(r#"<table:table-row table:number-rows-repeated="{rows}">{cell}</table:table-row>"#))])
     };
     let whole = xlsx(&[("Hosts", HOSTS)]);

@@ -1,5 +1,4 @@
 //! The reporter against a real API server, which `scripts/test-kubernetes` starts.
-#![cfg(feature = "kubernetes")]
 
 mod relay;
 #[path = "../support/mod.rs"]

@@ -1,135 +1,134 @@
+use std::path::{Path, PathBuf};
+
 use clap::Args;
+use serde::Serialize;
 
 use super::{
     Result,
-    args::{Subject, Target},
-    local::{self, Local},
-    status::{load_table, tightest},
-    terminal::{self, Page, Table, Tone, count},
+    args::{Loaded, Target},
+    gate::{self, Deploy},
+    local::Local,
+    terminal::{self, Page, html},
+    verdict::Checked,
 };
 use crate::{
-    formats::{kubernetes, name_a_few},
-    model::{Cover, FailureDomain, Snapshot},
-    pool::Sight,
-    wire::{Gap, Load, Redundancy},
+    model,
+    wire::{Name, Redundancy, Verdict},
 };
-
-const MOST_ROWS: usize = 200;
 
 /// Say whether a cluster survives the loss of any one node, rack or zone
 ///
-/// Exits with 0 if it does, 1 if it does not, and 2 on an error.
+/// Exits with 0 if it does, 1 if it does not or that cannot be told, and 2 on an error.
 #[derive(Args)]
 #[command(after_help = "Examples:
-  kubectl get nodes,pods -A -o json | plimsoll check - --failure-domain topology.kubernetes.io/zone
+  kubectl get nodes,pods,pvc,pv,pdb,csinodes,namespaces,priorityclasses,runtimeclasses -A -o json > cluster.json
+  plimsoll check cluster.json --failure-domain zone
+  helm template shop ./chart | plimsoll check cluster.json --apply - --namespace shop
+  plimsoll check rvtools.xlsx --report report.html
   plimsoll check nodes.csv workloads.csv --failure-domain rack
   plimsoll check --server http://127.0.0.1:8080 --cluster lon-1 -o json")]
 pub struct Check {
-    /// Exit with 1 if there is any warning, such as a rule that is not modelled
+    /// Exit with 1 if the verdict is only likely, or if there is any warning
     #[arg(long)]
     strict: bool,
+    /// Judge the cluster as it would be after `kubectl apply` of this file or directory; - is standard input
+    #[arg(long, value_name = "MANIFESTS")]
+    apply: Vec<PathBuf>,
+    /// The namespace of applied objects that name none [default: default]
+    #[arg(short, long, requires = "apply")]
+    namespace: Option<Name>,
+    /// Also write the result as one self-contained page
+    #[arg(long, value_name = "FILE.html", value_parser = page_name)]
+    report: Option<PathBuf>,
     #[command(flatten)]
     target: Target,
 }
 
+/// An input that is taken for the page by mistake must not be written over.
+fn page_name(text: &str) -> std::result::Result<PathBuf, &'static str> {
+    let is_page = [".html", ".htm"].iter().any(|ending| text.to_lowercase().ends_with(ending));
+    is_page.then(|| text.into()).ok_or("the page's name must end in .html")
+}
+
+/// With several clusters, the worst one's reply speaks for all.
+#[derive(Serialize)]
+struct Outcome<'a> {
+    #[serde(flatten)]
+    worst: &'a Checked,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    clusters: Option<&'a [Checked]>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    assumptions: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    applied: Option<&'a Deploy>,
+}
+
 impl Check {
     pub fn run(self) -> Result {
-        let subject = self.target.open()?;
-        let (local, served) = match subject {
-            Subject::Local(local) => (*local, None),
-            Subject::Remote(ref client, ref cluster) => {
-                let snapshot = subject.snapshot()?;
-                let served: Redundancy = client.get(&["clusters", cluster, "redundancy"])?;
-                let unmodelled = kubernetes::unmodelled_rules(snapshot.nodes.as_deref().unwrap_or_default());
-                let mut local = Local::load(snapshot)?;
-                local.warnings.splice(0..0, unmodelled);
-                terminal::warn(&local.warnings);
-                (local, Some(served))
+        if self.target.reads_standard_input() && self.apply.iter().any(|path| path == Path::new("-")) {
+            return Err("standard input can hold the cluster or the manifests, not both; give one as a file".into());
+        }
+        let (clusters, assumptions, mut served) = self.read()?;
+        if clusters.len() > 1 && !self.apply.is_empty() {
+            return Err("the files hold several clusters; say with --cluster which one --apply is for".into());
+        }
+        let (mut all, mut deploy) = (Vec::new(), None);
+        for mut loaded in clusters {
+            if self.apply.is_empty() {
+                all.push(Checked::of(&mut Local::load(loaded)?, served.take())?);
+            } else {
+                let before = loaded.clone();
+                let applied = self.target.reading.apply(&self.apply, &mut loaded, self.namespace.as_ref())?;
+                let (checked, outcome) = gate::judge(before, loaded, applied)?;
+                all.push(checked);
+                deploy = Some(outcome);
             }
+        }
+        all.iter().for_each(|each| terminal::warn(&each.reply.warnings));
+        // An empty cluster says nothing against the others.
+        let rank = |it: &&Checked| {
+            (it.reply.standing.verdict == Verdict::Unchecked, model::Verdict::from(it.reply.standing.verdict))
         };
-        let (cluster, snapshot) = (local.cluster()?, local.snapshot()?);
-        let doubts = doubts(&snapshot, &local::audit(&snapshot)?);
-        terminal::warn(&doubts);
-        let mut verdict = served.unwrap_or_else(|| Redundancy::of(cluster, Sight::ALL, usize::MAX));
-        verdict.warnings = [local.warnings.clone(), doubts].concat();
-        self.target.output.show(&verdict, |page| {
-            draw_verdict(page, &verdict, &snapshot);
-            draw_load(page, &cluster.load().into());
-            if !verdict.redundant {
-                draw_uncovered(page, &verdict);
-            }
-        })?;
-        Ok((verdict.redundant && (!self.strict || verdict.warnings.is_empty())).into())
-    }
-}
-
-/// What would make a verdict of "redundant" worth less than it sounds.
-fn doubts(snapshot: &Snapshot, overloads: &[String]) -> Vec<String> {
-    let mut doubts = Vec::new();
-    if snapshot.workloads.is_empty() {
-        let advice = "add the pods, or a table of workloads with a `node` column";
-        doubts.push(format!("there are no workloads, so there is nothing to fail over; {advice}"));
-    }
-    if !overloads.is_empty() {
-        doubts.push(format!("even before any failure: {}", name_a_few(overloads)));
-    }
-    doubts
-}
-
-fn draw_verdict(page: &mut Page, verdict: &Redundancy, snapshot: &Snapshot) {
-    let exempt = snapshot.workloads.iter().filter(|placed| placed.cover == Cover::Exempt).count();
-    let protected = count(snapshot.workloads.len() - exempt, "workload");
-    let loss = match &snapshot.policy.failure_domain {
-        FailureDomain::Label(label) if snapshot.nodes.iter().any(|node| node.labels.contains(label)) => {
-            label.to_string()
+        let worst = all.iter().min_by_key(rank).ok_or("there is no cluster")?;
+        let outcome = Outcome {
+            worst,
+            clusters: (all.len() > 1).then_some(&all),
+            assumptions: &assumptions,
+            applied: deploy.as_ref(),
+        };
+        if let Some(path) = &self.report {
+            let mut page = Page::default();
+            outcome.draw(&mut page, true);
+            page.list("Warnings", &Vec::from_iter(all.iter().flat_map(|each| each.reply.warnings.clone())));
+            let written = std::fs::write(path, html::render(&page, "Failover check"));
+            written.map_err(|error| format!("cannot write {}: {error}", path.display()))?;
         }
-        FailureDomain::Label(label) => format!("node (none has the label {label})"),
-        FailureDomain::Node | FailureDomain::None => "node".into(),
-    };
-    if snapshot.policy.failure_domain == FailureDomain::None {
-        page.verdict(Tone::Doubtful, "NOT CHECKED", "the failure domain is none");
-    } else if !verdict.redundant {
-        let verb = if verdict.uncovered.iter().any(|each| each.reason == Gap::Unknown) { "may" } else { "would" };
-        let detail = format!("{} of {protected} {verb} not survive the loss of their {loss}", verdict.uncovered_count);
-        page.verdict(Tone::Bad, "NOT REDUNDANT", detail);
-    } else if verdict.warnings.is_empty() {
-        page.verdict(Tone::Good, "REDUNDANT", format!("there is room to survive the loss of any one {loss}"));
-    } else {
-        let warnings = count(verdict.warnings.len(), "warning");
-        let detail = format!("there is room to survive the loss of any one {loss}, but see {warnings}");
-        page.verdict(Tone::Doubtful, "REDUNDANT", detail);
+        self.target.output.show(&outcome, |page| outcome.draw(page, self.target.output.is_csv()))?;
+        let is_certain = |it: &Checked| it.reply.warnings.is_empty() && it.reply.standing.verdict != Verdict::Likely;
+        let passes = |it: &Checked| it.reply.standing.redundant && (!self.strict || is_certain(it));
+        Ok((all.iter().all(passes) && deploy.is_none_or(|deploy| deploy.misfits.is_empty())).into())
     }
-    let (nodes, workloads) = (count(snapshot.nodes.len(), "node"), count(snapshot.workloads.len(), "workload"));
-    let exempt = if exempt == 0 { String::new() } else { format!(", {exempt} with no need to fail over") };
-    page.line(format!("{nodes}, {workloads}{exempt}."));
+
+    /// Also what was assumed of files, or a server's own answer if nothing is supposed.
+    fn read(&self) -> Result<(Vec<Loaded>, Vec<String>, Option<Redundancy>)> {
+        let Some((client, cluster)) = self.target.remote()? else {
+            return self.target.read_each().map(|(clusters, assumptions)| (clusters, assumptions, None));
+        };
+        let loaded = self.target.download(&client, &cluster)?;
+        let is_as_served = !self.target.policy.are_given() && self.apply.is_empty();
+        let served = is_as_served.then(|| client.get(&["clusters", &cluster, "redundancy"])).transpose()?;
+        Ok((vec![loaded], Vec::new(), served))
+    }
 }
 
-fn draw_load(page: &mut Page, load: &Load) {
-    match tightest(load) {
-        Some((name, share)) if share >= 10.0 => {
-            page.line(format!("The tightest resource is {name}, far over the load line."))
+impl Outcome<'_> {
+    fn draw(&self, page: &mut Page, is_whole: bool) {
+        self.applied.inspect(|deploy| deploy.draw_misfits(page));
+        for each in self.clusters.unwrap_or(std::slice::from_ref(self.worst)) {
+            self.clusters.inspect(|_| page.heading(format!("Cluster {}", each.cluster)));
+            each.draw(page, is_whole);
         }
-        Some((name, share)) => {
-            page.line(format!("The tightest resource is {name}, at {} of the load line.", terminal::percent(share)));
-        }
-        None => {}
-    }
-    page.table(load_table(load));
-}
-
-fn draw_uncovered(page: &mut Page, verdict: &Redundancy) {
-    let mut table = Table::new(["uncovered", "node", "reason", "shortfall"]);
-    let shown = &verdict.uncovered[..verdict.uncovered.len().min(MOST_ROWS)];
-    for each in shown {
-        table.row([
-            (&each.workload).into(),
-            (&each.node).into(),
-            Tone::Bad.on(each.reason),
-            each.detail.as_deref().unwrap_or("-").into(),
-        ]);
-    }
-    page.table(table);
-    if verdict.uncovered_count > shown.len() {
-        page.line(format!("and {} more, which `-o json` lists", verdict.uncovered_count - shown.len()));
+        self.applied.inspect(|deploy| deploy.draw_changes(page));
+        page.list("Assumed", self.assumptions);
     }
 }

@@ -4,13 +4,10 @@ use clap::Args;
 
 use super::{
     Answer, Result,
-    args::{FileFlags, PolicyFlags},
+    args::{FileFlags, Loaded, PolicyFlags},
     terminal::{self, Format},
 };
-use crate::{
-    formats::kubernetes,
-    wire::{Name, UsageReport},
-};
+use crate::wire::{Name, UsageReport};
 
 /// Print files as one usage report
 #[derive(Args)]
@@ -49,7 +46,7 @@ impl ReportFiles {
     pub fn complete(&self, report: &mut UsageReport) -> Vec<String> {
         let nodes = report.nodes.as_deref().unwrap_or_default();
         report.pool = self.pool.clone().or(report.pool.take());
-        kubernetes::unmodelled_rules(nodes)
+        super::args::unchecked_rules(nodes)
     }
 }
 
@@ -58,7 +55,8 @@ impl Convert {
         if self.output == Format::Csv {
             return Err("a usage report is not one table; give -o json or -o yaml".into());
         }
-        let (mut report, warnings) = self.input.reading.read_cluster(&self.input.files, self.input.cluster.as_ref(), &self.input.policy)?;
+        let Loaded { mut report, warnings, .. } =
+            self.input.reading.read_cluster(&self.input.files, self.input.cluster.as_ref(), &self.input.policy)?;
         terminal::warn(&[warnings, self.input.complete(&mut report)].concat());
         terminal::print_data(&report, self.output)?;
         Ok(Answer::Yes)

@@ -44,7 +44,7 @@ impl Cordon {
                 .show(&reply, |page| page.verdict(Tone::Plain, headline, format!("{node} of cluster {cluster}")))?;
         }
         // The change is made, so a failure to look at its outcome is no error.
-        if let Ok(wire::Cluster { uncovered_count: uncovered @ 1.., .. }) = client.get(&["clusters", &cluster]) {
+        if let Ok(wire::Standing { uncovered_count: uncovered @ 1.., .. }) = client.get(&["clusters", &cluster]) {
             let uncovered = count(uncovered, "uncovered workload");
             terminal::warn(&[format!("cluster {cluster} has {uncovered}; see `plimsoll check`")]);
         }

@@ -9,10 +9,10 @@ use super::{
     terminal::{self, Page, Table, Tone, bar, count, share},
 };
 use crate::{
-    formats::name_a_few,
+    formats::kubernetes::Context,
     pool::Sight,
     quantity::Amount,
-    wire::{self, ForecastRequest, Name, Resources, Strategy, Tiered, WorkloadRequest},
+    wire::{self, ForecastRequest, Name, Resources, Strategy, Tiered, WorkloadRequest, name_a_few},
 };
 
 /// With `--tiered` alone, these shrink by quarters.
@@ -65,7 +65,15 @@ pub struct Forecast {
 
 impl Forecast {
     pub fn run(mut self) -> Result {
-        let workload = self.workload()?;
+        if self.manifest.is_none() && !self.shape.has_resources() {
+            let advice = "say what to count: --cpu, --memory or --resource NAME=AMOUNT, or --manifest FILE";
+            self.manifest = Some(self.target.take_spare_file().ok_or(advice)?);
+        }
+        if self.pool.is_some() && (self.target.has_files() || self.target.policy.are_given()) {
+            return Err("--pool asks a server as it stands, so it takes neither files nor policy flags".into());
+        }
+        let subject = self.pool.is_none().then(|| self.target.open()).transpose()?;
+        let workload = self.workload(subject.as_ref().and_then(Subject::context).unwrap_or(&Context::default()))?;
         let size = workload.resources.clone().unwrap_or_default();
         let request = ForecastRequest {
             cluster: None,
@@ -79,17 +87,13 @@ impl Forecast {
             include_snapshot: Some(self.include_snapshot),
         };
         request.clone().into_model()?;
-        let forecast = self.ask(request)?;
+        let forecast = self.ask(subject, request)?;
         self.target.output.done(&forecast, |page| draw(page, &forecast, &size, self.ignore_failover))
     }
 
-    fn workload(&mut self) -> Result<WorkloadRequest> {
-        if self.manifest.is_none() && !self.shape.has_resources() {
-            let advice = "say what to count: --cpu, --memory or --resource NAME=AMOUNT, or --manifest FILE";
-            self.manifest = Some(self.target.take_spare_file().ok_or(advice)?);
-        }
+    fn workload(&self, context: &Context) -> Result<WorkloadRequest> {
         let mut workloads = match &self.manifest {
-            Some(path) => self.target.reading.read_workloads(path)?.workloads.unwrap_or_default(),
+            Some(path) => self.target.reading.read_workloads(path, context)?.workloads.unwrap_or_default(),
             None => vec![WorkloadRequest::default()],
         };
         if workloads.len() > 1 {
@@ -122,32 +126,26 @@ impl Forecast {
         Ok(self.tiered.then(|| Tiered { min: None, step: Some(Resources(quarters.collect())) }))
     }
 
-    fn ask(&self, mut request: ForecastRequest) -> Result<wire::Forecast> {
-        let client = if request.pool.is_some() {
-            if self.target.has_files() || self.target.policy.are_given() {
-                return Err("--pool asks a server as it stands, so it takes neither files nor policy flags".into());
+    fn ask(&self, subject: Option<Subject>, mut request: ForecastRequest) -> Result<wire::Forecast> {
+        let client = match subject {
+            None => self.target.server.connect()?,
+            Some(Subject::Remote(client, cluster)) => {
+                warn_if_exposed(client.get::<wire::Cluster>(&["clusters", &cluster])?.standing.uncovered_count);
+                request.cluster = Some(cluster);
+                client
             }
-            self.target.server.connect()?
-        } else {
-            match self.target.open()? {
-                Subject::Remote(client, cluster) => {
-                    warn_if_exposed(client.get::<wire::Cluster>(&["clusters", &cluster])?.uncovered_count);
-                    request.cluster = Some(cluster);
-                    client
-                }
-                Subject::Local(local) => {
-                    warn_if_exposed(local.cluster()?.engine().uncovered_count());
-                    local.bind(&mut request.workload);
-                    let progress = terminal::progress("Filling", request.limit.map(|limit| limit as u64));
-                    let forecast = local.fork()?.forecast(&request.into_model()?, Sight::ALL, NOW, |placed| {
-                        if placed % PROGRESS_EVERY == 0 {
-                            progress.set_position(placed as u64);
-                            progress.set_message(format!("Filling: {placed} placed"));
-                        }
-                        true
-                    });
-                    return Ok(forecast?.into());
-                }
+            Some(Subject::Local(local)) => {
+                warn_if_exposed(local.cluster()?.engine().uncovered_count());
+                local.bind(&mut request.workload);
+                let progress = terminal::progress("Filling", request.limit.map(|limit| limit as u64));
+                let forecast = local.fork()?.forecast(&request.into_model()?, Sight::ALL, NOW, |placed| {
+                    if placed % PROGRESS_EVERY == 0 {
+                        progress.set_position(placed as u64);
+                        progress.set_message(format!("Filling: {placed} placed"));
+                    }
+                    true
+                });
+                return Ok(forecast?.into());
             }
         };
         let _progress = terminal::progress("Filling", None);

@@ -12,7 +12,7 @@ use crate::{
     wire::{Name, Policy, UsageReport},
 };
 
-/// Watch a Kubernetes cluster's nodes and pods, and keep a server up to date
+/// Watch a Kubernetes cluster, and keep a server up to date
 ///
 /// The policy flags count only if the server does not have the cluster yet; later, use `plimsoll policy`.
 #[derive(Args)]
@@ -57,11 +57,11 @@ impl KubeReport {
         let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("plimsoll=info"));
         let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
         log.with_ansi(console::colors_enabled_stderr()).init();
-        let describe = Box::new(move |nodes: Vec<_>| {
+        let describe = Box::new(move |report: UsageReport| {
             let mut policy = Policy::default();
-            flags.apply(&mut policy, &nodes);
+            flags.apply(&mut policy, report.nodes.as_deref().unwrap_or_default());
             let (cluster_id, pool) = (cluster.clone(), pool.clone());
-            UsageReport { cluster_id, pool, policy: Some(policy), nodes: Some(nodes), ..UsageReport::default() }
+            UsageReport { cluster_id, pool, policy: Some(policy), ..report }
         });
         let settings =
             Settings { kubeconfig, context, heartbeat: Duration::from_secs(heartbeat.into()), once, describe };

@@ -1,12 +1,12 @@
 //! A cluster in this process, on the state machine that the server runs.
 
-use super::{Result, terminal};
+use super::{Result, args::Loaded, terminal};
 use crate::{
-    formats::{name_a_few, width},
+    formats::{kubernetes::Context, width},
     model::{self, Snapshot, Time},
-    pool::{ClusterState, Pool, Sight},
+    pool::{ClusterState, Judgement, Pool, Sight},
     verify,
-    wire::{UsageReport, WorkloadRequest},
+    wire::{UsageReport, WorkloadRequest, name_a_few},
 };
 
 /// No time passes, so nothing goes stale or expires.
@@ -16,11 +16,12 @@ pub struct Local {
     pool: Pool,
     pub name: model::Name,
     pub warnings: Vec<String>,
+    pub context: Context,
     limits_width: bool,
 }
 
 impl Local {
-    pub fn load(report: UsageReport) -> Result<Self> {
+    pub fn load(Loaded { report, mut warnings, context }: Loaded) -> Result<Self> {
         let _progress = terminal::progress("Planning failovers", None);
         let limits_width = width::binds(report.nodes.as_deref().unwrap_or_default());
         let report = UsageReport { report_time: None, partial: None, ..report }.into_model(&model::Policy::default())?;
@@ -30,8 +31,13 @@ impl Local {
             );
         }
         let mut pool = Pool::unrecorded(report.pool.clone());
-        let warnings = pool.report(&report, Sight::ALL, NOW)?.warnings;
-        Ok(Self { pool, name: report.cluster, warnings, limits_width })
+        warnings.extend(pool.report(&report, Sight::ALL, NOW)?.warnings);
+        Ok(Self { pool, name: report.cluster, warnings, context, limits_width })
+    }
+
+    pub fn judge(&mut self) -> Result<std::sync::Arc<Judgement>> {
+        let _progress = terminal::progress("Rehearsing losses", None);
+        Ok(self.pool.judge(&self.name)?)
     }
 
     pub fn cluster(&self) -> Result<&ClusterState> {

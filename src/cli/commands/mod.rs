@@ -8,10 +8,11 @@ mod convert;
 mod cordon;
 mod evacuate;
 mod forecast;
-#[cfg(feature = "kubernetes")]
+mod gate;
 mod kube_report;
 mod local;
 mod nodes;
+mod owners;
 mod place;
 mod policy;
 mod queues;
@@ -20,6 +21,7 @@ mod replay;
 mod report;
 mod status;
 mod terminal;
+mod verdict;
 mod what_if;
 
 use std::process::ExitCode;
@@ -34,6 +36,7 @@ use crate::{
 #[derive(Subcommand)]
 pub enum Command {
     Check(check::Check),
+    Owners(owners::Owners),
     Forecast(forecast::Forecast),
     #[command(alias = "whatif")]
     WhatIf(what_if::WhatIf),
@@ -59,14 +62,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  plimsoll uncordon n1 --cluster lon-1")]
     Uncordon(cordon::Cordon),
     Policy(policy::Policy),
-    #[cfg(feature = "kubernetes")]
     KubeReport(kube_report::KubeReport),
-    #[cfg(not(feature = "kubernetes"))]
-    /// Report a live Kubernetes cluster (not in this build)
-    KubeReport {
-        #[arg(hide = true, trailing_var_arg = true, allow_hyphen_values = true)]
-        arguments: Vec<String>,
-    },
     #[command(alias = "completion")]
     Completions(completions::Completions),
 }
@@ -110,6 +106,7 @@ impl Command {
         terminal::honour_no_color();
         let outcome = match self {
             Self::Check(command) => command.run(),
+            Self::Owners(command) => command.run(),
             Self::Forecast(command) => command.run(),
             Self::WhatIf(command) => command.run(),
             Self::Replay(command) => command.run(),
@@ -125,12 +122,7 @@ impl Command {
             Self::Cordon(command) => command.run(),
             Self::Uncordon(command) => command.undo(),
             Self::Policy(command) => command.run(),
-            #[cfg(feature = "kubernetes")]
             Self::KubeReport(command) => command.run(),
-            #[cfg(not(feature = "kubernetes"))]
-            Self::KubeReport { .. } => {
-                Err("this build has no reporter; use the Docker image, or build with `--features kubernetes`".into())
-            }
             Self::Completions(command) => command.run(program()),
         };
         match outcome {

@@ -91,7 +91,7 @@ impl Place {
     /// What the file says, with the flags laid over it.
     fn request(&self) -> Result<AllocationRequest> {
         let mut request = match &self.file {
-            Some(path) => self.reading.read_workloads(path)?,
+            Some(path) => self.reading.read_workloads(path, &Default::default())?,
             None if self.shape.has_resources() => AllocationRequest::default(),
             None => return Err("say what to place: --cpu, --memory or --resource NAME=AMOUNT, or --file FILE".into()),
         };

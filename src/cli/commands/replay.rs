@@ -72,8 +72,8 @@ impl Replay {
     pub fn run(mut self) -> Result {
         let list = self.workloads.take().or_else(|| self.target.take_spare_file());
         let list = list.ok_or("give the cluster's files, and the workloads to offer with --workloads FILE")?;
-        let mut list = self.target.reading.read_workloads(&list)?;
         let local = self.target.open_local()?;
+        let mut list = self.target.reading.read_workloads(&list, &local.context)?;
         list.workloads.iter_mut().flatten().for_each(|workload| local.bind(workload));
         let offers = offers(list)?;
         let load = local.cluster()?.load();
@@ -125,9 +125,11 @@ fn run(local: &Local, offers: &[Offer], strategy: Strategy, advance: impl Fn()) 
             advance();
         }
     }
+    let judgement = pool.judge(&local.name)?;
     let cluster = pool.cluster(&local.name)?;
     local::audit(&pool.snapshot_of(cluster))?;
-    let (redundant, allocated) = (cluster.engine().uncovered_count() == 0, Resources::total(cluster.load().allocated));
+    let (redundant, allocated) =
+        (cluster.verdict(&judgement, 1, NOW).is_redundant(), Resources::total(cluster.load().allocated));
     Ok(Run { strategy, admitted, refused, redundant, allocated, first_refusal })
 }
 

@@ -33,7 +33,8 @@ pub struct Report {
 impl Report {
     pub fn run(self) -> Result {
         let client = self.server.connect()?;
-        let reading = self.input.reading.read_clusters(&self.input.files, self.input.cluster.as_ref(), &self.input.policy)?;
+        let reading =
+            self.input.reading.read_clusters(&self.input.files, self.input.cluster.as_ref(), &self.input.policy)?;
         terminal::warn(&reading.warnings);
         terminal::note(&reading.assumptions());
         for mut report in reading.clusters.into_iter().map(|cluster| cluster.report) {
@@ -47,8 +48,9 @@ impl Report {
             self.output.show(&reply, |page| {
                 let (tone, state) = match reply.redundant {
                     _ if report.nodes.is_none() => (Tone::Plain, "it gives totals only"),
-                    true => (Tone::Good, "it is redundant"),
-                    false => (Tone::Bad, "it is not redundant; see `plimsoll check`"),
+                    None => (Tone::Plain, "`plimsoll check` gives its verdict"),
+                    Some(true) => (Tone::Good, "it is redundant"),
+                    Some(false) => (Tone::Bad, "it is not redundant; see `plimsoll check`"),
                 };
                 let ReportReply { cluster, pool, revision, .. } = &reply;
                 let detail = format!("cluster {cluster} in pool {pool}, revision {revision}; {state}");
@@ -72,7 +74,7 @@ impl Report {
         if serde_json::json!(wanted) != serde_json::json!(current) {
             let changed: Policy = client.put(&path, &wanted)?;
             let cluster: wire::Cluster = client.get(&path[..2])?;
-            (reply.revision, reply.redundant) = (cluster.revision, cluster.redundant);
+            (reply.revision, reply.redundant) = (cluster.revision, Some(cluster.standing.redundant));
             reply.warnings.extend(changed.warnings.into_iter().flatten());
         }
         Ok(reply)

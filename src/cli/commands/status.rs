@@ -3,7 +3,7 @@ use clap::Args;
 use super::{
     Result,
     args::ServerFlags,
-    terminal::{self, Output, Page, Table, Tone, bar, share},
+    terminal::{self, Output, Page, Table, bar, share},
 };
 use crate::{
     model,
@@ -57,13 +57,13 @@ fn draw<'a>(page: &mut Page, clusters: impl IntoIterator<Item = &'a wire::Cluste
         ["cluster", "pool", "verdict", "domain", ">nodes", ">workloads", "tightest", "of load line", ">reported"];
     let mut table = Table::new(headings);
     for cluster in clusters {
-        let verdict = match cluster.uncovered_count {
-            _ if cluster.stale => Tone::Doubtful.on("stale"),
-            _ if cluster.node_count == 0 => Tone::Plain.on("totals only"),
-            _ if &*cluster.failure_domain == "none" => Tone::Doubtful.on("not checked"),
-            0 => Tone::Good.on("redundant"),
-            uncovered => Tone::Bad.on(format!("{uncovered} uncovered")),
-        };
+        let word = cluster.standing.verdict;
+        let verdict = super::verdict::tone(word).on(match cluster.standing.uncovered_count {
+            _ if cluster.stale => format!("{word} (stale)"),
+            _ if cluster.node_count == 0 => format!("{word} (totals only)"),
+            0 => word.to_string(),
+            uncovered => format!("{word} ({uncovered} uncovered)"),
+        });
         let (resource, share) = tightest(&cluster.load).unzip();
         table.row([
             (&cluster.name).into(),

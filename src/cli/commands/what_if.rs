@@ -7,10 +7,20 @@ use super::{
     terminal::{self, Page, Table, Tone, count},
 };
 use crate::{
-    formats::{kubernetes, notation, width},
-    pool::Sight,
-    wire::{AddedNodes, Name, Node, Recovery, Relocation, Text, WhatIfRequest},
+    formats::{notation, width},
+    pool::{HOSTNAME_LABEL, Sight},
+    wire::{AddedNodes, Lifecycle, Name, Node, Recovery, Relocation, Text, WhatIfRequest},
 };
+
+/// The starts of the keys of taints that a new node does not inherit.
+const PASSING_TAINTS: [&str; 6] = [
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+    "karpenter.sh/disrupt",
+    "karpenter.sh/unregistered",
+];
 
 /// Try removing or adding nodes, and see what would move and what would be stranded
 ///
@@ -39,15 +49,16 @@ pub struct WhatIf {
 
 impl WhatIf {
     pub fn run(self) -> Result {
-        let remove = args::removal(&self.remove, &self.remove_label)?;
+        let mut remove = args::removal(&self.remove, &self.remove_label)?;
         let subject = self.target.open()?;
         let nodes = subject.snapshot()?.nodes.unwrap_or_default();
+        if let Some(labels) = &mut remove.labels {
+            labels.0 = labels.0.iter().map(|(key, value)| (args::meant_label(key, &nodes), value.clone())).collect();
+        }
         let add =
             self.add.iter().map(|text| added_nodes(text, &nodes).map_err(|cause| format!("--add {text}: {cause}")));
         let request = WhatIfRequest { remove: Some(remove), add: Some(add.collect::<std::result::Result<_, _>>()?) };
-        if let Subject::Remote(..) = subject {
-            terminal::warn(&kubernetes::unmodelled_rules(&nodes));
-        }
+        terminal::warn(&args::unchecked_rules(&nodes));
         let progress = terminal::progress("Moving workloads", None);
         let answer = match &subject {
             Subject::Remote(client, cluster) => client.post(&["clusters", cluster, "what-if"], &request)?,
@@ -87,7 +98,7 @@ fn added_nodes(text: &str, nodes: &[Node]) -> std::result::Result<AddedNodes, St
             "group" => added.group = Some(value.parse()?),
             "taint" => added.taints.get_or_insert_default().push(notation::taint(&value)?),
             name if is_resource(name) => amounts.push((name.parse::<Name>()?, value.to_string())),
-            _ => added.labels.get_or_insert_default().0.insert(key.0, value.0),
+            _ => added.labels.get_or_insert_default().0.insert(args::meant_label(&key, nodes), value.0),
         }
     }
     args::resources(&amounts)?.0.iter().for_each(|(name, amount)| added.capacity.0.insert(name.clone(), *amount));
@@ -105,15 +116,20 @@ fn added_nodes(text: &str, nodes: &[Node]) -> std::result::Result<AddedNodes, St
     Ok(added)
 }
 
-/// Without what identifies the node or tells of its health. Its workloads that never move, such as a DaemonSet's,
-/// would run on the copy too, so they are its baseline.
+/// Without what identifies the node, tells of its health or marks it for removal. Its workloads that never move would
+/// run on the copy too, so they are its baseline. The pool adds those of DaemonSets to any new node.
 fn copy_of(node: &Node) -> AddedNodes {
     let mut labels = node.labels.clone().unwrap_or_default();
-    labels.0.retain(|key, value| key != "kubernetes.io/hostname" && *value != node.name.0);
+    labels.0.retain(|key, value| key != HOSTNAME_LABEL && *value != node.name.0);
     let mut baseline = node.baseline.clone().unwrap_or_default();
-    let fixed = node.workloads.iter().flatten().filter(|each| each.recovery == Some(Recovery::None));
+    let fixed = node.workloads.iter().flatten().filter(|each| {
+        let lifecycle = each.scheduling.as_ref().and_then(|scheduling| scheduling.lifecycle);
+        let is_static = lifecycle == Some(Lifecycle::Daemon) && each.owner.is_none();
+        each.recovery == Some(Recovery::None) && (lifecycle.is_none() || is_static)
+    });
     fixed.flat_map(|workload| &workload.resources).for_each(|resources| baseline.0.add(&resources.0));
-    let taints = node.taints.iter().flatten().filter(|taint| !taint.key.starts_with("node.kubernetes.io/"));
+    let taints =
+        node.taints.iter().flatten().filter(|taint| !PASSING_TAINTS.iter().any(|it| taint.key.starts_with(it)));
     AddedNodes {
         capacity: node.capacity.clone().unwrap_or_default(),
         baseline: Some(baseline),

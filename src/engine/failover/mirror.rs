@@ -97,7 +97,8 @@ fn secondaries(
     most: usize,
     with_failover: bool,
 ) -> Vec<Rank> {
-    let (candidates, scan_order) = (rules::candidates(state, id, rules::Plan::Standing), ScanOrder::scattered(state.roll()));
+    let (candidates, scan_order) =
+        (rules::candidates(state, id, rules::Plan::Standing), ScanOrder::scattered(state.roll()));
     let (candidates, need) = (state.restrict(candidates, nodes), &state.workload(id).need);
     let mut sought = need.replica.on(false).to_vec();
     sought.extend(if with_failover { state.sought(&need.sent) } else { &[] });

@@ -1,7 +1,6 @@
 //! Solves one small plan from scratch, by depth-first search whose first descent is best-fit decreasing.
 //! Greedy packing alone misses a tenth or more of the plans that exist in a tight cluster.
 
-
 use itertools::Itertools;
 use smallvec::SmallVec;
 
@@ -231,7 +230,8 @@ impl Search {
         let mut users = vec![Some(0_u128); bins];
         for (index, class) in classes.iter().enumerate() {
             for (bin, seats) in &class.bins {
-                users[*bin] = users[*bin].filter(|_| seats.is_empty() && !class.is_refereed).map(|mask| mask | 1 << index);
+                users[*bin] =
+                    users[*bin].filter(|_| seats.is_empty() && !class.is_refereed).map(|mask| mask | 1 << index);
             }
         }
         let first_alike = |bin: usize| users[..bin].iter().position(|other| other.is_some() && *other == users[bin]);

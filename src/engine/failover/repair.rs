@@ -165,7 +165,9 @@ fn relieve(state: &mut State, node: NodeId, domain: DomainId, budget: &mut Budge
         if ids.iter().any(|id| move_unless_like(state, *id, &mut unmoved, budget)) {
             continue;
         }
-        if let Some(homeless) = ids.iter().find(|id| !budget.is_spent() && !fits_anywhere(state, **id, Some(state.loss_of(**id)))) {
+        if let Some(homeless) =
+            ids.iter().find(|id| !budget.is_spent() && !fits_anywhere(state, **id, Some(state.loss_of(**id))))
+        {
             return Err(blocked_by(state, *homeless, Stuck::Proved));
         }
         if !move_by_ejecting(state, first, budget) {
@@ -205,8 +207,11 @@ fn move_by_ejecting(state: &mut State, id: WorkloadId, budget: &mut Budget) -> b
     if budget.is_spent() {
         return false;
     }
-    let (candidates, domain, scan_order) =
-(rules::candidates(state, id, rules::Plan::Standing), state.home(id).domain, ScanOrder::scattered(state.roll()));
+    let (candidates, domain, scan_order) = (
+        rules::candidates(state, id, rules::Plan::Standing),
+        state.home(id).domain,
+        ScanOrder::scattered(state.roll()),
+    );
     let (need, present) = (state.workload(id).need.clone(), state.workload(id).failover);
     let mut scan = state.ledger().free.scan(&candidates, state.sought(&need.sent), scan_order);
     let is_open =

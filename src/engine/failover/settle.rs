@@ -194,7 +194,7 @@ fn review_workloads(state: &mut State) -> Vec<Waiting> {
         for node in [entry.node].into_iter().chain(kept) {
             for unseated in state.unseated_by(id, node) {
                 withdraw_cover(state, unseated);
-waiting.push(Waiting::again(unseated));
+                waiting.push(Waiting::again(unseated));
             }
         }
     }
@@ -298,7 +298,7 @@ fn cover_restart(state: &mut State, id: WorkloadId, failures: &mut Failures, bud
             let candidates = rules::candidates(state, id, Plan::Standing);
             let is_open = |node: NodeId| rules::allows_in_plan(state, id, node);
             let gap = if candidates.iter().any(is_open) { gap_for(stuck) } else { Gap::NoEligibleNode };
-failures.by_plan.insert(key, (gap, version(state)));
+            failures.by_plan.insert(key, (gap, version(state)));
             gap
         }
     };

@@ -22,7 +22,8 @@ pub fn victims(
     nodes: Vec<NodeId>,
     budget: &mut Budget,
 ) -> Option<(NodeId, Vec<WorkloadId>)> {
-    let candidates = nodes.into_iter().filter_map(|node| Some((node, victims_on(state, arrival, question, node, budget)?)));
+    let candidates =
+        nodes.into_iter().filter_map(|node| Some((node, victims_on(state, arrival, question, node, budget)?)));
     let candidates = Vec::from_iter(candidates.take(MOST_CANDIDATES));
     let priorities = |ids: &[WorkloadId]| Vec::from_iter(ids.iter().map(|id| i64::from(priority(state, *id))));
     candidates.into_iter().min_by_key(|(_, ids)| {
@@ -46,12 +47,14 @@ fn victims_on(
     let other = state.node(node);
     budget.spend(1 + other.residents.len() / 4);
     let lower = other.residents.iter().copied().filter(|id| arrival.outranks(priority(state, *id)));
-    let lower = lower.sorted_by_key(|id| (Reverse(priority(state, *id)), &state.workload(*id).record.name)).collect_vec();
+    let lower =
+        lower.sorted_by_key(|id| (Reverse(priority(state, *id)), &state.workload(*id).record.name)).collect_vec();
     let frees = |part: &Part| -> i128 {
         lower.iter().map(|id| state.workload(*id).need.primary.amount(part.column, other.lists_pods)).sum()
     };
     let mut parts = arrival.demand().on(other.lists_pods).iter();
-    if lower.is_empty() || parts.any(|part| state.ledger().account(node, part.column).free + frees(part) < part.amount) {
+    if lower.is_empty() || parts.any(|part| state.ledger().account(node, part.column).free + frees(part) < part.amount)
+    {
         return None;
     }
     budget.spend(4 * MOVE_COST * lower.len());

@@ -73,7 +73,8 @@ pub fn at_most_stranded(
         }
         budget.spend(sizes.len());
         let rivals = sizes.values().filter(|(other, _)| other.nodes.intersects(&kind.nodes)).map(|(other, count)| {
-            let is_own = Arc::ptr_eq(&other.nodes, &kind.nodes) && other.arrivals[0].need.shape.resources == own.need.shape.resources;
+            let is_own = Arc::ptr_eq(&other.nodes, &kind.nodes)
+                && other.arrivals[0].need.shape.resources == own.need.shape.resources;
             let amount = |part: &Part| other.arrivals[0].need.primary.amount(part.column, true);
             (own.demand().on(true).iter().map(amount).collect(), count - i128::from(is_own))
         });
@@ -121,9 +122,11 @@ fn is_safe(
     let own = kind.arrivals[0];
     let question = own.question(&kind.memberships, Some(loss));
     let closures = |state: &State, question: &Question| -> Option<Vec<_>> {
-        let by_seat = question.bindings.seats.iter().map(|seat| Some((seat.label.clone(), seats.get(&seat.digest)? - 1)));
+        let by_seat =
+            question.bindings.seats.iter().map(|seat| Some((seat.label.clone(), seats.get(&seat.digest)? - 1)));
         let by_tally = question.tallies(state).map(|tally| {
-            let (lost, is_member, watches) = (parts.get(&tally.watch.digest)?, question.is_member(tally), question.watches(tally));
+            let (lost, is_member, watches) =
+                (parts.get(&tally.watch.digest)?, question.is_member(tally), question.watches(tally));
             let (members, watchers) = (lost.members - i32::from(is_member), lost.watchers - i32::from(watches));
             let closed = match tally.watch.manner {
                 // Where the first of a group goes decides where the rest may.
@@ -137,7 +140,7 @@ fn is_safe(
             };
             Some((tally.watch.label.clone(), closed as usize))
         });
-by_seat.chain(by_tally).filter(|closure| !matches!(closure, Some((_, 0)))).collect()
+        by_seat.chain(by_tally).filter(|closure| !matches!(closure, Some((_, 0)))).collect()
     };
     let mut holds = |state: &mut State, question: &Question, mut nodes: Arc<NodeSet>| {
         let Some(closures) = closures(state, question) else { return false };
@@ -157,15 +160,22 @@ by_seat.chain(by_tally).filter(|closure| !matches!(closure, Some((_, 0)))).colle
             return false;
         }
         let layout = state.layout(tally);
-        let places = layout.places().filter(|place| layout.outlives(*place, Some(loss))).sorted_unstable().collect_vec();
+        let places =
+            layout.places().filter(|place| layout.outlives(*place, Some(loss))).sorted_unstable().collect_vec();
         let within = Question { except: Some(watch.digest), ..question };
-        !places.is_empty() && places.iter().all(|it| holds(state, &within, Arc::new(kind.nodes.intersection(&by_place[it]))))
+        !places.is_empty()
+            && places.iter().all(|it| holds(state, &within, Arc::new(kind.nodes.intersection(&by_place[it]))))
     })
 }
 
 impl Contest<'_> {
     /// Any subset of the nodes will do, so it is tried whenever the number that has been seen has grown enough.
-    fn is_won(&self, mut nodes: impl Iterator<Item = NodeId>, is_open: impl Fn(NodeId) -> bool, budget: &mut Budget) -> bool {
+    fn is_won(
+        &self,
+        mut nodes: impl Iterator<Item = NodeId>,
+        is_open: impl Fn(NodeId) -> bool,
+        budget: &mut Budget,
+    ) -> bool {
         let (mut open, mut step) = (Vec::new(), 8);
         while !budget.is_spent() {
             let seen = Vec::from_iter(nodes.by_ref().take(step));
@@ -192,7 +202,8 @@ impl Contest<'_> {
     fn units(&self, nodes: &[NodeId]) -> [Units; 3] {
         let each = |unit: &dyn Fn(usize) -> i128| (0..self.parts.len()).map(|index| unit(index).max(1)).collect();
         let largest = |index: usize| self.others.iter().map(|(needs, _)| needs[index]).max().unwrap_or(0);
-        let mean = |index| nodes.iter().filter_map(|it| self.spare(*it, index)).sum::<i128>() / nodes.len().max(1) as i128;
+        let mean =
+            |index| nodes.iter().filter_map(|it| self.spare(*it, index)).sum::<i128>() / nodes.len().max(1) as i128;
         let is_counted = |index: usize| self.parts[index].column != POD_COLUMN || self.state.nodes_listing_pods() > 0;
         let fine = |index| if is_counted(index) { mean(index) / 256 } else { ENDLESS };
         [each(&|index| self.parts[index].amount), each(&largest), each(&fine)]
@@ -200,7 +211,10 @@ impl Contest<'_> {
 
     fn weight_of_others(&self, units: &Units) -> i128 {
         let weight = |needs: &Units| needs.iter().zip(units).map(|(need, unit)| (need + unit - 1) / unit).max();
-        self.others.iter().map(|(needs, count)| weight(needs).unwrap_or(0).saturating_mul(*count)).fold(0, i128::saturating_add)
+        self.others
+            .iter()
+            .map(|(needs, count)| weight(needs).unwrap_or(0).saturating_mul(*count))
+            .fold(0, i128::saturating_add)
     }
 
     fn cost_of_all(&self, nodes: &[NodeId], units: &Units) -> i128 {

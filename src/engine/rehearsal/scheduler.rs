@@ -128,7 +128,8 @@ impl<'a> Scheduler<'a> {
         }
         // Priority orders only those that wait at the same time, so in some orders it counts for nothing.
         let by_priority = self.order % 4 != 3;
-        arrivals.sort_by_key(|it| (it.need.recovery() != Recovery::Mirrored, Reverse(by_priority.then(|| it.priority()))));
+        arrivals
+            .sort_by_key(|it| (it.need.recovery() != Recovery::Mirrored, Reverse(by_priority.then(|| it.priority()))));
         let (mut queue, mut casualties) = (VecDeque::from(arrivals), Vec::new());
         loop {
             let (mut waiting, mut refused, mut is_worth_retrying) = (Vec::new(), HashSet::default(), false);
@@ -137,7 +138,12 @@ impl<'a> Scheduler<'a> {
                     return None;
                 }
                 let memberships = arrival.memberships(self.state);
-                let class = (Arc::as_ptr(&arrival.need), memberships, arrival.group.clone(), arrival.secondary.filter(|_| arrival.need.recovery() == Recovery::Mirrored));
+                let class = (
+                    Arc::as_ptr(&arrival.need),
+                    memberships,
+                    arrival.group.clone(),
+                    arrival.secondary.filter(|_| arrival.need.recovery() == Recovery::Mirrored),
+                );
                 let found = if refused.contains(&class) { None } else { self.find(&arrival, &class.1) };
                 let Some((node, victims)) = found else {
                     refused.insert(class);
@@ -172,7 +178,8 @@ impl<'a> Scheduler<'a> {
         let passing = scan.by_ref().inspect(|_| looked_at += 1);
         let passing = passing.filter(|node| state.fits(*node, demand) && rules::allows(state, &question, *node));
         let chance = if self.order > Self::LARGEST_FIRST && self.order.is_multiple_of(3) { PREFERENCES } else { TIE };
-        let scored = passing.take(self.choices).map(|node| (score(state, arrival, node) + chance * self.rng.f32(), node));
+        let scored =
+            passing.take(self.choices).map(|node| (score(state, arrival, node) + chance * self.rng.f32(), node));
         let best = scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, node)| (node, Vec::new()));
         self.budget.spend(MOVE_COST + looked_at + scan.cost());
         drop(scan);

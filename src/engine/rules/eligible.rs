@@ -21,7 +21,8 @@ pub fn eligible(state: &mut State, key: &RulesKey, group: Option<Name>) -> Arc<N
 /// Those that pass the rules up to `last`.
 pub fn passing(state: &mut State, key: &RulesKey, group: Option<Name>, last: Rule) -> Arc<NodeSet> {
     state.cached_set(key, (group.clone(), last), |state| {
-        let listed = if last < Rule::Selector { None } else { selector::shortlist(state, key.rules(), last >= Rule::Volume) };
+        let listed =
+            if last < Rule::Selector { None } else { selector::shortlist(state, key.rules(), last >= Rule::Volume) };
         let nodes = listed.unwrap_or_else(|| state.nodes().map(|(id, _)| id).collect()).into_iter().filter(|id| {
             let (node, mut asked) = (state.node(*id), Rule::ALL.iter().take_while(|rule| **rule <= last));
             node.is_live

@@ -97,12 +97,19 @@ pub fn about(rule: Rule) -> About {
 }
 
 /// What the rules make of a shape. The state keeps it for all workloads that share the shape.
-pub fn bind(shape: &Shape) -> let assumptions = binding().fold(Assumptions::ALL, |all, rule| all.and(check(rule).about().assumptions));
+pub fn bind(shape: &Shape) -> Bindings {
+    let binding = || Rule::ALL.iter().copied().filter(|rule| check(*rule).binds(shape));
+    let primary = RulesKey::new(&shape.rules);
+    let assumptions = binding().fold(Assumptions::ALL, |all, rule| all.and(check(rule).about().assumptions));
     Bindings {
         failover: shape.restart.as_ref().map_or_else(|| primary.clone(), |restart| RulesKey::new(&restart.rules)),
         primary,
         seats: binding().flat_map(|rule| check(rule).seats(shape)).collect(),
-        watches: binding().flat_map(|rule| check(rule).watches(shape)).unique_by(|it| it.digest).map(Arc::new).collect(),
+        watches: binding()
+            .flat_map(|rule| check(rule).watches(shape))
+            .unique_by(|it| it.digest)
+            .map(Arc::new)
+            .collect(),
         uncached: binding().filter(|rule| !check(*rule).about().assumptions.cached).collect(),
         // Which nodes survive its loss depends on where in the domain it runs.
         assumptions: Assumptions { symmetric: assumptions.symmetric && !shape.node_only, ..assumptions },

@@ -75,7 +75,10 @@ impl<'a> Question<'a> {
         let shift = self.loss.map(|loss| tally.shift_in(loss, place)).unwrap_or_default();
         let mut sight = Sight { present: tally.now(place) - shift.gone, arrived: shift.arrived };
         if let Some((id, failover)) = self.id.and_then(|id| Some((id, state.workload(id).failover?)))
-            && tally.watch.counted_place(&state.node(failover).facts).is_some_and(|own| place.is_none_or(|it| it == own))
+            && tally
+                .watch
+                .counted_place(&state.node(failover).facts)
+                .is_some_and(|own| place.is_none_or(|it| it == own))
         {
             match state.workload(id).cover {
                 Cover::Covered => sight.arrived = sight.arrived - state.part_in(tally, id),

@@ -10,7 +10,13 @@ impl Check for Selected {
         let nodes_do =
             ["does not match its selector, affinity or node list", "do not match its selector, affinity or node list"];
         let remedy = "add a node that it selects in another domain, or widen its selector";
-        About { name: "selector", node_is: "outside its selector or affinity", nodes_do, remedy, assumptions: Assumptions::ALL }
+        About {
+            name: "selector",
+            node_is: "outside its selector or affinity",
+            nodes_do,
+            remedy,
+            assumptions: Assumptions::ALL,
+        }
     }
 
     fn allows_node(&self, rules: &Rules, node: &Node) -> bool {

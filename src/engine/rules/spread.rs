@@ -99,7 +99,11 @@ fn fewest(state: &State, question: &Question, tally: &Tally) -> i32 {
         }
     }
     let unshifted = tally.emptiest_first().find(|(_, place)| !is_shifted(*place));
-    if known < places { 0 } else { unshifted.map_or(least, |(_, it)| least.min(count(state, question, tally, Some(it)))) }
+    if known < places {
+        0
+    } else {
+        unshifted.map_or(least, |(_, it)| least.min(count(state, question, tally, Some(it))))
+    }
 }
 
 /// Whether the tally allows the workload in one of its places whatever has arrived: the emptiest.

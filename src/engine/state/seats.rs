@@ -101,7 +101,9 @@ impl State {
         match loss {
             None => others.next().is_some(),
             Some(Loss::Node(lost)) => others.any(|(by, other)| by.is_none() || self.workload(*other).node != lost),
-            Some(Loss::Domain(lost)) => [others.next(), others.next_back()].iter().flatten().any(|it| it.0 != Some(lost)),
+            Some(Loss::Domain(lost)) => {
+                [others.next(), others.next_back()].iter().flatten().any(|it| it.0 != Some(lost))
+            }
         }
     }
 
@@ -149,5 +151,4 @@ impl State {
     fn seat_kinds(&self, id: WorkloadId) -> impl Iterator<Item = &SeatKind> {
         self.workload(id).need.bindings.seats.iter()
     }
-
 }

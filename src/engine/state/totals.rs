@@ -71,7 +71,9 @@ impl State {
                 let taints = &node.facts.taints;
                 let is_tolerated = || self.tolerances.is_empty() || tolerances().any(|rules| rules.tolerates(taints));
                 totals.has_taints |= !taints.is_empty();
-                unusable.extend((!taints.is_empty() && !*tolerated.entry(taints).or_insert_with(is_tolerated)).then_some(id));
+                unusable.extend(
+                    (!taints.is_empty() && !*tolerated.entry(taints).or_insert_with(is_tolerated)).then_some(id),
+                );
             }
         }
         for nodes in by_group.values_mut() {

@@ -85,7 +85,10 @@ const CLUSTER_HEADERS: &str = "cluster clustername hacluster hostcluster";
 /// What people add to a platform's table of hosts, as well as type in their own.
 const HOST_FIELDS: &[(&str, Role)] = &[
     (CLUSTER_HEADERS, Role::Cluster),
-    ("state status hoststate hoststatus nodestate nodestatus connectionstate powerstate power", Role::State(states::HOST)),
+    (
+        "state status hoststate hoststatus nodestate nodestatus connectionstate powerstate power",
+        Role::State(states::HOST),
+    ),
     ("maintenance inmaintenance maintenancemode inmaintenancemode cordoned drained", Role::State(states::CLOSED_IF_SO)),
     ("enabled schedulable", Role::State(states::CLOSED_UNLESS_SO)),
     ("offline", Role::State(states::DOWN_IF_SO)),
@@ -150,8 +153,9 @@ pub fn is_header(headings: &[Heading]) -> bool {
 /// Of a plain table.
 pub fn subject(headings: &[Heading]) -> Subject {
     let name = position(headings, NAME_HEADERS, None);
-    let is_of_workloads = position(headings, NODE_HEADERS, name).or(position(headings, WORKLOAD_HEADERS, None)).is_some()
-        || name.is_some_and(|name| headings[name].is_field(GUEST_NAME_HEADERS));
+    let is_of_workloads =
+        position(headings, NODE_HEADERS, name).or(position(headings, WORKLOAD_HEADERS, None)).is_some()
+            || name.is_some_and(|name| headings[name].is_field(GUEST_NAME_HEADERS));
     if is_of_workloads { Subject::Workloads } else { Subject::Nodes }
 }
 
@@ -172,11 +176,13 @@ pub fn of_layout(table: &Table, layout: &Layout, options: &TableOptions) -> Resu
         let name = keys.split(' ').next().unwrap_or_default();
         return Err(table.header_fault(format!("there is no column for `{name}`; {advice}")));
     }
-    let holds_guests = layout.subject == Subject::Workloads && table.platform.is_some_and(|each| each.host_cpu.is_some());
+    let holds_guests =
+        layout.subject == Subject::Workloads && table.platform.is_some_and(|each| each.host_cpu.is_some());
     let roles = table.headings.iter().enumerate().map(|(index, heading)| {
         let (role, unit) = in_layout(heading, layout, options);
         let is_small = |text: &str| text.parse().is_ok_and(|mib: f64| mib < LEAST_LARGEST_GUEST_MIB && text.len() < 5);
-        let was_converted = holds_guests && unit == Some(Unit::MIB) && table.column(index).all(|(_, text)| is_small(text));
+        let was_converted =
+            holds_guests && unit == Some(Unit::MIB) && table.column(index).all(|(_, text)| is_small(text));
         (role, unit.filter(|_| !was_converted))
     });
     finish(table, roles.collect(), options)
@@ -207,7 +213,10 @@ fn finish(table: &Table, roles: Vec<(Role, Option<Unit>)>, options: &TableOption
     let mut columns = Vec::<Column>::new();
     for (index, (heading, (role, known_unit))) in table.headings.iter().zip(roles).enumerate() {
         if role != Role::Ignored {
-            heading.text.parse::<Name>().map_err(|cause| table.header_fault(format!("column {}: {cause}", index + 1)))?;
+            heading
+                .text
+                .parse::<Name>()
+                .map_err(|cause| table.header_fault(format!("column {}: {cause}", index + 1)))?;
         }
         let may_repeat = matches!(role, Role::Ignored | Role::State(_) | Role::Scope);
         if let Some(twin) = columns.iter().find(|column| column.role == role && !may_repeat) {

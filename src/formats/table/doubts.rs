@@ -27,7 +27,8 @@ const RESOURCE_HINTS: [(&str, &str, &str); 4] = [
     ),
 ];
 /// A column with one of these describes a resource, and is not its size.
-const DESCRIPTIONS: &str = "model type family generation gen vendor speed usage util utilization utilisation percent pct ready";
+const DESCRIPTIONS: &str =
+    "model type family generation gen vendor speed usage util utilization utilisation percent pct ready";
 /// One with one of these says that the size in another column is not the whole story.
 const CORRECTIONS: &str = "reserved reserve overhead usable allocatable maxmem maxcpu";
 const STATE_WORDS: &str = "state status health condition maintenance power powered active up down ready available \
@@ -45,19 +46,20 @@ const MOST_SHOWN: usize = 4;
 
 /// Names all of a table's doubts at once, so that one more run settles them.
 pub fn check(table: &Table, columns: &[Column], subject: Subject, options: &TableOptions) -> Result<(), Error> {
-    let doubts = unread(table, columns).filter(|index| !options.is_domain(&table.headings[*index])).filter_map(|index| {
-        let suspect = Suspect { table, columns, subject, index, heading: &table.headings[index] };
-        let doubt = suspect.as_resource().or_else(|| suspect.as_state()).or_else(|| suspect.as_cluster())?;
-        Some(match suspect.heading.typed.as_str() {
-            "" => format!("column {} has no header, and {}: give it one", index + 1, doubt.cause),
-            header => format!(
-                "column {} {}: give --rename-column '{header}={}' if so, or else --label-column '{header}'",
-                quoted(header),
-                doubt.cause,
-                doubt.meaning
-            ),
-        })
-    });
+    let doubts =
+        unread(table, columns).filter(|index| !options.is_domain(&table.headings[*index])).filter_map(|index| {
+            let suspect = Suspect { table, columns, subject, index, heading: &table.headings[index] };
+            let doubt = suspect.as_resource().or_else(|| suspect.as_state()).or_else(|| suspect.as_cluster())?;
+            Some(match suspect.heading.typed.as_str() {
+                "" => format!("column {} has no header, and {}: give it one", index + 1, doubt.cause),
+                header => format!(
+                    "column {} {}: give --rename-column '{header}={}' if so, or else --label-column '{header}'",
+                    quoted(header),
+                    doubt.cause,
+                    doubt.meaning
+                ),
+            })
+        });
     let doubts = Vec::from_iter(doubts.take(MOST_SHOWN));
     if doubts.is_empty() { Ok(()) } else { Err(table.header_fault(doubts.join("; "))) }
 }
@@ -168,10 +170,14 @@ impl Suspect<'_> {
     fn as_cluster(&self) -> Option<Doubt> {
         let cluster = self.columns.iter().position(|column| column.role == Role::Cluster);
         let is_site = cluster.is_some() && is_among(&self.heading.key, SITE_KEYS);
-        let is_named = self.is_called(CLUSTER_WORDS) || is_among(&self.heading.key, "vcenter hagroup failovergroup hostgroup");
+        let is_named =
+            self.is_called(CLUSTER_WORDS) || is_among(&self.heading.key, "vcenter hagroup failovergroup hostgroup");
         let sample = self.differing(cluster).filter(|_| self.subject == Subject::Nodes && (is_named || is_site))?;
         let meaning = if cluster.is_some() { "group" } else { "cluster" };
-        Some(Doubt { cause: format!("({sample}) may set hosts apart, with no failover between them"), meaning: meaning.into() })
+        Some(Doubt {
+            cause: format!("({sample}) may set hosts apart, with no failover between them"),
+            meaning: meaning.into(),
+        })
     }
 
     /// A cell that is unlike the first of those that have the same value in column `within`.

@@ -15,8 +15,19 @@ const SYNONYMS: [(&str, &str); 4] = [
 ];
 /// Words around a resource's name that leave it the size of the host or guest.
 const FILLERS: [&str; 13] = [
-    "#", "total", "numberof", "number", "num", "count", "size", "capacity", "installed", "physical", "configured",
-    "host", "in",
+    "#",
+    "total",
+    "numberof",
+    "number",
+    "num",
+    "count",
+    "size",
+    "capacity",
+    "installed",
+    "physical",
+    "configured",
+    "host",
+    "in",
 ];
 /// Those that can be told from a word's end with nothing before them, as in `MemoryGB`.
 const JOINED_UNITS: [&str; 9] = ["kib", "mib", "gib", "tib", "kb", "mb", "gb", "tb", "bytes"];
@@ -85,9 +96,12 @@ fn stem_and_unit(spelt: &str) -> (String, Option<Unit>) {
     let apart = spelt.trim_end_matches([')', ']', '）']).rsplit_once([' ', '_', '(', '[', '（']);
     let apart = apart.and_then(|(stem, unit)| Some((stem.to_lowercase(), unit.parse::<Unit>().ok()?)));
     let joined = || JOINED_UNITS.iter().find_map(|unit| Some((lower.strip_suffix(unit)?.into(), unit.parse().ok()?)));
-    let split = apart.or_else(joined).map(|(stem, unit)| (stem.trim_end_matches([' ', '-', '/', ',', '.']).to_owned(), unit));
+    let split =
+        apart.or_else(joined).map(|(stem, unit)| (stem.trim_end_matches([' ', '-', '/', ',', '.']).to_owned(), unit));
     // In `Total CPU` and `baseline cpu` the last word is the resource, and in `hugepages-2MB` a part of its name.
-    let is_stem = |stem: &str| !["", "baseline"].contains(&stem) && !lower.starts_with("hugepages-") || is_standard_resource(stem);
+    let is_stem = |stem: &str| {
+        !["", "baseline"].contains(&stem) && !lower.starts_with("hugepages-") || is_standard_resource(stem)
+    };
     match split.filter(|(stem, _)| is_stem(stem) && !is_filler(stem)) {
         Some((stem, unit)) => (stem, Some(unit)),
         None => (lower, None),

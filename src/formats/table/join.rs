@@ -64,11 +64,18 @@ impl Listing {
 
     /// A table of guests whose column of hosts has an unknown header would pass for a table of spare hosts.
     fn refuse_guests_as_hosts(&self, directory: &Directory) -> Result<(), Error> {
-        for Listed { value: host, .. } in self.hosts.iter().filter(|host| host.platform.is_none() && host.value.place.row > 0) {
+        for Listed { value: host, .. } in
+            self.hosts.iter().filter(|host| host.platform.is_none() && host.value.place.row > 0)
+        {
             for (header, value) in host.node.labels.iter().flat_map(|labels| labels.0.iter()) {
                 let is_of_another_table = |other: &Host| !std::rc::Rc::ptr_eq(&other.place.origin, &host.place.origin);
-                let named = directory.named(&self.hosts, value).map(|at| &self.hosts[at].value).find(|other| is_of_another_table(other));
-                if let Some(other) = named.filter(|other| !other.node.labels.iter().any(|labels| labels.0.contains(header))) {
+                let named = directory
+                    .named(&self.hosts, value)
+                    .map(|at| &self.hosts[at].value)
+                    .find(|other| is_of_another_table(other));
+                if let Some(other) =
+                    named.filter(|other| !other.node.labels.iter().any(|labels| labels.0.contains(header)))
+                {
                     return Err(host.place.fault(format!(
                         "column {header}: {} is a node, so these rows may be its workloads; give \
                          --rename-column '{header}=node' if so, or else --ignore-column '{header}'",
@@ -119,9 +126,11 @@ impl Listing {
 
     /// If only the guests' rows name clusters, and name several, a host is in the cluster of its guests.
     fn learn_clusters(&mut self, homes: &[usize]) -> Result<(), Error> {
-        let named = self.guests.iter().zip(homes).filter_map(|(guest, home)| {
-            Some((guest.value.site.cluster.as_ref()?, &guest.value, *home))
-        });
+        let named = self
+            .guests
+            .iter()
+            .zip(homes)
+            .filter_map(|(guest, home)| Some((guest.value.site.cluster.as_ref()?, &guest.value, *home)));
         let are_unnamed = self.hosts.iter().all(|host| host.value.site.cluster.is_none());
         if are_unnamed && named.clone().map(|(cluster, ..)| cluster.to_lowercase()).all_equal() {
             return Ok(());
@@ -130,12 +139,16 @@ impl Listing {
             let host = &mut self.hosts[home].value;
             let own = host.site.cluster.get_or_insert_with(|| cluster.clone());
             if own.to_lowercase() != cluster.to_lowercase() {
-                let [name, cluster, node, own] = [&guest.workload.name, cluster, &host.node.name, own].map(|each| quoted(each));
+                let [name, cluster, node, own] =
+                    [&guest.workload.name, cluster, &host.node.name, own].map(|each| quoted(each));
                 let advice = "correct it, or if the column means something else, give --label-column with its header";
-                return Err(guest.place.fault(format!("{name} is in cluster {cluster}, but its node {node} is in {own}; {advice}")));
+                return Err(guest
+                    .place
+                    .fault(format!("{name} is in cluster {cluster}, but its node {node} is in {own}; {advice}")));
             }
         }
-        let is_lost = |host: &&Host| host.site.cluster.is_none() && host.node.state.is_none_or(|state| state == NodeState::Ready);
+        let is_lost =
+            |host: &&Host| host.site.cluster.is_none() && host.node.state.is_none_or(|state| state == NodeState::Ready);
         match self.hosts.iter().map(|host| &host.value).find(is_lost).filter(|_| are_unnamed) {
             Some(host) => Err(host.place.fault(format!(
                 "the workloads are in several clusters or zones, and {} runs none, so its own is unknown; \
@@ -155,7 +168,8 @@ impl Listing {
         }
         let name = |Listed { value: Host { site, place, .. }, .. }: &Listed<Host>| {
             let namesakes = &sites[&folded(site)];
-            let scope = site.scope.iter().map(|(_, part)| part).filter(|_| namesakes.len() > 1 || site.cluster.is_none());
+            let scope =
+                site.scope.iter().map(|(_, part)| part).filter(|_| namesakes.len() > 1 || site.cluster.is_none());
             let name = scope.chain(namesakes[&site.scope].cluster.iter().map(|name| &name.0)).join("/");
             match name.is_empty() {
                 _ if sites.len() + namesakes.len() == 2 && site.cluster.is_none() => Ok(Name::default()),
@@ -170,7 +184,9 @@ impl Listing {
         let mut names = HashSet::default();
         for (host, cluster) in self.hosts.iter_mut().zip(clusters).filter(|_| self.has_guest_table) {
             // With a table of workloads, a node that has none is known to be empty.
-            names.extend(host.value.node.workloads.get_or_insert_default().iter().map(|each| (cluster, each.name.clone())));
+            names.extend(
+                host.value.node.workloads.get_or_insert_default().iter().map(|each| (cluster, each.name.clone())),
+            );
         }
         for (Listed { value: mut guest, platform }, home) in self.guests.drain(..).zip(homes) {
             if let Some(name) = guest.workload.failover_node.take() {
@@ -231,7 +247,8 @@ impl Directory {
     fn named(&self, hosts: &[Listed<Host>], name: &str) -> impl Iterator<Item = usize> + use<> {
         let name = name.to_lowercase();
         let with = |key: &str| self.0.get(key).into_iter().flatten().copied();
-        let called = |key: &str| Vec::from_iter(with(key).filter(|at| hosts[*at].value.node.name.to_lowercase() == key));
+        let called =
+            |key: &str| Vec::from_iter(with(key).filter(|at| hosts[*at].value.node.name.to_lowercase() == key));
         let forms = [called(&name), with(&name).collect(), called(short(&name))];
         forms.into_iter().find(|found| !found.is_empty()).unwrap_or_default().into_iter()
     }
@@ -243,11 +260,10 @@ impl Directory {
     fn find(&self, hosts: &[Listed<Host>], guest: &Guest, name: &str) -> Result<usize, Error> {
         let mut found = Vec::from_iter(self.named(hosts, name));
         let folded = |site: &Site| site.cluster.as_ref().map(|name| name.to_lowercase());
-        let clues: [&dyn Fn(&Host) -> bool; 3] = [
-            &|host| folded(&host.site) == folded(&guest.site),
-            &|host| host.site.scope == guest.site.scope,
-            &|host| host.place.origin.file == guest.place.origin.file,
-        ];
+        let clues: [&dyn Fn(&Host) -> bool; 3] =
+            [&|host| folded(&host.site) == folded(&guest.site), &|host| host.site.scope == guest.site.scope, &|host| {
+                host.place.origin.file == guest.place.origin.file
+            }];
         for clue in clues {
             if found.len() > 1 && found.iter().any(|at| clue(&hosts[*at].value)) {
                 found.retain(|at| clue(&hosts[*at].value));

@@ -14,7 +14,7 @@ use super::{
     totals,
 };
 use crate::{
-    formats::{Error, name_a_few, quoted, request_for},
+    formats::{Error, name_a_few, quoted},
     model::{self, limits},
     wire::{Name, Recovery, Resources, Workload, WorkloadRequest},
 };
@@ -59,7 +59,8 @@ impl Listing {
             self.drop_totals(&mut table, &columns);
             doubts::check(&table, &columns, subject, options)?;
             if subject == Subject::Workloads {
-                self.missing_memory = self.missing_memory.take().or_else(|| doubts::of_missing_memory(&table, &columns));
+                self.missing_memory =
+                    self.missing_memory.take().or_else(|| doubts::of_missing_memory(&table, &columns));
             } else if table.rows.is_empty() {
                 return Err(table.header_fault("there are no rows under this header"));
             }
@@ -96,7 +97,7 @@ impl Listing {
             let reader = Reader::new(&table, columns, options.decimal);
             for row in &table.rows {
                 let guest = reader.guest(row)?;
-                requests.push(request_for(guest.workload, guest.count));
+                requests.push(WorkloadRequest::like(guest.workload, guest.count));
             }
         }
         Ok(requests)
@@ -106,7 +107,8 @@ impl Listing {
     pub fn notes(&self) -> Vec<String> {
         let counted = [(self.stopped, "stopped guest"), (self.templates, "template")].into_iter();
         let idle = counted.filter(|(count, _)| *count > 0);
-        let idle = idle.map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" })).join(" and ");
+        let idle =
+            idle.map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" })).join(" and ");
         let idle = (!idle.is_empty()).then(|| format!("No room is kept for {idle}."));
         let totals = (!self.totals.is_empty()).then(|| format!("Left out as totals: {}.", name_a_few(&self.totals)));
         idle.into_iter().chain(totals).collect()
@@ -126,7 +128,9 @@ impl Listing {
                 let Host { node, place, .. } = reader.host(row)?;
                 let size = node.capacity.unwrap_or_default();
                 match self.flavors.insert(node.name.clone(), size.clone()) {
-                    Some(other) if other != size => Err(place.fault(format!("flavor {} has two sizes", quoted(&node.name)))),
+                    Some(other) if other != size => {
+                        Err(place.fault(format!("flavor {} has two sizes", quoted(&node.name))))
+                    }
                     _ => Ok(()),
                 }
             }),
@@ -136,8 +140,10 @@ impl Listing {
     fn add_hosts(&mut self, table: &Table, reader: &Reader, rows: &[&Row]) -> Result<(), Error> {
         let mut hosts = rows.iter().map(|row| reader.host(row)).collect::<Result<Vec<_>, _>>()?;
         let none = model::Resources::new();
-        let sizes = hosts.iter().map(|host| (&*host.node.name, host.node.capacity.as_ref().map_or(&none, |size| &size.0)));
-        for (host, _) in hosts.iter().zip(totals::sums_of_others(&Vec::from_iter(sizes))).filter(|(_, is_sum)| *is_sum) {
+        let sizes =
+            hosts.iter().map(|host| (&*host.node.name, host.node.capacity.as_ref().map_or(&none, |size| &size.0)));
+        for (host, _) in hosts.iter().zip(totals::sums_of_others(&Vec::from_iter(sizes))).filter(|(_, is_sum)| *is_sum)
+        {
             let advice = "if it is a total, delete the row or call it Total; if it is a host, give it a number";
             let cause = format!("{} is as large as the other rows together; {advice}", quoted(&host.node.name));
             self.likely_totals.push((host.node.name.clone(), host.place.fault(cause)));
@@ -145,14 +151,20 @@ impl Listing {
         let has_clusters = hosts.iter().any(|host| host.site.cluster.is_some());
         for host in &mut hosts {
             match table.platform {
-                Some(platform) if platform.is_one_cluster => host.site.scope.insert("file".into(), (&table.origin.file).into()),
+                Some(platform) if platform.is_one_cluster => {
+                    host.site.scope.insert("file".into(), (&table.origin.file).into())
+                }
                 // vCenter has hosts outside any cluster, and nothing restarts their guests elsewhere.
-                Some(_) if reader.has(&Role::Cluster) => drop(host.site.cluster.get_or_insert_with(|| host.node.name.clone())),
+                Some(_) if reader.has(&Role::Cluster) => {
+                    drop(host.site.cluster.get_or_insert_with(|| host.node.name.clone()))
+                }
                 _ => {}
             }
             if has_clusters && host.site.cluster.is_none() {
                 let advice = "fill it in on every row, with a name of its own if it stands alone";
-                return Err(host.place.fault(format!("column cluster: {} has none; {advice}", quoted(&host.node.name))));
+                return Err(host
+                    .place
+                    .fault(format!("column cluster: {} has none; {advice}", quoted(&host.node.name))));
             }
         }
         self.hosts.extend(hosts.into_iter().map(|value| Listed { value, platform: table.platform }));
@@ -200,7 +212,9 @@ impl Listing {
             return Ok(());
         }
         let (most, mib) = (limits::WORKLOADS_PER_CLUSTER, limits::CLUSTER_WEIGHT >> 20);
-        Err(place.fault(format!("a cluster holds at most {most} workloads with {mib} MiB of labels and rules; check the counts")))
+        Err(place.fault(format!(
+            "a cluster holds at most {most} workloads with {mib} MiB of labels and rules; check the counts"
+        )))
     }
 }
 
@@ -223,7 +237,8 @@ fn tell_namesakes_apart(guests: &mut [Listed<Guest>]) -> Result<(), Error> {
     let counts = guests.iter().map(|guest| guest.value.workload.name.clone()).counts();
     for Listed { value: Guest { workload, id, place, .. }, .. } in guests {
         if counts[&workload.name] > 1 {
-            let id = id.as_ref().map_or_else(|| format!("{} {}", place.origin.counting, place.row), ToString::to_string);
+            let id =
+                id.as_ref().map_or_else(|| format!("{} {}", place.origin.counting, place.row), ToString::to_string);
             workload.name = format!("{} ({id})", workload.name).parse().map_err(|cause| place.fault(cause))?;
         }
     }

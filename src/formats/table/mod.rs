@@ -17,13 +17,13 @@ pub(super) mod workbook;
 
 use std::{fmt::Display, rc::Rc};
 
-pub(super) use self::{join::Joined, listing::Listing, platforms::Platform};
 use self::{
     columns::Role,
     heading::Heading,
     platforms::Layout,
     row::{Origin, Row, is_among, key},
 };
+pub(super) use self::{join::Joined, listing::Listing, platforms::Platform};
 use super::{
     Error,
     amount::{DecimalMark, Unit},
@@ -102,7 +102,8 @@ impl Table {
         let width = header.cells.iter().rposition(|cell| !cell.text.is_empty())? + 1;
         let mut headings = Vec::from_iter(header.cells[..width].iter().map(|cell| Heading::new(&cell.text, options)));
         let has = |keys: &&str| headings.iter().any(|heading| is_among(&heading.key, keys));
-        let fitting = |platform: &'static Platform| platform.layouts.iter().filter(|layout| layout.marks.iter().all(has));
+        let fitting =
+            |platform: &'static Platform| platform.layouts.iter().filter(|layout| layout.marks.iter().all(has));
         let platform = platforms::ALL.into_iter().find(|platform| fitting(platform).next().is_some());
         let layouts = Vec::from_iter(platform.into_iter().flat_map(fitting));
         if platform.is_none() && !columns::is_header(&headings) {
@@ -131,7 +132,9 @@ impl Table {
     fn push(&mut self, mut row: Row) -> Result<(), Error> {
         if let Some(extra) = row.cells.iter().skip(self.is_kept.len()).find(|cell| !cell.text.is_empty()) {
             let advice = "give its column a header, or quote any value that holds the separator";
-            return Err(self.origin.fault(row.number, format!("{} is beyond the last column; {advice}", quoted(&extra.text))));
+            return Err(self
+                .origin
+                .fault(row.number, format!("{} is beyond the last column; {advice}", quoted(&extra.text))));
         }
         keep(&mut row.cells, &self.is_kept);
         let unit = |text: &str| text.trim_matches(['(', ')', '[', ']']).parse::<Unit>().ok();

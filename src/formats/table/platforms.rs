@@ -65,7 +65,11 @@ static VSPHERE: Platform = Platform {
                 ("inmaintenancemode vhostinmaintenancemode", Role::State(states::CLOSED_IF_SO), None),
                 ("inquarantinemode vhostinquarantinemode", Role::State(states::CLOSED_IF_SO), None),
                 // Grey is a host whose state vCenter does not know.
-                ("configstatus vhostconfigstatus", Role::State(Vocabulary(&[(Closed, "gray"), (InService, "*")])), None),
+                (
+                    "configstatus vhostconfigstatus",
+                    Role::State(Vocabulary(&[(Closed, "gray"), (InService, "*")])),
+                    None,
+                ),
                 ("vsanfaultdomainname vhostvsanfaultdomainname", Role::Label(Name::new_static("fault-domain")), None),
                 ("#cores vhostnumcpucores", Role::Resource(CPU), None),
                 ("htactive vhosthtactive", Role::HasTwoThreads, None),
@@ -128,13 +132,18 @@ static PROXMOX: Platform = Platform {
             subject: Subject::Nodes,
             marks: PROXMOX_MARKS,
             needs: PROXMOX_NEEDS,
-            selects_by: "type", selects: |cells| cells[0] == "node",
+            selects_by: "type",
+            selects: |cells| cells[0] == "node",
             columns: &[
                 ("node", Role::Name, None),
                 ("status", Role::State(Vocabulary(&[(InService, "online"), (Down, "offline unknown")])), None),
                 (
                     "hastate",
-                    Role::State(Vocabulary(&[(InService, "online"), (Closed, "maintenance unknown"), (Down, "fence gone")])),
+                    Role::State(Vocabulary(&[
+                        (InService, "online"),
+                        (Closed, "maintenance unknown"),
+                        (Down, "fence gone"),
+                    ])),
                     None,
                 ),
                 ("maxcpu", Role::Resource(CPU), None),
@@ -145,7 +154,8 @@ static PROXMOX: Platform = Platform {
             subject: Subject::Workloads,
             marks: PROXMOX_MARKS,
             needs: PROXMOX_NEEDS,
-            selects_by: "type vmid", selects: |cells| ["qemu", "lxc", "openvz"].contains(&cells[0].as_str()) || !cells[1].is_empty(),
+            selects_by: "type vmid",
+            selects: |cells| ["qemu", "lxc", "openvz"].contains(&cells[0].as_str()) || !cells[1].is_empty(),
             columns: &[
                 ("name", Role::Name, None),
                 ("id", Role::Id, None),
@@ -212,7 +222,8 @@ static OPENSTACK: Platform = Platform {
                 ("ramgb memorygb ramgib memorygib", Role::Resource(MEMORY), None),
             ],
             // A server that could not be scheduled is on no host.
-            selects_by: "status host", selects: |cells| !(cells[0] == "error" && ["", "none"].contains(&cells[1].as_str())),
+            selects_by: "status host",
+            selects: |cells| !(cells[0] == "error" && ["", "none"].contains(&cells[1].as_str())),
         },
     ],
 };
@@ -226,14 +237,17 @@ static KUBE_CAPACITY: Platform = Platform {
     cpu_ratio: 1,
     host_cpu: None,
     is_one_cluster: true,
-    assumptions: &["Every pod must move, those of DaemonSets too, and any node takes it. For cordons, taints, affinity \
-                    and volumes, check `kubectl get nodes,pods -A -o json`."],
+    assumptions: &[
+        "Every pod must move, those of DaemonSets too, and any node takes it. For cordons, taints, affinity \
+                    and volumes, check `kubectl get nodes,pods -A -o json`.",
+    ],
     layouts: &[
         Layout {
             subject: Subject::Nodes,
             marks: KUBE_CAPACITY_MARKS,
             needs: (&["cpurequests", "memoryrequests"], KUBE_CAPACITY_ADVICE),
-            selects_by: "node pod", selects: |cells| !cells[0].is_empty() && cells[1].is_empty(),
+            selects_by: "node pod",
+            selects: |cells| !cells[0].is_empty() && cells[1].is_empty(),
             columns: &[
                 ("node", Role::Name, None),
                 ("cpucapacitymilli", Role::Resource(CPU), Some(Unit::MILLI)),
@@ -246,7 +260,8 @@ static KUBE_CAPACITY: Platform = Platform {
             subject: Subject::Workloads,
             marks: &["node", "cpucapacitymilli", "memorycapacitymi", "pod"],
             needs: (&["namespace"], KUBE_CAPACITY_ADVICE),
-            selects_by: "pod container", selects: |cells| !cells[0].is_empty() && cells[1].is_empty(),
+            selects_by: "pod container",
+            selects: |cells| !cells[0].is_empty() && cells[1].is_empty(),
             columns: &[
                 ("pod", Role::Name, None),
                 ("namespace", Role::Namespace, None),

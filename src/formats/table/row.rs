@@ -82,7 +82,11 @@ impl Origin {
     pub fn fault(&self, row: usize, cause: impl Display) -> Error {
         let sheet = self.sheet.as_ref().map(|sheet| format!("sheet {}", quoted(sheet)));
         let row = (row > 0).then(|| format!("{} {row}", self.counting));
-        Error { file: [Some(self.file.clone()), sheet, row].iter().flatten().join(", "), line: None, cause: cause.to_string() }
+        Error {
+            file: [Some(self.file.clone()), sheet, row].iter().flatten().join(", "),
+            line: None,
+            cause: cause.to_string(),
+        }
     }
 }
 

@@ -14,7 +14,9 @@ use crate::{
     },
     model::{self, DEFAULT, limits},
     quantity::Amount,
-    wire::{AntiAffinity, Expression, Labels, Name, Node, NodeState, Operator, Recovery, Resources, Term, Text, Workload},
+    wire::{
+        AntiAffinity, Expression, Labels, Name, Node, NodeState, Operator, Recovery, Resources, Term, Text, Workload,
+    },
 };
 
 /// Where a row says that its host or guest is.
@@ -106,7 +108,8 @@ impl<'a> Reader<'a> {
 
     pub fn host(&self, row: &Row) -> Result<Host, Error> {
         let condition = self.condition(row)?;
-        let (mut node, mut site, mut used, mut tally) = (Node::default(), Site::default(), model::Resources::new(), None);
+        let (mut node, mut site, mut used, mut tally) =
+            (Node::default(), Site::default(), model::Resources::new(), None);
         let (mut capacity, mut labels, mut has_two_threads) = (Resources::default(), Labels::default(), false);
         self.each_cell(row, condition != Condition::Down, |Cell { column, text, amount }| {
             match &column.role {
@@ -263,7 +266,8 @@ fn rules_apart(kinds: &str, names: &str) -> Result<Vec<AntiAffinity>, String> {
     let kinds = notation::list(kinds, |kind| Ok(kind.to_lowercase().contains("anti")))?;
     let names = notation::list(names, str::parse::<Name>)?;
     let is_paired = kinds.len() == names.len();
-    let apart = names.into_iter().enumerate().filter(|(at, _)| if is_paired { kinds[*at] } else { kinds.contains(&true) });
+    let apart =
+        names.into_iter().enumerate().filter(|(at, _)| if is_paired { kinds[*at] } else { kinds.contains(&true) });
     Ok(apart.map(|(_, key)| AntiAffinity { key, topology_key: None }).collect())
 }
 

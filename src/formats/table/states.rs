@@ -22,7 +22,8 @@ use Condition::*;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Vocabulary(pub &'static [(Condition, &'static str)]);
 
-const YES: &str = "true yes y 1 x on enabled wahr ja vrai oui verdadero sí si vero verdadeiro sim waar sant prawda да истина";
+const YES: &str =
+    "true yes y 1 x on enabled wahr ja vrai oui verdadero sí si vero verdadeiro sim waar sant prawda да истина";
 const NO: &str = "false no n 0 off disabled falsch nein faux non falso não onwaar nee falskt fałsz нет ложь";
 
 pub const HOST: Vocabulary = Vocabulary(&[
@@ -45,7 +46,10 @@ pub const HOST: Vocabulary = Vocabulary(&[
 
 /// A paused guest keeps its memory, and one that is not known to have stopped is counted.
 pub const GUEST: Vocabulary = Vocabulary(&[
-    (InService, "running poweredon on up active online started starting ready allocated reserved pending paused suspended unknown"),
+    (
+        InService,
+        "running poweredon on up active online started starting ready allocated reserved pending paused suspended unknown",
+    ),
     (Stopped, "stopped poweredoff off shutoff shutdown halted deallocated succeeded completed"),
     (Template, "template"),
 ]);

@@ -27,7 +27,9 @@ pub fn tables(source: &Source, options: &TableOptions) -> Result<Vec<Table>, Err
         // A quote that is never closed would swallow the rest of the file into one cell.
         let is_last_and_long = rows.peek().is_none() && row.filled().any(|cell| cell.contains('\n'));
         Some(match is_last_and_long && source.text_from(row.number).matches('"').count() % 2 == 1 {
-            true => Err(source.fault(row.number, format!("a quote in {} is never closed", source.excerpt(row.number, 0)))),
+            true => {
+                Err(source.fault(row.number, format!("a quote in {} is never closed", source.excerpt(row.number, 0))))
+            }
             false => Ok(row),
         })
     });

@@ -41,7 +41,8 @@ pub fn tables(source: &Source, bytes: &[u8], options: &TableOptions) -> Result<V
         for sheet in sheets.wanted(book.sheets_metadata())? {
             let range = book.worksheet_range(&sheet.name).map_err(|cause| unreadable(&cause))?;
             let (top, left) = range.start().unwrap_or_default();
-            let cells = range.used_cells().map(|(row, column, data)| (top + row as u32, left + column as u32, cell(data)));
+            let cells =
+                range.used_cells().map(|(row, column, data)| (top + row as u32, left + column as u32, cell(data)));
             sheets.add(&sheet, cells.map(Ok))?;
         }
     } else {
@@ -160,7 +161,8 @@ struct Size {
 
 impl Size {
     fn add(&mut self, cells: usize, text_bytes: usize) -> Result<(), String> {
-        *self = Self { cells: self.cells.saturating_add(cells), text_bytes: self.text_bytes.saturating_add(text_bytes) };
+        *self =
+            Self { cells: self.cells.saturating_add(cells), text_bytes: self.text_bytes.saturating_add(text_bytes) };
         if self.cells <= MOST_CELLS && self.text_bytes <= MOST_TEXT_BYTES {
             return Ok(());
         }
@@ -171,7 +173,8 @@ impl Size {
 
 /// The sizes that the archive declares can be relied on, because unpacking fails once a part passes its own.
 fn check_packing(archive: &ZipArchive<Cursor<&[u8]>>, packed_bytes: usize) -> Result<(), String> {
-    let sizes = Vec::from_iter((0..archive.len()).flat_map(|index| archive.by_index_data(index)).map(|part| part.size()));
+    let sizes =
+        Vec::from_iter((0..archive.len()).flat_map(|index| archive.by_index_data(index)).map(|part| part.size()));
     let total = sizes.iter().copied().fold(0, u64::saturating_add);
     let excess = if sizes.iter().any(|size| *size > MOST_PART_BYTES) {
         format!("a part of it unpacks to more than {} MiB", MOST_PART_BYTES >> 20)

@@ -32,7 +32,7 @@ pub(super) fn all() -> Routes {
         allocations: allocate, list_allocations, get_allocation, release_allocation;
         claims: claim, list_claims, get_claim, release_claim;
         pools: get_capacity, list_pools, get_pool, list_queues, get_queue, put_queue, delete_queue;
-        clusters: list_clusters, get_cluster, delete_cluster, get_policy, put_policy, get_redundancy;
+        clusters: list_clusters, get_cluster, delete_cluster, get_policy, put_policy, get_redundancy, list_owners;
         history: get_snapshot, get_history;
         nodes: list_nodes, get_node, clear_node, cordon, uncordon;
         workloads: list_workloads, get_workload, resize_workload, forget_workload;

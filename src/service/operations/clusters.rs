@@ -7,10 +7,7 @@ use crate::{
     model::{self, Name, Placed, RecoveryBy, Report, Resources},
     pool::Sight,
     service::{Error, Service},
-    wire::{
-        Cluster, NodeLedger, Page, Paging, Policy, ReportReply, Search, WithRevision, Workload,
-        WorkloadFilter,
-    },
+    wire::{Cluster, NodeLedger, Page, Paging, Policy, ReportReply, Search, WithRevision, Workload, WorkloadFilter},
 };
 
 pub enum NodeChange {
@@ -60,7 +57,8 @@ impl Service {
 
     pub async fn cluster(&self, name: Name, sight: Sight) -> Result<Cluster, Error> {
         let own = sight.clone();
-        let mut cluster = self.read_cluster(name, move |pool, it, now| Ok(Cluster::of(&pool.view(&own, now), it))).await?;
+        let mut cluster =
+            self.read_cluster(name, move |pool, it, now| Ok(Cluster::of(&pool.view(&own, now), it))).await?;
         self.fill_verdicts(vec![&mut cluster], &sight).await;
         Ok(cluster)
     }

@@ -16,7 +16,8 @@ impl Service {
     /// Each pool's summary or failure. One that has no cluster in sight gives `None`.
     pub async fn survey_pools(&self, sight: Sight) -> Result<Vec<(Name, Result<Option<Pool>, Error>)>, Error> {
         let own = sight.clone();
-        let reading = self.read_each(None, move |pool, now| pool.exists_in(&own).then(|| Pool::of(&pool.view(&own, now))));
+        let reading =
+            self.read_each(None, move |pool, now| pool.exists_in(&own).then(|| Pool::of(&pool.view(&own, now))));
         let mut answers = reading.await?;
         let pools = answers.iter_mut().filter_map(|(_, answer)| answer.as_mut().ok()?.as_mut());
         self.fill_verdicts(pools.flat_map(|pool| &mut pool.clusters).collect(), &sight).await;

@@ -42,7 +42,8 @@ impl Service {
     ) -> Result<T, Error> {
         let answer = Arc::new(answer);
         let at_once = answer.clone();
-        let known = self.read_cluster(name.clone(), move |_, it, now| Ok(it.judgement().map(|own| at_once(it, own, now))));
+        let known =
+            self.read_cluster(name.clone(), move |_, it, now| Ok(it.judgement().map(|own| at_once(it, own, now))));
         if let Some(known) = known.await? {
             return Ok(known);
         }

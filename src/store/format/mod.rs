@@ -21,8 +21,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use self::{
     node::StoredNode,
-    pool::{StoredPolicy, StoredPulse, StoredQueue, StoredReceipt, StoredRoute, StoredSample, StoredTotals},
     outlook::StoredOutlook,
+    pool::{StoredPolicy, StoredPulse, StoredQueue, StoredReceipt, StoredRoute, StoredSample, StoredTotals},
     workload::{StoredShape, StoredWorkload, is_extended},
 };
 use super::StoreError;

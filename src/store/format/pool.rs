@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Amounts, Pairs, load_amounts, store_amounts, store_labels, stored_enum};
 use crate::model::{
     Claimed, FailureDomain, Load, Name, Outcome, Placement, Policy, Port, Pulse, QueueSettings, QueueUsage, Receipt,
-    Relocated, ReportedTotals, Route, Sample, Strategy, Transfer, WhenDegraded,
+    Relocated, ReportedTotals, Route, Sample, Strategy, Transfer, Verdict, WhenDegraded,
 };
 
 stored_enum!(StoredStrategy for Strategy { Balanced, Packed, Distributed });

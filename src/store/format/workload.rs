@@ -2,10 +2,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amounts, Pairs, is_default, load_amounts, node::StoredEffect, scheduling::StoredScheduling, store_amounts, store_labels, stored_enum};
+use super::{
+    Amounts, Pairs, is_default, load_amounts, node::StoredEffect, scheduling::StoredScheduling, store_amounts,
+    store_labels, stored_enum,
+};
 use crate::model::{
-    AntiAffinity, Claim, Cover, Details, Expression, Gap, Move, Name, NodeTerms, Operator, Placed, Port, Recovery, Rules, Server,
-    Shape, Status, Toleration, Workload,
+    AntiAffinity, Claim, Cover, Details, Expression, Gap, Move, Name, NodeTerms, Operator, Placed, Port, Recovery,
+    Rules, Server, Shape, Status, Toleration, Workload,
 };
 
 stored_enum!(StoredRecovery for Recovery { Restart, Mirrored, None });
@@ -201,7 +204,7 @@ impl StoredWorkload {
 
 impl From<&Details> for StoredDetails {
     fn from(details: &Details) -> Self {
-let Details { labels, owner, resources_used, server, claim, moving, resizing_to, released } = details.clone();
+        let Details { labels, owner, resources_used, server, claim, moving, resizing_to, released } = details.clone();
         Self {
             labels: store_labels(&labels),
             owner,

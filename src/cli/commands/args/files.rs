@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use encoding_rs::Encoding;
+use itertools::Itertools;
 
 use super::PolicyFlags;
 use crate::{
@@ -9,11 +10,20 @@ use crate::{
     formats::{
         self, Cluster, Reading, Source, TableOptions,
         amount::{DecimalMark, Unit},
-        name_a_few, notation,
+        kubernetes::{self, Applied, Context},
+        notation,
     },
     model::DEFAULT,
-    wire::{AllocationRequest, Name, UsageReport},
+    wire::{AllocationRequest, Name, UsageReport, name_a_few},
 };
+
+/// One cluster, from files or a server.
+#[derive(Clone, Default)]
+pub struct Loaded {
+    pub report: UsageReport,
+    pub warnings: Vec<String>,
+    pub context: Context,
+}
 
 /// Columns are named by their headers, in any letter case.
 #[derive(Args)]
@@ -72,10 +82,33 @@ impl FileFlags {
         }
     }
 
+    fn open(&self, paths: &[PathBuf]) -> Result<Vec<Source>> {
+        paths.iter().map(|path| Ok(Source::open(path, self.encoding)?)).collect()
+    }
+
+    /// A directory stands for the manifests in it, as it does for kubectl.
+    pub fn apply(&self, paths: &[PathBuf], to: &mut Loaded, namespace: Option<&Name>) -> Result<Applied> {
+        let is_manifest = |path: &PathBuf| {
+            path.extension().is_some_and(|it| ["json", "yaml", "yml"].iter().any(|known| it == *known))
+        };
+        let mut files = Vec::new();
+        for path in paths {
+            let Ok(entries) = std::fs::read_dir(path) else {
+                files.push(path.clone());
+                continue;
+            };
+            let found = entries.flatten().map(|entry| entry.path()).filter(is_manifest).sorted().collect_vec();
+            if found.is_empty() {
+                return Err(format!("{}: there is no .yaml, .yml or .json file in it", path.display()).into());
+            }
+            files.extend(found);
+        }
+        Ok(kubernetes::apply(&mut to.report, &self.open(&files)?, &to.context, namespace)?)
+    }
+
     /// `cluster` picks one of several clusters, or names the only one. Each has the policy that flags give.
     pub fn read_clusters(&self, paths: &[PathBuf], cluster: Option<&Name>, policy: &PolicyFlags) -> Result<Reading> {
-        let sources = paths.iter().map(|path| Source::open(path, self.encoding));
-        let sources = sources.collect::<std::result::Result<Vec<_>, _>>()?;
+        let sources = self.open(paths)?;
         let _progress = terminal::progress("Reading", None);
         let options = TableOptions { failure_domain: policy.failure_domain().map(Into::into), ..self.table_options() };
         let mut reading = formats::read_clusters(&sources, &options)?;
@@ -97,17 +130,14 @@ impl FileFlags {
         Ok(reading)
     }
 
-    /// Prints what was assumed, and returns any warnings.
-    pub fn read_cluster(
-        &self,
-        paths: &[PathBuf],
-        cluster: Option<&Name>,
-        policy: &PolicyFlags,
-    ) -> Result<(UsageReport, Vec<String>)> {
+    /// Prints what was assumed.
+    pub fn read_cluster(&self, paths: &[PathBuf], cluster: Option<&Name>, policy: &PolicyFlags) -> Result<Loaded> {
         let reading = self.read_clusters(paths, cluster, policy)?;
         let (mut notes, names) = (reading.assumptions(), names(&reading.clusters));
         if reading.clusters.len() > 1 {
-            notes.push(format!("The clusters {names} are groups of one, with no failover between them; --cluster picks one."));
+            notes.push(format!(
+                "The clusters {names} are groups of one, with no failover between them; --cluster picks one."
+            ));
         }
         let mut report = Cluster::merge(reading.clusters)
             .ok_or_else(|| format!("the files hold several clusters ({names}); pick one with --cluster"))?;
@@ -115,12 +145,13 @@ impl FileFlags {
             report.cluster_id = Name(DEFAULT);
         }
         terminal::note(&notes);
-        Ok((report, reading.warnings))
+        Ok(Loaded { report, warnings: reading.warnings, context: reading.context })
     }
 
     /// Prints any warnings. There is at least one workload.
-    pub fn read_workloads(&self, path: &Path) -> Result<AllocationRequest> {
-        let (request, warnings) = formats::read_workloads(&Source::open(path, self.encoding)?, &self.table_options())?;
+    pub fn read_workloads(&self, path: &Path, context: &Context) -> Result<AllocationRequest> {
+        let (request, warnings) =
+            formats::read_workloads(&Source::open(path, self.encoding)?, &self.table_options(), context)?;
         terminal::warn(&warnings);
         Ok(request)
     }

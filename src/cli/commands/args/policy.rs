@@ -37,7 +37,8 @@ impl PolicyFlags {
     /// Overrides what the flags give. `nodes` are the cluster's, if they are at hand.
     pub fn apply(&self, policy: &mut Policy, nodes: &[Node]) {
         if let Some(domain) = &self.failure_domain {
-            policy.failure_domain = Some(meant_label(domain, nodes).unwrap_or_else(|| domain.clone()));
+            let is_label = matches!(FailureDomain::named(domain), FailureDomain::Label(_));
+            policy.failure_domain = Some(if is_label { Name(meant_label(domain, nodes)) } else { domain.clone() });
         }
         for (name, ratio) in &self.overcommit {
             policy.overcommit.get_or_insert_with(Resources::default).0.insert(name.0.clone(), ratio.0);
@@ -49,11 +50,10 @@ impl PolicyFlags {
 }
 
 /// The label that `Rack` or `zone` stands for, if no node has it as typed.
-fn meant_label(typed: &Name, nodes: &[Node]) -> Option<Name> {
-    let FailureDomain::Label(label) = FailureDomain::named(typed) else { return None };
+pub fn meant_label(label: &str, nodes: &[Node]) -> crate::model::Name {
     let candidates =
         [label.to_string(), label.to_lowercase(), format!("topology.kubernetes.io/{}", label.to_lowercase())];
     let is_used =
         |key: &String| nodes.iter().filter_map(|node| node.labels.as_ref()).any(|labels| labels.0.contains(key));
-    candidates.into_iter().find(is_used).map(|key| Name(key.into()))
+    candidates.into_iter().find(is_used).as_deref().unwrap_or(label).into()
 }

@@ -5,8 +5,7 @@ use clap::Args;
 use crate::{
     cli::commands::Result,
     client::Client,
-    formats::name_a_few,
-    wire::{self, Name},
+    wire::{self, Name, name_a_few},
 };
 
 const DEFAULT_SERVER: &str = "http://127.0.0.1:8080";

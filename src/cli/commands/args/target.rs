@@ -4,7 +4,9 @@ use std::{io::IsTerminal, path::PathBuf};
 
 use clap::Args;
 
-use super::{FileFlags, PolicyFlags, ServerFlags, choose_cluster};
+use itertools::Itertools;
+
+use super::{FileFlags, Loaded, PolicyFlags, ServerFlags, choose_cluster};
 use crate::{
     cli::commands::{
         Result,
@@ -12,13 +14,14 @@ use crate::{
         terminal::{self, Output},
     },
     client::Client,
-    formats::kubernetes,
-    wire::{self, Name, UsageReport},
+    formats::kubernetes::Context,
+    model::DEFAULT,
+    wire::{self, Name, Node, UsageReport, name_a_few},
 };
 
 #[derive(Args)]
 pub struct Target {
-    /// kubectl dumps, CSV inventories, usage reports or Ganeti dumps; - is standard input
+    /// kubectl dumps, hypervisors' exports, tables, usage reports or Ganeti dumps; - is standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The cluster to ask about, if the server or the files have several
@@ -63,23 +66,55 @@ impl Target {
         self.load(self.remote()?)
     }
 
+    pub fn reads_standard_input(&self) -> bool {
+        self.files.iter().any(|path| path.as_os_str() == "-")
+            || (self.files.is_empty() && self.server.address().is_none())
+    }
+
+    fn paths(&self) -> Vec<PathBuf> {
+        if self.files.is_empty() { vec!["-".into()] } else { self.files.clone() }
+    }
+
+    /// With the policy that flags give.
+    pub fn download(&self, client: &Client, cluster: &Name) -> Result<Loaded> {
+        let mut report = fresh_snapshot(client, cluster)?;
+        self.policy.apply(report.policy.get_or_insert_default(), report.nodes.as_deref().unwrap_or_default());
+        Ok(Loaded { report, ..Loaded::default() })
+    }
+
+    /// Each cluster of the files by itself, and what was assumed of them.
+    pub fn read_each(&self) -> Result<(Vec<Loaded>, Vec<String>)> {
+        let mut reading = self.reading.read_clusters(&self.paths(), self.cluster.as_ref(), &self.policy)?;
+        let nodes = reading.clusters.iter().flat_map(|cluster| cluster.report.nodes.iter().flatten());
+        if reading.clusters.iter().all(|it| it.is_tabular)
+            && nodes.flat_map(|node| node.workloads.iter().flatten()).next().is_none()
+        {
+            return Err(
+                "the tables hold no workloads, so there is nothing to check; add a table of them with a `node` column"
+                    .into(),
+            );
+        }
+        let assumptions = reading.assumptions();
+        let each = std::mem::take(&mut reading.clusters).into_iter().map(|mut cluster| {
+            if cluster.report.cluster_id.is_empty() {
+                cluster.report.cluster_id = Name(DEFAULT);
+            }
+            let (warnings, context) = (std::mem::take(&mut reading.warnings), std::mem::take(&mut reading.context));
+            Loaded { report: cluster.report, warnings, context }
+        });
+        Ok((each.collect(), assumptions))
+    }
+
     fn load(&self, remote: Option<(Client, Name)>) -> Result<Local> {
-        let (mut report, mut warnings) = match remote {
-            Some((client, cluster)) => (fresh_snapshot(&client, &cluster)?, Vec::new()),
-            None if self.files.is_empty() => self.reading.read_cluster(&["-".into()], self.cluster.as_ref(), &self.policy)?,
-            None => self.reading.read_cluster(&self.files, self.cluster.as_ref(), &self.policy)?,
-        };
-        let nodes = report.nodes.as_deref().unwrap_or_default();
-        self.policy.apply(report.policy.get_or_insert_default(), nodes);
-        warnings.extend(kubernetes::unmodelled_rules(nodes));
-        terminal::warn(&warnings);
-        let mut local = Local::load(report)?;
+        let local = Local::load(match remote {
+            Some((client, cluster)) => self.download(&client, &cluster)?,
+            None => self.reading.read_cluster(&self.paths(), self.cluster.as_ref(), &self.policy)?,
+        })?;
         terminal::warn(&local.warnings);
-        local.warnings.splice(0..0, warnings);
         Ok(local)
     }
 
-    fn remote(&self) -> Result<Option<(Client, Name)>> {
+    pub fn remote(&self) -> Result<Option<(Client, Name)>> {
         let cluster = match self.files.as_slice() {
             [] if self.server.address().is_some() => self.cluster.clone(),
             [] if !std::io::stdin().is_terminal() && self.cluster.is_none() => return Ok(None),
@@ -101,7 +136,20 @@ impl Target {
     }
 }
 
+/// For commands whose answer has no verdict to carry the doubt.
+pub fn unchecked_rules(nodes: &[Node]) -> Vec<String> {
+    let workloads = nodes.iter().flat_map(|node| node.workloads.iter().flatten());
+    let (names, rules): (Vec<_>, Vec<_>) =
+        workloads.flat_map(|it| it.unmodelled.iter().flatten().map(|rule| (&*it.name, &**rule))).unzip();
+    let few = |all: Vec<&str>| name_a_few(&all.into_iter().unique().collect_vec());
+    Vec::from_iter((!names.is_empty()).then(|| format!("not checked for {}: {}", few(names), few(rules))))
+}
+
 impl Subject {
+    /// What manifests may refer to. A server does not keep it.
+    pub fn context(&self) -> Option<&Context> {
+        if let Self::Local(local) = self { Some(&local.context) } else { None }
+    }
     /// The cluster's state as a usage report.
     pub fn snapshot(&self) -> Result<UsageReport> {
         match self {

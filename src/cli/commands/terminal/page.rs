@@ -92,7 +92,10 @@ impl Tone {
 impl Table {
     /// A heading that begins with `>` is of a column of numbers, which are aligned to the right.
     pub fn new<T: AsRef<str>>(headings: impl IntoIterator<Item = T>) -> Self {
-        let column = |heading: &str| Column { heading: heading.trim_start_matches('>').into(), is_numeric: heading.starts_with('>') };
+        let column = |heading: &str| Column {
+            heading: heading.trim_start_matches('>').into(),
+            is_numeric: heading.starts_with('>'),
+        };
         Self { columns: headings.into_iter().map(|heading| column(heading.as_ref())).collect(), rows: Vec::new() }
     }
 
