@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap, fmt::Display};
 
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 use serde_saphyr::{
     Spanned,
     granit_parser::{Event, Parser},
@@ -74,11 +74,14 @@ pub(super) fn read_yaml(source: &Source) -> Result<Vec<Document<'_>>, Error> {
     if source.text.starts_with("Name:  ") {
         return Err(source.fault(1, format!("this is the output of `kubectl describe`; {}", super::kubernetes::ADVICE)));
     }
-    let values = serde_saphyr::from_multiple_with_options::<Spanned<Value>>(&source.text, yaml_options(&source.text))
-        .map_err(|error| yaml_fault(source, 1, &error))?;
-    let documents = values.into_iter().filter(|document| !document.value.is_null()).map(|document| Document {
+    let values = serde_saphyr::from_multiple_with_options::<Spanned<wire::Loose<false>>>(
+        &source.text,
+        yaml_options(&source.text),
+    )
+    .map_err(|error| yaml_fault(source, 1, &error))?;
+    let documents = values.into_iter().filter(|document| !document.value.0.is_null()).map(|document| Document {
         source,
-        json: document.value.to_string().into(),
+        json: document.value.0.to_string().into(),
         first_line: document.referenced.line() as usize,
         is_yaml: true,
     });

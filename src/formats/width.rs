@@ -2,11 +2,10 @@
 //! A label on each node and an affinity on each workload say so, and stay with them in reports and on a server.
 
 use crate::{
+    model::CPUS_LABEL,
     quantity::Amount,
     wire::{Expression, Labels, Node, Operator, Resources, Term, Text, UsageReport},
 };
-
-const CPUS_LABEL: &str = "plimsoll.io/cpus";
 
 fn whole(cpus: Amount) -> i128 {
     (cpus.milli() + 999) / 1000

@@ -14,7 +14,14 @@ pub struct Rules {
     pub volumes: Vec<NodeTerms>,
 }
 
+/// How many CPUs a host has, whatever it overcommits. A guest's affinity for it keeps the guest off narrower hosts.
+pub const CPUS_LABEL: &str = "plimsoll.io/cpus";
+
 impl Rules {
+    pub fn select_only_by_cpus(&self) -> bool {
+        let mut expressions = self.node_affinity.iter().flatten().peekable();
+        self.node_selector.is_empty() && expressions.peek().is_some() && expressions.all(|it| it.key == CPUS_LABEL)
+    }
     pub fn selects(&self, node: &Node) -> bool {
         node.labels.has_all(&self.node_selector) && node.labels.meet(&self.node_affinity)
     }

@@ -74,7 +74,7 @@ impl Planted {
     fn peers(&mut self, indices: &[usize]) -> PeerTerm {
         let labels: crate::model::Labels = [("app", "web".into())].into_iter().collect();
         for index in indices {
-            Arc::make_mut(&mut self.0.workloads[*index].workload).details_mut().labels = labels.clone();
+            Arc::make_mut(&mut self.0.workloads[*index].workload).edit_details(|it| it.labels = labels.clone());
         }
         let selector = Selector { labels, expressions: Vec::new() };
         PeerTerm { selector, namespaces: Vec::new(), topology_key: Some("rack".into()) }

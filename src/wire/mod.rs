@@ -24,6 +24,7 @@ pub use allocation::{Allocation, AllocationReply, AllocationRequest};
 pub use claim::{Claim, ClaimRequest};
 pub use json::{ReadError, read_report, read_strict, renew_budget};
 pub use listing::{OwnerFilter, PageParams, Paging, Search, WorkloadFilter};
+pub use loose::Loose;
 pub use node::{Node, NodeLedger, NodeState};
 pub use policy::{Policy, Strategy, WhenDegraded};
 pub use problem::{Code, Problem, ReasonCount, reason_name};

@@ -226,6 +226,16 @@ impl Uncovered {
                 rule = Some("secondary");
                 ("it has no secondary".into(), "give it a secondary".into())
             }
+            (Some(Obstacle::Barred(rules, None)), _)
+                if rules.last() == Some(&model::Rule::Selector) && workload.shape.rules.select_only_by_cpus() =>
+            {
+                rule = Some("size");
+                let cpus = workload.shape.resources.amount("cpu").in_words("cpu");
+                (
+                    format!("no other node that it may use has {cpus} CPUs"),
+                    "add a node that is large enough for it".into(),
+                )
+            }
             (Some(Obstacle::Barred(rules, secondary)), _) => {
                 let last = about(rules.last().copied().unwrap_or(model::Rule::Domain));
                 rule = Some(if secondary.is_some() { "secondary" } else { last.name });

@@ -116,7 +116,7 @@ fn pod_counts<'de, D: Deserializer<'de>>(input: D) -> Result<Option<BTreeMap<Str
 
     impl<'de> Deserialize<'de> for Count {
         fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-            let count = match super::loose::Loose::deserialize(input)?.0 {
+            let count = match super::Loose::<true>::deserialize(input)?.0 {
                 serde_json::Value::String(text) => text.parse().ok(),
                 other => other.as_u64().and_then(|count| count.try_into().ok()),
             };

@@ -223,7 +223,7 @@ pub(super) fn remainder<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Re
 
     impl<'de> Deserialize<'de> for Left {
         fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-            let given = super::loose::Loose::deserialize(input)?.0;
+            let given = super::Loose::<true>::deserialize(input)?.0;
             let text = given.get("string").unwrap_or(&given).to_string();
             match text.trim_matches('"').parse::<Amount>() {
                 Err(QuantityError::Negative) => Ok(Self(Amount::ZERO)),

@@ -76,17 +76,17 @@ fn summary(cluster: &ClusterState, judgement: &Judgement, verdict: model::Verdic
     let (owners, first) = (owners_of(own.clone().map(|it| &it.workload)), own.clone().next());
     match (verdict, first) {
         (Down, _) => match own.count() {
-            1 => format!("1 workload is not running now, of {owners}."),
-            count => format!("{count} workloads are not running now, of {owners}."),
+            1 => format!("1 workload is not running now: {owners}."),
+            count => format!("{count} workloads are not running now: {owners}."),
         },
         (AtRisk, Some(_)) => {
             let losses = name_a_few(&own.filter_map(|it| it.loss.as_ref()).sorted_unstable().dedup().collect_vec());
-            format!("Work of {owners} would not come back from the loss of its {domain} ({losses}).")
+            format!("A loss ({losses}) would leave {owners} with no node to go to.")
         }
         (AtRisk, None) => {
             let owners = owners_of(judgement.at_risk.iter().flat_map(|it| &it.workloads));
             let losses = name_a_few(&judgement.at_risk.iter().map(|it| &it.loss).collect_vec());
-            format!("The scheduler can leave work of {owners} without a node after a loss ({losses}).")
+            format!("After a loss ({losses}), the scheduler's order can leave {owners} with no node to go to.")
         }
         (Unknown, _) if cluster.is_stale(now) => {
             format!("The last report came {} s ago; send a fresh one.", (now - cluster.reported_at()) / 1000)

@@ -2,19 +2,24 @@ use serde_json::{Value, json};
 
 use crate::{Desk, Run, support::with, utf16, workload};
 
-const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
-fn node(name: &str) -> Value {
-    json!({"kind": "Node", "metadata": {"name": name}, "status": {"allocatable": {"cpu": "8", "memory": "8Gi"}}})
+pub fn node(name: &str) -> Value {
+    let labels = json!({"kubernetes.io/hostname": name, ZONE: &name[..1]});
+    json!({"kind": "Node", "metadata": {"name": name, "labels": labels}, "status": {"allocatable": {"cpu": "8", "memory": "8Gi"}}})
 }
 
-fn cpu(name: &str, amount: &str) -> Value {
+pub fn cpu(name: &str, amount: &str) -> Value {
     json!({"name": name, "resources": {"requests": {"cpu": amount}}})
 }
 
-fn pod(name: &str, node: &str, spec: Value) -> Value {
+/// Of the Deployment that is named by its first letter.
+pub fn pod(name: &str, node: &str, spec: Value) -> Value {
     let spec = with(json!({"nodeName": node, "containers": [cpu("main", "1")]}), spec);
-    json!({"kind": "Pod", "metadata": {"namespace": "ns", "name": name, "labels": {"app": &name[..1]}}, "spec": spec})
+    let labels = json!({"app": &name[..1], "pod-template-hash": "h1"});
+    let owners = json!([{"kind": "ReplicaSet", "name": format!("{}-h1", &name[..1])}]);
+    json!({"kind": "Pod", "metadata": {"namespace": "ns", "name": name, "labels": labels, "ownerReferences": owners}, "spec": spec})
 }
 
 fn avoiding(app: &str) -> Value {
@@ -22,7 +27,7 @@ fn avoiding(app: &str) -> Value {
     json!({"affinity": {"podAntiAffinity": {REQUIRED: [term]}}})
 }
 
-fn run(items: &[Value], line: &str) -> Run {
+pub fn run(items: &[Value], line: &str) -> Run {
     Desk::new().pipe(json!({"kind": "List", "items": items}).to_string(), line)
 }
 
@@ -41,6 +46,8 @@ fn a_pods_request_is_what_the_scheduler_counts() {
         (json!({"initContainers": [cpu("init", "3"), sidecar]}), json!(null), "3"),
         (json!({"resources": {"requests": {"cpu": "4"}}, "overhead": {"cpu": "100m"}}), json!(null), "4100m"),
         (json!({"containers": [{"resources": {"limits": {"cpu": 2}}}]}), json!(null), "2"),
+        (json!({"containers": [{"resources": {"requests": {"cpu": 2}, "limits": {"cpu": "1e30"}}}]}), json!(null), "2"),
+        (json!({"resources": {"requests": {"cpu": "1"}}}), json!({"allocatedResources": {"cpu": "6"}}), "6"),
         (json!({}), resizing("Deferred"), "2"),
         (json!({"containers": [cpu("main", "5")]}), resizing("Deferred"), "5"),
         (json!({"containers": [cpu("main", "5")]}), resizing("Infeasible"), "2"),
@@ -66,12 +73,17 @@ fn states_owners_and_annotations_carry_over() {
         meta("daemon", json!({"ownerReferences": [{"kind": "DaemonSet"}]})),
         meta("static", json!({"annotations": {"kubernetes.io/config.mirror": "x"}})),
         meta("batch", json!({"annotations": {"plimsoll.io/recovery": "None", "plimsoll.io/queue": "ml"}})),
-        meta("typo", json!({"annotations": {"plimsoll.io/recovery": "never"}})),
+        meta("typo", json!({"ownerReferences": [{"kind": "Job"}], "annotations": {"plimsoll.io/recovery": "never"}})),
         with(pod("done", "n1", json!({})), json!({"status": {"phase": "Succeeded"}})),
         pod("unbound", "", json!({})),
         pod("orphan", "gone", json!({})),
     ];
-    let report = run(&items, "convert -").exits(0).says("recovery is ignored").says("ns/orphan (on gone)").json();
+    let report = run(&items, "convert -").exits(0).says("recovery is ignored").json();
+    let pending = report["pending"].as_array().unwrap().iter().map(|each| json!([each["name"], each["unmodelled"]]));
+    assert_eq!(
+        pending.collect::<Value>(),
+        json!([["ns/orphan", ["its node gone is not in the input"]], ["ns/unbound", []]])
+    );
     assert_eq!((&report["nodes"][0]["state"], &report["nodes"][1]["state"]), (&json!("cordoned"), &json!("offline")));
     let listed = report["nodes"][0]["workloads"].as_array().unwrap().iter();
     let expected = json!([
@@ -106,8 +118,12 @@ fn taints_selectors_and_node_affinity_bind_the_failover() {
 #[test]
 fn anti_affinity_keeps_apart_exactly_the_pods_that_kubernetes_would() {
     let check = |pods: &[Value]| run(&[&[node("n1"), node("n2")], pods].concat(), "check -");
-    check(&[pod("a1", "n1", avoiding("a")), pod("a2", "n2", avoiding("a"))]).exits(1).prints("barred by anti-affinity");
-    check(&[pod("a1", "n1", avoiding("b")), pod("b1", "n2", json!({}))]).exits(1).prints("2 of 2");
+    check(&[pod("a1", "n1", avoiding("a")), pod("a2", "n2", avoiding("a"))])
+        .exits(1)
+        .prints("barred by pod anti-affinity");
+    check(&[pod("a1", "n1", avoiding("b")), pod("b1", "n2", json!({}))])
+        .exits(1)
+        .prints("ns/Deployment/a, ns/Deployment/b");
     // The pods that have the rule may share a node, and so may those that it selects.
     let (a1, a2) = (pod("a1", "n1", avoiding("b")), pod("a2", "n2", avoiding("b")));
     check(&[a1.clone(), a2.clone(), node("n3"), node("n4"), pod("b1", "n3", json!({})), pod("b2", "n4", json!({}))])
@@ -120,17 +136,21 @@ fn anti_affinity_keeps_apart_exactly_the_pods_that_kubernetes_would() {
 #[test]
 fn a_rule_that_is_not_modelled_is_named_even_after_a_conversion() {
     let cases = [
-        (json!({"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}), "topology spread"),
-        (json!({"affinity": {"podAffinity": {REQUIRED: [{"topologyKey": "zone"}]}}}), "pod affinity"),
-        (json!({"containers": [{"ports": [{"hostPort": 80}]}]}), "host ports"),
-        (json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}), "volume topology"),
+        (json!({"resourceClaims": [{"name": "gpu"}]}), "resourceClaims"),
+        (
+            json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}),
+            "ns/data is not in the input",
+        ),
+        (json!({"volumes": [{"name": "data", "gcePersistentDisk": {}}]}), "gcePersistentDisk"),
+        (json!({"priorityClassName": "gold"}), "priority class gold"),
+        (json!({"topologySpreadConstraints": vec![json!({"maxSkew": 1}); 17]}), "more than 16"),
     ];
     for (spec, rule) in cases {
         let items = [node("n1"), node("n2"), pod("p", "n1", spec)];
-        run(&items, "check -").exits(0).says(rule).says("ns/p").prints("but see 1 warning");
+        run(&items, "check -").exits(1).prints("NOT KNOWN (unknown)").prints(rule).prints("ns/p");
         let converted = run(&items, "convert -").says(rule).stdout;
-        let verdict = Desk::new().pipe(converted, "check - --strict -o json").exits(1).json();
-        assert!(verdict["warnings"][0].as_str().unwrap().contains(rule));
+        let verdict = Desk::new().pipe(converted, "check - -o json").exits(1).json();
+        assert!(verdict["verdict"] == "unknown" && verdict["summary"].as_str().unwrap().contains(rule), "{verdict}");
     }
     let soft =
         json!({"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}], "volumes": [{"emptyDir": {}}]});
@@ -163,7 +183,7 @@ fn a_dump_that_is_wrong_or_incomplete_does_not_pass_in_silence() {
     let line = yaml.lines().position(|line| line.contains("20Gi")).unwrap() + 1;
     let message = format!("line {line}: items[4].spec.containers[0].resources.requests.memory: the amount \"20Gx\"");
     desk.pipe(yaml.replace("20Gi", "20Gx"), "check -").exits(2).says(&message);
-    desk.pipe(format!("{:#}", node("n1")).replace("\"8\"", "\"-8\""), "check -").exits(2).says("line 8: status");
+    desk.pipe(format!("{:#}", node("n1")).replace("\"8\"", "\"-8\""), "check -").exits(2).says("line 12: status");
     desk.pipe(r#"{"kind": "List", "items": [{"kind": "No"#, "check -").exits(2).says("cut off");
     desk.pipe(r#"{"kind": "NodeList", "metadata": {"continue": "x"}}"#, "check -").exits(2).says("one page");
     desk.pipe("NAME   STATUS\nn1     Ready\n", "check -").exits(2).says("-o json");
@@ -171,4 +191,11 @@ fn a_dump_that_is_wrong_or_incomplete_does_not_pass_in_silence() {
     run(std::slice::from_ref(&pod), "check -").exits(2).says("pods but no nodes");
     run(&[node("n1")], "check -").says("there are no workloads");
     run(&[node("n1"), with(pod, json!({"kind": "pod"}))], "check -").says(r#"kind "pod" are left out"#);
+}
+
+#[test]
+fn text_that_kubernetes_leaves_unquoted_stays_text() {
+    let yaml = "kind: Node\nmetadata: {name: n1, labels: {commit: 12e4567, key: 0x112233445566778899aabbcc}}\n";
+    let labels = &Desk::new().pipe(yaml, "convert -").exits(0).json()["nodes"][0]["labels"];
+    assert_eq!((labels["commit"].is_string(), &labels["key"]), (true, &json!("0x112233445566778899aabbcc")));
 }

@@ -1,5 +1,6 @@
 //! The command line, through the real binary.
 
+mod deploys;
 mod doubts;
 mod dumps;
 mod exports;
@@ -12,6 +13,7 @@ mod spreadsheets;
 #[path = "../support/mod.rs"]
 pub mod support;
 mod terminal;
+mod verdicts;
 mod workbooks;
 
 use std::{

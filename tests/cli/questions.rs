@@ -9,11 +9,11 @@ fn check_gives_the_verdict_the_tightest_resource_and_the_shortfall() {
     let desk = Desk::new();
     desk.run("check cluster.yaml --failure-domain topology.kubernetes.io/zone")
         .exits(1)
-        .prints("NOT REDUNDANT: 1 of 5 workloads")
+        .prints("NOT REDUNDANT (at_risk): A loss (eu-1a) would leave shop/StatefulSet/db with no node")
         .prints("The tightest resource is memory, at 84% of the load line")
         .prints("shop/db-0 a1 no_room short of cpu 0.2, memory 4 GiB on b1");
     desk.run("check cluster.yaml --failure-domain zone --overcommit cpu=2 --soft-on-failover memory").exits(0);
-    desk.run("check cluster.yaml --failure-domain hall").says("no label hall").prints("none has the label hall");
+    desk.run("check cluster.yaml --failure-domain hall").exits(1).prints("No node has the label hall");
     desk.run("check missing.json").exits(2).says("missing.json: cannot be read");
     let offline = desk.read("nodes.csv").replace("rack", "rack,state").replace("r2", "r2,offline");
     desk.pipe(offline, "check - workloads.csv").exits(1).prints("web n3 displaced its node is offline");

@@ -60,7 +60,7 @@ fn workloads_are_placed_refused_and_released() {
     session.run("queues shop --max cpu=5").exits(0);
     session.run("queues shop --weight 2").exits(0).prints("cpu 4, memory 2 GiB cpu 5");
     session.run("place --cpu 2 --queue shop").exits(1).prints("REFUSED");
-    session.run("status").exits(0).prints("c batch redundant node 4 2");
+    session.run("status").exits(0).prints("c batch safe node 4 2");
     session.run("release --workload web-0").exits(0);
     session.run(&format!("release {}", id.as_str().unwrap())).exits(0).prints("RELEASED: allocation");
     session.run("release nothing").exits(2).says("no allocation or claim");

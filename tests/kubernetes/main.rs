@@ -11,25 +11,15 @@ use std::{
 
 use relay::Relay;
 use serde_json::{Value, json};
-use support::{Api, Reply, Server, eventually};
+use support::{Api, Reply, Server, eventually, kubernetes_setting as setting};
 use tempfile::TempDir;
 
 const PODS: &str = "/api/v1/namespaces/plimsoll/pods";
 const SNAPSHOT: &str = "/v1/clusters/live/snapshot";
 
-fn setting(name: &str) -> String {
-    std::env::var(format!("PLIMSOLL_TEST_KUBERNETES_{name}")).expect("scripts/test-kubernetes sets this")
-}
-
 struct Kubernetes(Api);
 
 impl Kubernetes {
-    fn connect() -> Self {
-        let certificate = reqwest::Certificate::from_pem(&fs::read(setting("CERT")).unwrap()).unwrap();
-        let client = support::client().tls_certs_only([certificate]).build().unwrap();
-        Self(Api { url: format!("https://{}", setting("ADDRESS")), client, token: Some(setting("TOKEN")) })
-    }
-
     /// Creates all that the shipped manifest holds, and returns a token of its service account.
     fn install_manifest(&self) -> String {
         let manifest = include_str!("../../config/kubernetes/reporter.yaml");
@@ -53,8 +43,8 @@ impl Kubernetes {
 
     fn add_pod(&self, name: &str, node: &str, cpu: &str) {
         let container = json!({"name": "main", "image": "none", "resources": {"requests": {"cpu": cpu}}});
-        self.0
-            .post(PODS, json!({"metadata": {"name": name}, "spec": {"nodeName": node, "containers": [container]}}))
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": name});
+        self.0.post(PODS, json!({"metadata": {"name": name, "ownerReferences": [owner]}, "spec": {"nodeName": node, "containers": [container]}}))
             .expect(201);
     }
 
@@ -144,7 +134,7 @@ fn wait_for(server: &Server, expected: &str) {
 #[test]
 #[ignore = "needs an API server; run scripts/test-kubernetes"]
 fn the_reporter_follows_a_live_cluster() {
-    let (kubernetes, server) = (Kubernetes::connect(), Server::start());
+    let (kubernetes, server) = (Kubernetes(support::kubernetes()), Server::start());
     let token = kubernetes.install_manifest();
     ["a", "b", "c"].into_iter().for_each(|name| kubernetes.add_node(name));
     kubernetes.add_pod("web", "a", "3");
@@ -171,9 +161,12 @@ fn the_account_can_only_read(account: &Api) {
 fn one_report_equals_the_conversion_of_a_dump(kubernetes: &Kubernetes, server: &Server, token: &str) {
     assert_eq!(Reporter::start(server, "not-a-token", &["--once"]).exit_code(), Some(2));
     server.get(SNAPSHOT).expect(404);
-    assert_eq!(Reporter::start(server, token, &["--once", "--failure-domain", "zone"]).exit_code(), Some(0));
+    let mut reporter = Reporter::start(server, token, &["--once", "--failure-domain", "zone"]);
+    assert_eq!(reporter.exit_code(), Some(0));
+    assert!(!reporter.log().contains("cannot be read"), "the shipped role covers every kind");
     let live = server.get(SNAPSHOT).expect(200);
     assert_eq!(outline(&live), "a ready web | b ready | c ready");
+    assert_eq!(live["pending"][0]["name"], "plimsoll/unbound");
     assert_eq!(live["policy"]["failureDomain"], "topology.kubernetes.io/zone");
 
     let dump = server.dir.path().join("dump.json");
@@ -189,6 +182,7 @@ fn one_report_equals_the_conversion_of_a_dump(kubernetes: &Kubernetes, server: &
 
 fn changes_are_sent_as_they_happen(kubernetes: &Kubernetes, server: &Server, reporter: &Reporter) {
     let is_redundant = || server.get("/v1/clusters/live").expect(200)["redundant"] == true;
+    kubernetes.0.delete(&format!("{PODS}/unbound")).expect(200);
     kubernetes.add_pod("job", "b", "3");
     wait_for(server, "a ready web | b ready job | c ready");
     reporter.wait_for_log("nodes=1 partial=true");
@@ -207,7 +201,7 @@ fn changes_are_sent_as_they_happen(kubernetes: &Kubernetes, server: &Server, rep
 
 fn outages_on_either_side_are_outlasted(kubernetes: &Kubernetes, server: &Server, reporter: &Reporter) {
     reporter.to_kubernetes.cut();
-    reporter.wait_for_log("the watch on pods broke");
+    reporter.wait_for_log("reports wait until it resumes: pods");
     kubernetes.0.delete(&format!("{PODS}/web?gracePeriodSeconds=0")).expect(200);
     kubernetes.add_pod("unseen", "b", "1");
     reporter.to_kubernetes.mend();

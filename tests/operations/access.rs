@@ -39,6 +39,7 @@ pub const ROUTES: [(&str, &str); 39] = [
     ("GET /v1/clusters/{cluster}/policy", "viewer"),
     ("PUT /v1/clusters/{cluster}/policy", ""),
     ("GET /v1/clusters/{cluster}/redundancy", "viewer"),
+    ("GET /v1/clusters/{cluster}/owners", "viewer"),
     ("GET /v1/clusters/{cluster}/snapshot", "viewer"),
     ("GET /v1/clusters/{cluster}/history", "viewer"),
     ("POST /v1/clusters/{cluster}/what-if", "viewer"),

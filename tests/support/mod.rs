@@ -287,3 +287,14 @@ pub fn node(name: &str, memory: u64, sizes: &[u64]) -> Value {
 pub fn node_with(name: &str, memory: u64, workloads: impl IntoIterator<Item = Value>) -> Value {
     json!({"name": name, "capacity": {"memory": memory}, "workloads": Vec::from_iter(workloads)})
 }
+
+pub fn kubernetes_setting(name: &str) -> String {
+    std::env::var(format!("PLIMSOLL_TEST_KUBERNETES_{name}")).expect("scripts/kubernetes.sh sets this")
+}
+
+/// The API server that `scripts/kubernetes.sh` has started.
+pub fn kubernetes() -> Api {
+    let certificate = reqwest::Certificate::from_pem(&std::fs::read(kubernetes_setting("CERT")).unwrap()).unwrap();
+    let client = client().tls_certs_only([certificate]).build().unwrap();
+    Api { url: format!("https://{}", kubernetes_setting("ADDRESS")), client, token: Some(kubernetes_setting("TOKEN")) }
+}

@@ -9,7 +9,7 @@ use super::{
     gate::{self, Deploy},
     local::Local,
     terminal::{self, Page, html},
-    verdict::Checked,
+    verdict::{self, Checked},
 };
 use crate::{
     model,
@@ -50,17 +50,21 @@ fn page_name(text: &str) -> std::result::Result<PathBuf, &'static str> {
     is_page.then(|| text.into()).ok_or("the page's name must end in .html")
 }
 
-/// With several clusters, the worst one's reply speaks for all.
+/// The API's reply, with what only files can add.
 #[derive(Serialize)]
 struct Outcome<'a> {
     #[serde(flatten)]
-    worst: &'a Checked,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    clusters: Option<&'a [Checked]>,
+    reply: Redundancy,
+    #[serde(skip_serializing_if = "is_single")]
+    clusters: &'a [Checked],
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     assumptions: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
     applied: Option<&'a Deploy>,
+}
+
+fn is_single(clusters: &[Checked]) -> bool {
+    clusters.len() == 1
 }
 
 impl Check {
@@ -86,24 +90,22 @@ impl Check {
         }
         all.iter().for_each(|each| terminal::warn(&each.reply.warnings));
         // An empty cluster says nothing against the others.
-        let rank = |it: &&Checked| {
+        all.sort_by_key(|it| {
             (it.reply.standing.verdict == Verdict::Unchecked, model::Verdict::from(it.reply.standing.verdict))
-        };
-        let worst = all.iter().min_by_key(rank).ok_or("there is no cluster")?;
-        let outcome = Outcome {
-            worst,
-            clusters: (all.len() > 1).then_some(&all),
-            assumptions: &assumptions,
-            applied: deploy.as_ref(),
-        };
+        });
+        let reply = verdict::together(&all).ok_or("there is no cluster")?;
+        let outcome = Outcome { reply, clusters: &all, assumptions: &assumptions, applied: deploy.as_ref() };
         if let Some(path) = &self.report {
             let mut page = Page::default();
             outcome.draw(&mut page, true);
-            page.list("Warnings", &Vec::from_iter(all.iter().flat_map(|each| each.reply.warnings.clone())));
+            page.list("Warnings", &outcome.reply.warnings);
             let written = std::fs::write(path, html::render(&page, "Failover check"));
             written.map_err(|error| format!("cannot write {}: {error}", path.display()))?;
         }
-        self.target.output.show(&outcome, |page| outcome.draw(page, self.target.output.is_csv()))?;
+        self.target.output.show(&outcome, |page| match self.target.output.is_csv() {
+            true => page.table(verdict::sheet(&all)),
+            false => outcome.draw(page, false),
+        })?;
         let is_certain = |it: &Checked| it.reply.warnings.is_empty() && it.reply.standing.verdict != Verdict::Likely;
         let passes = |it: &Checked| it.reply.standing.redundant && (!self.strict || is_certain(it));
         Ok((all.iter().all(passes) && deploy.is_none_or(|deploy| deploy.misfits.is_empty())).into())
@@ -124,8 +126,14 @@ impl Check {
 impl Outcome<'_> {
     fn draw(&self, page: &mut Page, is_whole: bool) {
         self.applied.inspect(|deploy| deploy.draw_misfits(page));
-        for each in self.clusters.unwrap_or(std::slice::from_ref(self.worst)) {
-            self.clusters.inspect(|_| page.heading(format!("Cluster {}", each.cluster)));
+        let are_several = !is_single(self.clusters);
+        if are_several {
+            verdict::draw_headline(page, &self.reply);
+        }
+        for each in self.clusters {
+            if are_several {
+                page.heading(format!("Cluster {}", each.name));
+            }
             each.draw(page, is_whole);
         }
         self.applied.inspect(|deploy| deploy.draw_changes(page));

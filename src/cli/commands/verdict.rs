@@ -17,11 +17,11 @@ use crate::{
 const MOST_OWNERS: usize = 20;
 const MOST_ROWS: usize = 200;
 
-#[derive(Clone, Serialize)]
+#[derive(Serialize)]
 pub struct Checked {
+    pub name: Name,
     #[serde(flatten)]
     pub reply: Redundancy,
-    pub cluster: Name,
     #[serde(skip)]
     pub overloads: Vec<String>,
     #[serde(skip)]
@@ -36,6 +36,68 @@ pub fn tone(verdict: Verdict) -> Tone {
         Verdict::Unknown | Verdict::Unchecked => Tone::Doubtful,
         Verdict::Likely | Verdict::Safe => Tone::Good,
     }
+}
+
+/// With the words that say it without the table of verdicts.
+pub fn draw_headline(page: &mut Page, reply: &Redundancy) {
+    let verdict = reply.standing.verdict;
+    let meaning = match verdict {
+        Verdict::Down | Verdict::AtRisk => "NOT REDUNDANT",
+        Verdict::Unknown => "NOT KNOWN",
+        Verdict::Unchecked => "NOT CHECKED",
+        Verdict::Likely | Verdict::Safe => "REDUNDANT",
+    };
+    let (tone, see) = match reply.warnings.len() {
+        warnings @ 1.. if reply.standing.redundant => {
+            (Tone::Doubtful, format!(" But see {}.", count(warnings, "warning")))
+        }
+        _ => (tone(verdict), String::new()),
+    };
+    page.verdict(tone, &format!("{meaning} ({verdict})"), format!("{}{see}", reply.standing.summary));
+}
+
+/// One reply for clusters that are sorted from the worst, which has the lists of all.
+pub fn together(all: &[Checked]) -> Option<Redundancy> {
+    let (worst, others) = all.split_first()?;
+    let mut reply = worst.reply.clone();
+    for Checked { reply: other, .. } in others {
+        reply.standing.uncovered_count += other.standing.uncovered_count;
+        reply.risks.extend_from_slice(&other.risks);
+        reply.uncovered.extend_from_slice(&other.uncovered);
+        reply.offline_nodes.extend_from_slice(&other.offline_nodes);
+        reply.lost.extend_from_slice(&other.lost);
+        reply.warnings.extend_from_slice(&other.warnings);
+    }
+    let failing = Vec::from_iter(all.iter().filter(|it| !it.reply.standing.redundant).map(|it| &it.name));
+    reply.standing.summary = match failing.len() {
+        _ if others.is_empty() => reply.standing.summary,
+        0 => format!("None of the {} clusters is at risk.", all.len()),
+        count => format!("That is so for {count} of {} clusters: {}.", all.len(), name_a_few(&failing)),
+    };
+    Some(reply)
+}
+
+/// For a spreadsheet: a row for each workload that is uncovered or that an order strands, or else one for the cluster.
+pub fn sheet(all: &[Checked]) -> Table {
+    let mut table = Table::new(["cluster", "verdict", "workload", "node", "owner", "reason", "detail"]);
+    for Checked { name, reply, .. } in all {
+        let mut row = |cells: [&str; 5]| {
+            table.row([name.into(), reply.standing.verdict.into()].into_iter().chain(cells.map(Into::into)))
+        };
+        for it in &reply.uncovered {
+            let (node, owner) = (it.node.as_deref().unwrap_or_default(), it.owner.as_deref().unwrap_or_default());
+            row([&it.workload, node, owner, &it.reason.to_string(), &it.detail]);
+        }
+        let listed = std::collections::BTreeSet::from_iter(reply.uncovered.iter().map(|it| &it.workload));
+        for loss in &reply.at_risk {
+            let detail = format!("the scheduler can leave it without a node if {} is lost", loss.domain);
+            loss.workloads.iter().filter(|it| !listed.contains(it)).for_each(|it| row([it, "", "", "order", &detail]));
+        }
+        if reply.uncovered.is_empty() && reply.at_risk.is_empty() {
+            row(["", "", "", "", &reply.standing.summary]);
+        }
+    }
+    table
 }
 
 impl Checked {
@@ -64,23 +126,13 @@ impl Checked {
             count(snapshot.nodes.len(), "node"),
             count(snapshot.workloads.len(), "workload")
         );
-        Ok(Self { reply, cluster: snapshot.cluster, overloads, load: local.cluster()?.load().into(), size })
+        Ok(Self { reply, name: snapshot.cluster, overloads, load: local.cluster()?.load().into(), size })
     }
 
-    /// A page to hand on or to load into a spreadsheet is `whole`, and a terminal gets the first rows.
+    /// A page to hand on is whole, and a terminal gets the first rows.
     pub fn draw(&self, page: &mut Page, is_whole: bool) {
-        let (reply, verdict) = (&self.reply, self.reply.standing.verdict);
-        let meaning = match verdict {
-            Verdict::Down | Verdict::AtRisk => "NOT REDUNDANT",
-            Verdict::Unknown => "NOT KNOWN",
-            Verdict::Unchecked => "NOT CHECKED",
-            Verdict::Likely | Verdict::Safe => "REDUNDANT",
-        };
-        let is_clouded = reply.standing.redundant && !reply.warnings.is_empty();
-        let see =
-            if is_clouded { format!(" But see {}.", count(reply.warnings.len(), "warning")) } else { String::new() };
-        let tone = if is_clouded { Tone::Doubtful } else { tone(verdict) };
-        page.verdict(tone, &format!("{meaning} ({verdict})"), format!("{}{see}", reply.standing.summary));
+        let reply = &self.reply;
+        draw_headline(page, reply);
         page.line(&self.size);
         let most = |most| if is_whole { usize::MAX } else { most };
         self.draw_risks(page, most(MOST_OWNERS));

@@ -114,9 +114,9 @@ impl Pod {
         };
         let lifecycle = pod.lifecycle();
         let returns = matches!(lifecycle, Lifecycle::Replaced | Lifecycle::Fenced) && !pod.only_waits_its_turn();
-        let is_protected = match notes.recovery.as_deref().map(str::trim) {
-            Some("restart") => lifecycle != Lifecycle::Terminating && !pod.only_waits_its_turn(),
-            Some("none") => false,
+        let is_protected = match notes.recovery.as_deref().map(|text| text.trim().parse()) {
+            Some(Ok(Recovery::Restart)) => lifecycle != Lifecycle::Terminating && !pod.only_waits_its_turn(),
+            Some(Ok(Recovery::None)) => false,
             other => {
                 other.inspect(|_| ignore("recovery", "it must be restart or none"));
                 returns
@@ -158,7 +158,10 @@ impl Pod {
             preemption_policy: spec.preemption_policy,
             queue,
             is_protected,
-            declines_cover: metadata.annotations.recovery.is_some_and(|recovery| recovery.trim() == "none"),
+            declines_cover: metadata
+                .annotations
+                .recovery
+                .is_some_and(|recovery| recovery.trim().parse() == Ok(Recovery::None)),
             failure_domain,
             request,
             node_selector: spec.node_selector,

@@ -51,7 +51,7 @@ impl Heading {
         let spelt = renamed.map_or(typed.as_str(), |(_, new)| new.trim());
         let (stem, unit) = stem_and_unit(spelt);
         // Renaming `Size (GB)` to `memory` does not take its unit away.
-        let unit = unit.or(renamed.and_then(|_| stem_and_unit(&typed).1));
+        let unit = unit.or(renamed.and_then(|_| Some(split_off_unit(&typed)?.1)));
         let mut heading = Self { text: spelt.to_lowercase(), key: key(spelt), forced: None, stem, unit, typed };
         let is_in = |names: &[String]| names.iter().any(|name| heading.is_called(name));
         heading.forced = if is_in(&options.ignored) {
@@ -91,13 +91,16 @@ impl Heading {
 }
 
 /// `Memory (GiB)`, `memory_mib`, `MemoryGB` and `cpu [cores]` give a unit.
-fn stem_and_unit(spelt: &str) -> (String, Option<Unit>) {
+fn split_off_unit(spelt: &str) -> Option<(String, Unit)> {
     let lower = spelt.to_lowercase();
     let apart = spelt.trim_end_matches([')', ']', '）']).rsplit_once([' ', '_', '(', '[', '（']);
     let apart = apart.and_then(|(stem, unit)| Some((stem.to_lowercase(), unit.parse::<Unit>().ok()?)));
     let joined = || JOINED_UNITS.iter().find_map(|unit| Some((lower.strip_suffix(unit)?.into(), unit.parse().ok()?)));
-    let split =
-        apart.or_else(joined).map(|(stem, unit)| (stem.trim_end_matches([' ', '-', '/', ',', '.']).to_owned(), unit));
+    apart.or_else(joined).map(|(stem, unit)| (stem.trim_end_matches([' ', '-', '/', ',', '.']).to_owned(), unit))
+}
+
+fn stem_and_unit(spelt: &str) -> (String, Option<Unit>) {
+    let (lower, split) = (spelt.to_lowercase(), split_off_unit(spelt));
     // In `Total CPU` and `baseline cpu` the last word is the resource, and in `hugepages-2MB` a part of its name.
     let is_stem = |stem: &str| {
         !["", "baseline"].contains(&stem) && !lower.starts_with("hugepages-") || is_standard_resource(stem)

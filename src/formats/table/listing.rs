@@ -156,7 +156,7 @@ impl Listing {
                 }
                 // vCenter has hosts outside any cluster, and nothing restarts their guests elsewhere.
                 Some(_) if reader.has(&Role::Cluster) => {
-                    drop(host.site.cluster.get_or_insert_with(|| host.node.name.clone()))
+                    host.site.cluster.get_or_insert_with(|| host.node.name.clone());
                 }
                 _ => {}
             }

@@ -57,5 +57,6 @@ fn is_machine_name(name: &str) -> bool {
     let is_numbered = name.contains(|c: char| c.is_ascii_digit()) && name.contains(char::is_alphabetic);
     let is_qualified = name.trim_end_matches('.').contains('.');
     let has_host_word = HOST_WORDS.split(' ').any(|word| lower.contains(word)) && !lower.ends_with('s');
-    is_hostname && (is_numbered || is_qualified || has_host_word || name.len() == 1 && name != "-")
+    is_hostname
+        && (is_numbered || is_qualified || has_host_word || name.len() == 1 && name.contains(char::is_alphabetic))
 }

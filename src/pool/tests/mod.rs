@@ -6,6 +6,7 @@ mod exactness;
 mod executors;
 mod fills;
 mod large;
+mod peers;
 mod random;
 mod refusals;
 mod simulation;
