@@ -3,13 +3,20 @@
 groups:
   - name: plimsoll-fleet
     rules:
+      - alert: PlimsollClusterWorkDown
+        expr: max by (pool, cluster, verdict) (plimsoll_cluster_verdict{verdict="down"}) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.cluster }} is down: protected work is not running"
+          description: GET /v1/clusters/{cluster}/redundancy names its owners, and what would help.
       - alert: PlimsollClusterNotRedundant
-        expr: max by (pool, cluster) (plimsoll_cluster_uncovered_workloads) > 0
+        expr: max by (pool, cluster, verdict) (plimsoll_cluster_verdict{verdict=~"at_risk|unknown"}) > 0
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $value }} workloads in {{ $labels.cluster }} have nowhere to fail over"
-          description: GET /v1/clusters/{cluster}/redundancy names them, each with its reason.
+          summary: "The verdict of {{ $labels.cluster }} is {{ $labels.verdict }}"
+          description: GET /v1/clusters/{cluster}/redundancy says why, and what would help.
       - alert: PlimsollClusterStale
         expr: max by (pool, cluster) (plimsoll_cluster_stale) > 0
         for: 1m

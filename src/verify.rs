@@ -17,6 +17,9 @@ type Tally<'a> = BTreeMap<&'a str, i128>;
 type Place<'a> = (bool, &'a str);
 type Seat<'a> = (Exclusive<'a>, Place<'a>);
 
+/// Who sits in a seat, and the losses that free it.
+type Occupant<'a> = (&'a str, Option<[Place<'a>; 2]>);
+
 /// What only one workload may have in one place.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 enum Exclusive<'a> {
@@ -67,8 +70,7 @@ struct Audit<'a> {
     snapshot: &'a Snapshot,
     nodes: HashMap<&'a str, &'a Node>,
     used: BTreeMap<&'a str, Tally<'a>>,
-    /// Who sits in each seat, and the losses that free it.
-    seated: BTreeMap<Seat<'a>, Vec<(&'a str, Option<[Place<'a>; 2]>)>>,
+    seated: BTreeMap<Seat<'a>, Vec<Occupant<'a>>>,
     findings: Findings,
 }
 

@@ -12,6 +12,7 @@
  * @typedef {Load & {
  *   name: string, pool: string, revision: number, stale: boolean, reportedAt: string, reportAgeSeconds: number,
  *   failureDomain: string, nodeCount: number, workloadCount: number, uncoveredCount: number, warnings?: string[],
+ *   verdict: string, summary: string,
  * }} Cluster The dashboard adds `warnings`, from the cluster's redundancy.
  */
 
@@ -40,8 +41,8 @@
 
 /**
  * @typedef {{
- *   uncoveredCount: number, warnings: string[],
- *   uncovered: { workload: string, node: string, reason: string, detail?: string, resources: Resources }[],
+ *   verdict: string, summary: string, uncoveredCount: number, warnings: string[],
+ *   uncovered: { workload: string, node?: string, reason: string, detail?: string, resources: Resources }[],
  * }} Redundancy
  */
 

@@ -1,5 +1,4 @@
-// Puts a cluster's state into words. The API's `redundant` is also true when nothing is checked, or when the report
-// is old, so it is never read: only a cluster that passes every test below is called safe.
+// Puts the API's verdict into words. It is shown as good only if the load line and the warnings agree.
 
 import { amountOf, formatAge, nounOf, plural, resourceNames, sentence } from "./format.js";
 
@@ -10,11 +9,14 @@ import { amountOf, formatAge, nounOf, plural, resourceNames, sentence } from "./
 
 /** Worst first. */
 const STATES = /** @type {const} */ ({
+  down: "bad",
   "at risk": "bad",
   stale: "warn",
+  unknown: "warn",
   "over the load line": "warn",
   "with a warning": "warn",
   "not checked": "unknown",
+  likely: "good",
   covered: "good",
 });
 
@@ -40,20 +42,16 @@ function resourcesOverTheLine({ allocated, loadLine }) {
  * @returns {[State, string, string]} The state, a title and a detail.
  */
 function assess(cluster) {
-  const { failureDomain, uncoveredCount } = cluster;
+  const { failureDomain, uncoveredCount, verdict, summary } = cluster;
   const uncovered = `${plural(uncoveredCount, "workload")} uncovered`;
   if (cluster.stale) {
     const then = uncoveredCount ? ` It last had ${uncovered}.` : "";
     const detail = `Its state is unknown. It takes no placements and is left out of the pool's totals.${then}`;
     return ["stale", `Stale: no report for ${formatAge(cluster.reportAgeSeconds)}`, detail];
   }
-  if (uncoveredCount) {
-    return [
-      "at risk",
-      `At risk: ${uncovered}`,
-      "An uncovered workload is down, or has nowhere to go if its node fails.",
-    ];
-  }
+  if (verdict === "down") return ["down", `Down: ${uncovered}`, summary];
+  if (verdict === "at_risk") return ["at risk", `At risk: ${uncoveredCount ? uncovered : "in some orders"}`, summary];
+  if (verdict === "unknown") return ["unknown", "Unknown: not everything could be checked", summary];
   if (!cluster.nodeCount) {
     return ["not checked", "Not checked: no nodes reported", "Failover cannot be checked from totals alone."];
   }
@@ -71,7 +69,8 @@ function assess(cluster) {
   // Nodes without the label count as domains of their own, so the loss of a real rack may not have been checked.
   if (cluster.warnings?.length)
     return ["with a warning", "Covered, with a warning", cluster.warnings.map(sentence).join(" ")];
-  const detail = "Room is kept for every workload, except any with recovery “none”.";
+  if (verdict === "likely") return ["likely", `Likely survives the loss of any one ${nounOf(failureDomain)}`, summary];
+  const detail = `${summary} Workloads with recovery “none” do not count.`;
   return ["covered", `Survives the loss of any one ${nounOf(failureDomain)}`, detail];
 }
 
@@ -101,6 +100,7 @@ export function jointVerdict(clusters) {
     .filter(({ count }) => count);
   const [worst, ...rest] = tally;
   if (!worst) return { tone: "unknown", title: "No cluster has reported" };
+  if (worst.state === "likely") return { tone: "good", title: "Every cluster is likely to survive one failure" };
   if (worst.tone === "good") return { tone: "good", title: "Every cluster survives one failure" };
   const parts = rest.map(({ state, count }) => `${count} ${state}`);
   return { tone: worst.tone, title: `${plural(worst.count, "cluster")} ${worst.state}`, detail: parts.join(", ") };

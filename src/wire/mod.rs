@@ -70,6 +70,6 @@ fn each<T, U>(field: &str, list: Vec<T>, mut convert: impl FnMut(T) -> Result<U,
 }
 
 /// For replies, which leave empty lists out.
-fn non_empty<T>(entries: impl IntoIterator<Item = T>) -> Option<Vec<T>> {
+pub fn non_empty<T>(entries: impl IntoIterator<Item = T>) -> Option<Vec<T>> {
     Some(Vec::from_iter(entries)).filter(|list| !list.is_empty())
 }

@@ -148,19 +148,22 @@ impl Redundancy {
 fn risks(judgement: &Judgement, uncovered: &[Uncovered], limit: usize) -> Vec<Risk> {
     let verdict = |it: &Exposure| it.cause.verdict();
     let by_owner = judgement.exposures.iter().into_group_map_by(|it| (it.workload.owner_or_name(), verdict(it)));
+    let stranded = judgement.at_risk.iter().flat_map(|it| it.workloads.iter().map(|workload| (workload, &it.loss)));
+    let by_chance = stranded.into_group_map_by(|(workload, _)| workload.owner_or_name());
     let firsts = judgement.exposures.iter().zip(uncovered).unique_by(|(it, _)| it.workload.owner_or_name());
     let mut risks = Vec::from_iter(firsts.map(|(first, words)| {
         let all = &by_owner[&(first.workload.owner_or_name(), verdict(first))];
         let losses = all.iter().filter(|it| verdict(it) != model::Verdict::Down).filter_map(|it| it.loss.as_ref());
         let (why, remedy) = (words.detail.clone(), words.remedy.clone());
-        let domains = losses.sorted_unstable().dedup().map(Into::into).collect();
+        let also = by_chance.get(first.workload.owner_or_name()).filter(|_| verdict(first) == model::Verdict::AtRisk);
+        let also = also.into_iter().flatten().map(|(_, loss)| *loss);
+        let domains = losses.sorted_unstable().chain(also).unique().map(Into::into).collect();
         (
             verdict(first),
             Risk { owner: first.workload.owner_or_name().into(), workloads: all.len(), domains, why, remedy },
         )
     }));
-    let stranded = judgement.at_risk.iter().flat_map(|it| it.workloads.iter().map(|workload| (workload, &it.loss)));
-    let by_chance = stranded.into_group_map_by(|(workload, _)| workload.owner_or_name()).into_iter();
+    let by_chance = by_chance.into_iter();
     let is_told =
         |owner| [model::Verdict::Down, model::Verdict::AtRisk].iter().any(|it| by_owner.contains_key(&(owner, *it)));
     risks.extend(by_chance.filter(|(owner, _)| !is_told(*owner)).sorted_by_key(|(owner, _)| *owner).map(
@@ -169,7 +172,7 @@ fn risks(judgement: &Judgement, uncovered: &[Uncovered], limit: usize) -> Vec<Ri
                 owner: owner.into(),
                 workloads: all.iter().map(|(workload, _)| &workload.name).unique().count(),
                 domains: all.iter().map(|(_, loss)| *loss).dedup().map(Into::into).collect(),
-                why: "the scheduler can give the room that it needs to other work".into(),
+                why: "the scheduler can give the room that it needs to other work, or preempt it".into(),
                 remedy: "add a node that it can use, or give it a higher priority than the work that it competes with"
                     .into(),
             };

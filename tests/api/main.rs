@@ -11,6 +11,7 @@ mod reports;
 mod slips;
 #[path = "../support/mod.rs"]
 pub mod support;
+mod verdicts;
 
 use std::collections::BTreeMap;
 

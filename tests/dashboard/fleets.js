@@ -17,7 +17,11 @@ export const degraded = {
 
 export const stale = { ...healthy, clusterId: "stale", policy: { staleAfterSeconds: 1 } };
 export const unchecked = { ...healthy, clusterId: "unchecked", policy: { failureDomain: "none" } };
-export const unlabelled = { ...healthy, clusterId: "unlabelled", policy: { failureDomain: "rack" } };
+export const unlabelled = {
+  clusterId: "unlabelled",
+  policy: { failureDomain: "rack" },
+  nodes: healthy.nodes.map((each, index) => (index ? each : { ...each, labels: { rack: "r1" } })),
+};
 export const untracked = { clusterId: "untracked", nodes: [node("a"), node("b")] };
 export const totalsOnly = {
   clusterId: "totals-only",

@@ -49,7 +49,7 @@ test("only a fresh, checked and covered cluster is called safe, and the worst co
         ]),
       );
     assert.deepEqual(verdicts, [
-      ["degraded", "At risk: 3 workloads uncovered"],
+      ["degraded", "Down: 3 workloads uncovered"],
       ["stale", "Stale: no report"],
       ["over-the-line", "Over the load line in cpu"],
       ["unlabelled", "Covered, with a warning"],
@@ -58,7 +58,7 @@ test("only a fresh, checked and covered cluster is called safe, and the worst co
       ["untracked", "Not checked: no workloads listed"],
       ["healthy", "Survives the loss of any one node"],
     ]);
-    await see(page, "1 cluster at risk");
+    await see(page, "1 cluster down");
     assert.equal(await page.locator(".good").count(), 1);
 
     await page.goto(`${server.url}/#/cluster?name=stale&node=a`);

@@ -21,12 +21,14 @@ pub fn random(rng: &mut Rng, by_zone: bool) -> Vec<Value> {
             objects.extend(node(rng, &format!("{zone}{index}"), size));
         }
     }
+    let is_careful = rng.u32(..3) > 0;
     let mut wanted_millicores = cores * rng.u32(if by_zone { 150..550 } else { 250..800 });
     for app in 0..12 {
-        let (replicas, millicores) = (rng.u32(1..=5), pick(rng, &[250, 500, 1000, 1000, 1500, 2000, 3000]));
+        let (replicas, millicores) =
+            (rng.u32(1..=if is_careful { 3 } else { 5 }), pick(rng, &[250, 500, 1000, 1000, 1500, 2000, 3000]));
         let Some(left) = wanted_millicores.checked_sub(replicas * millicores) else { continue };
         wanted_millicores = left;
-        objects.extend(owner(rng, app, (replicas, millicores), by_zone));
+        objects.extend(owner(rng, app, (replicas, millicores), by_zone, is_careful));
     }
     objects
 }
@@ -43,27 +45,30 @@ fn node(rng: &mut Rng, name: &str, cores: u32) -> [Value; 2] {
     ]
 }
 
-fn owner(rng: &mut Rng, app: u32, (replicas, millicores): (u32, u32), by_zone: bool) -> Vec<Value> {
+/// A careful owner avoids the settings that strand pods however much room there is, so that room and order decide.
+fn owner(rng: &mut Rng, app: u32, (replicas, millicores): (u32, u32), by_zone: bool, is_careful: bool) -> Vec<Value> {
     let name = format!("app{app}");
     let term = |app: u32, key: &str| json!({"labelSelector": {"matchLabels": {"app": format!("app{app}")}}, "topologyKey": key});
     let requests = json!({"cpu": format!("{millicores}m"), "memory": format!("{}Mi", millicores * rng.u32(1..=3))});
     let mut spec = json!({"containers": [{"name": "main", "image": "none", "resources": {"requests": requests}}]});
     let (mut kind, mut has_disks) = ("ReplicaSet", false);
     for _ in 0..pick(rng, &[0, 1, 1, 2]) {
-        let (key, other) = (pick(rng, &[HOSTNAME, HOSTNAME, ZONE]), rng.u32(..=app));
+        let (is_rash, other) = (!is_careful && rng.u32(..3) == 0, rng.u32(..=app));
+        let (apart, beside) = if is_rash { (ZONE, HOSTNAME) } else { (HOSTNAME, ZONE) };
         match rng.u32(..11) {
             0..=2 => {
                 let rule = json!({
                     "maxSkew": pick(rng, &[1, 1, 2]),
                     "whenUnsatisfiable": "DoNotSchedule",
-                    "nodeTaintsPolicy": pick(rng, &["Honor", "Honor", "Ignore"]),
-                    "minDomains": pick(rng, &[1, 1, 1, 2, 3]),
+                    "nodeTaintsPolicy": if is_rash { "Ignore" } else { "Honor" },
+                    "minDomains": rng.u32(1..=if is_careful { 2 } else { 3 }),
                     "matchLabelKeys": ["version"],
                 });
                 spec["topologySpreadConstraints"] = json!([with(term(app, pick(rng, &[ZONE, ZONE, HOSTNAME])), rule)]);
             }
-            3 => spec["affinity"]["podAntiAffinity"] = json!({REQUIRED: [term(pick(rng, &[app, app, other]), key)]}),
-            4 => spec["affinity"]["podAffinity"] = json!({REQUIRED: [term(other, pick(rng, &[ZONE, ZONE, key]))]}),
+            3 => spec["affinity"]["podAntiAffinity"] = json!({REQUIRED: [term(pick(rng, &[app, app, other]), apart)]}),
+            4 if is_careful && by_zone => {}
+            4 => spec["affinity"]["podAffinity"] = json!({REQUIRED: [term(other, beside)]}),
             5 => spec["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": rng.u32(8080..8083)}]),
             6 => (kind, has_disks) = ("StatefulSet", true),
             7 => spec["nodeSelector"] = json!({"disk": "ssd"}),
@@ -72,7 +77,7 @@ fn owner(rng: &mut Rng, app: u32, (replicas, millicores): (u32, u32), by_zone: b
         }
     }
     let recovery = if spec["priorityClassName"] == "filler" { "none" } else { "restart" };
-    let zonal_disks = rng.u32(..4) < if by_zone { 1 } else { 3 };
+    let zonal_disks = !(is_careful && by_zone) && rng.bool();
     let mut objects = Vec::new();
     for index in 0..replicas {
         let (pod, mut spec) = (format!("{name}-{index}"), spec.clone());

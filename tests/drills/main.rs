@@ -37,7 +37,7 @@ fn the_real_scheduler_bears_the_verdicts_out() {
     fs::create_dir_all(&dumps).unwrap();
     let (mut tallies, mut false_alarms, mut seed) =
         (BTreeMap::<String, Tally>::new(), Vec::new(), number("FIRST_SEED", 1));
-    while tallies.values().map(|tally| tally.losses as u64).sum::<u64>() < number("LOSSES", 400) {
+    while tallies.values().map(|tally| tally.losses as u64).sum::<u64>() < number("LOSSES", 900) {
         let rng = &mut Rng::with_seed(seed);
         let by_zone = rng.bool();
         let standing = plane.build(&clusters::random(rng, by_zone));

@@ -12,7 +12,7 @@ use crate::{
 const PUBLIC: &str = "anyone";
 
 /// Who may call each route, besides an admin. It is written from the manual, not from the code.
-pub const ROUTES: [(&str, &str); 39] = [
+pub const ROUTES: [(&str, &str); 40] = [
     ("GET /healthz", PUBLIC),
     ("GET /readyz", PUBLIC),
     ("GET /metrics", "viewer"),

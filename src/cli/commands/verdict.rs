@@ -145,7 +145,11 @@ impl Checked {
         let risks = &self.reply.risks;
         let mut lines = Vec::from_iter(risks.iter().take(most).map(|risk| {
             let domains = name_a_few(&Vec::from_iter(risk.domains.iter().map(|it| &**it)));
-            let when = if domains.is_empty() { "now".into() } else { format!("if {domains} is lost") };
+            let when = match risk.domains.len() {
+                0 => "now".into(),
+                1 => format!("if {domains} is lost"),
+                _ => format!("if any of {domains} is lost"),
+            };
             let own =
                 if risk.workloads > 1 { format!(" ({})", count(risk.workloads, "workload")) } else { String::new() };
             format!("{}{own}, {when}: {}. To fix it, {}.", risk.owner, risk.why, risk.remedy)

@@ -80,7 +80,7 @@ class ClusterView {
   async load(signal) {
     const before = this.#loaded;
     const cluster = await getCluster(this.title, signal);
-    if (before?.cluster.revision === cluster.revision && before.cluster.uncoveredCount === cluster.uncoveredCount) {
+    if (before?.cluster.revision === cluster.revision && before.cluster.summary === cluster.summary) {
       this.#loaded = { ...before, cluster };
       return;
     }
@@ -90,8 +90,9 @@ class ClusterView {
     ]);
     nodes.sort((a, b) => byName(a.name, b.name));
     const resources = resourceNames(nodes.map((node) => node.capacity));
-    // The verdict must not be rosier than the list under it, which was read a moment later.
-    cluster.uncoveredCount = Math.max(cluster.uncoveredCount, redundancy.uncoveredCount);
+    // The verdict must agree with the list under it, which was read a moment later.
+    const { verdict, summary, uncoveredCount } = redundancy;
+    Object.assign(cluster, { verdict, summary, uncoveredCount });
     this.#loaded = { cluster, nodes, redundancy, resources, labels: groupingLabels(nodes, cluster.failureDomain) };
   }
 

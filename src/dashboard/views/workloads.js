@@ -9,15 +9,13 @@ import { nodeLink } from "./selection.js";
 
 /** @param {Redundancy} redundancy */
 export function uncoveredTable({ uncovered, uncoveredCount }) {
-  // A displaced workload is down now, and the others only might be.
-  const sorted = uncovered.toSorted((a, b) => Number(b.reason === "displaced") - Number(a.reason === "displaced"));
   return foldedTable(
     "Uncovered workloads",
     ["Workload", "Node", "Reason"],
-    sorted,
+    uncovered,
     ({ workload, node, reason, detail, resources }) => [
       [workload, h("small", {}, formatSize(resources))],
-      nodeLink(node),
+      node ? nodeLink(node) : "None",
       capitalised(reason.replaceAll("_", " ")) + (detail ? `: ${detail}` : ""),
     ],
     uncoveredCount,

@@ -151,7 +151,8 @@ impl<'a> Scheduler<'a> {
                     continue;
                 };
                 // Only a preemption makes room, and only a counted workload changes what the rules say.
-                is_worth_retrying |= !waiting.is_empty() && !(victims.is_empty() && class.1.is_empty());
+                let changes_answers = !victims.is_empty() || !class.1.is_empty();
+                is_worth_retrying |= changes_answers && !waiting.is_empty();
                 for victim in victims {
                     let evicted = Arrival::after(self.state, victim);
                     self.state.replace(victim, None);

@@ -74,7 +74,9 @@ impl<'a> Question<'a> {
     pub fn see(&self, state: &State, tally: &Tally, place: Option<Place>) -> Sight {
         let shift = self.loss.map(|loss| tally.shift_in(loss, place)).unwrap_or_default();
         let mut sight = Sight { present: tally.now(place) - shift.gone, arrived: shift.arrived };
+        let sees_arrivals = !matches!(self.plan, Plan::Ignored | Plan::Yielding);
         if let Some((id, failover)) = self.id.and_then(|id| Some((id, state.workload(id).failover?)))
+            && (sees_arrivals || state.workload(id).cover == Cover::DISPLACED)
             && tally
                 .watch
                 .counted_place(&state.node(failover).facts)
@@ -86,7 +88,7 @@ impl<'a> Question<'a> {
                 _ => {}
             }
         }
-        if matches!(self.plan, Plan::Ignored | Plan::Yielding) {
+        if !sees_arrivals {
             sight.arrived = Counts::default();
         }
         sight

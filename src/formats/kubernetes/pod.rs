@@ -13,7 +13,7 @@ use crate::{
     model::{self, limits},
     wire::{
         self, HostPort, Labels, Lifecycle, Name, OwnDomain, PreemptionPolicy, Recovery, Resources, Scheduling, Text,
-        Toleration, Volume, Workload,
+        Toleration, Volume, Workload, non_empty,
     },
 };
 
@@ -276,7 +276,7 @@ fn describe(Pod { name, labels, template, .. }: &Pod, context: &Context) -> Work
                 None
             }
         });
-        Some(terms.collect())
+        non_empty(terms)
     };
     let (pod_affinity, pod_anti_affinity) =
         (terms(&template.affinity.pod_affinity), terms(&template.affinity.pod_anti_affinity));
@@ -288,11 +288,11 @@ fn describe(Pod { name, labels, template, .. }: &Pod, context: &Context) -> Work
     let never_preempts = template.preemption_policy == "Never" || class.preemption_policy == "Never";
     let scheduling = Scheduling {
         namespace: Some(template.namespace.clone()),
-        topology_spread_constraints: Some(template.spread.iter().map(|it| peers::spread(it, labels)).collect()),
+        topology_spread_constraints: non_empty(template.spread.iter().map(|it| peers::spread(it, labels))),
         pod_affinity,
         pod_anti_affinity,
-        host_ports: Some(
-            template.ports.iter().map(|&(port, protocol)| HostPort { port, protocol: Some(protocol) }).collect(),
+        host_ports: non_empty(
+            template.ports.iter().map(|&(port, protocol)| HostPort { port, protocol: Some(protocol) }),
         ),
         lifecycle: template.lifecycle,
         priority: template.priority.or(Some(class.value)).filter(|priority| *priority != 0),

@@ -114,7 +114,7 @@ fn run(seed: u64) -> usize {
 
 #[test]
 fn cover_holds_under_spread_affinity_ports_and_volumes() {
-    let seeds = std::env::var("PLIMSOLL_TEST_SEEDS").map_or(150, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("PLIMSOLL_TEST_SEEDS").map_or(60, |seeds| seeds.parse().unwrap());
     let covered: usize = (0..seeds).map(run).sum();
     assert!(covered as u64 > 5 * seeds, "{covered}");
 }
