@@ -102,8 +102,12 @@ pub fn read(text: &str, resource: &str, convention: Convention, column_unit: Opt
     if !digits.contains(|c: char| c.is_ascii_digit()) {
         return Err(fault("is not an amount, such as 2, 500m, 64Gi or 64 GB"));
     }
-    let number = plain_number(digits, convention).map_err(fault)?;
     let (exponent, suffix) = split_exponent(suffix);
+    // Nobody groups the digits before an exponent, so a mark there is the decimal one.
+    let number = match !exponent.is_empty() && digits.matches(['.', ',']).count() == 1 {
+        true => digits.replace(',', "."),
+        false => plain_number(digits, convention).map_err(fault)?,
+    };
     let own_unit = Some(suffix.trim()).filter(|own| !own.is_empty()).map(str::parse::<Unit>);
     let own_unit = own_unit.transpose().map_err(|cause| fault(&format!("is not an amount: {cause}")))?;
     let unit = own_unit.or(column_unit);
@@ -251,6 +255,16 @@ mod tests {
         for (typed, resource, quantity) in cases {
             let amount = super::read(typed, resource, Convention::Unknown, None);
             assert_eq!(amount, Ok(quantity.parse().unwrap()), "{typed} of {resource}");
+        }
+    }
+
+    #[test]
+    fn a_mark_before_an_exponent_is_decimal_in_any_file() {
+        for text in ["4.000E+03", "4,000E+03"] {
+            assert_eq!(
+                super::read(text, "cpu", Convention::WholeNumbers, Some(Unit::MILLI)),
+                Ok(Amount::from_units(4))
+            );
         }
     }
 

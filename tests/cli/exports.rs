@@ -55,6 +55,8 @@ fn a_vsphere_host_is_a_spare_only_if_ha_could_use_it() {
     {
         assert_eq!(spare(row), ["app", "db"], "{row}");
     }
+    let unnamed = VHOST.replace("Cluster", "Folder");
+    rvtools(&unnamed, VINFO).run("check vHost.csv vInfo.csv").exits(2).says("runs none, so its own is unknown");
     let cut_off =
         "VM,Powerstate,Template,Connection state,CPUs,Memory,Host\ntoy,poweredOn,False,disconnected,2,4096,esx4\n";
     rvtools(VHOST, cut_off).run("check vHost.csv vInfo.csv").exits(1).prints("toy");

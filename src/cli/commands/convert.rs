@@ -12,7 +12,7 @@ use crate::wire::{Name, UsageReport};
 /// Print files as one usage report
 #[derive(Args)]
 #[command(after_help = "Examples:
-  kubectl get nodes,pods -A -o json | plimsoll convert - --cluster prod > prod.json
+  plimsoll convert cluster.json --cluster prod > prod.json
   plimsoll convert nodes.csv workloads.csv --unit memory=GiB --resource-column licences")]
 #[command(mut_arg("resource_column", |flag| flag.alias("resource")), mut_arg("label_column", |flag| flag.alias("label")))]
 pub struct Convert {

@@ -16,7 +16,7 @@ use crate::{
 /// The report replaces the cluster's nodes, unless it is partial.
 #[derive(Args)]
 #[command(after_help = "Examples:
-  kubectl get nodes,pods -A -o json | plimsoll report - --cluster prod --server http://127.0.0.1:8080
+  plimsoll report cluster.json --cluster prod --server http://127.0.0.1:8080
   plimsoll report nodes.csv workloads.csv --cluster lon-1 --failure-domain rack")]
 pub struct Report {
     /// Touch only the nodes that the files list

@@ -132,7 +132,11 @@ impl Listing {
             .zip(homes)
             .filter_map(|(guest, home)| Some((guest.value.site.cluster.as_ref()?, &guest.value, *home)));
         let are_unnamed = self.hosts.iter().all(|host| host.value.site.cluster.is_none());
-        if are_unnamed && named.clone().map(|(cluster, ..)| cluster.to_lowercase()).all_equal() {
+        // An export of a whole vCenter has the idle hosts of other clusters too.
+        let may_hold_others =
+            self.hosts.iter().filter_map(|host| host.platform).any(|platform| !platform.is_one_cluster);
+        let most_clusters = usize::from(!may_hold_others);
+        if are_unnamed && named.clone().map(|(cluster, ..)| cluster.to_lowercase()).unique().count() <= most_clusters {
             return Ok(());
         }
         for (cluster, guest, home) in named {
@@ -151,7 +155,7 @@ impl Listing {
             |host: &&Host| host.site.cluster.is_none() && host.node.state.is_none_or(|state| state == NodeState::Ready);
         match self.hosts.iter().map(|host| &host.value).find(is_lost).filter(|_| are_unnamed) {
             Some(host) => Err(host.place.fault(format!(
-                "the workloads are in several clusters or zones, and {} runs none, so its own is unknown; \
+                "the workloads name their clusters or zones, and {} runs none, so its own is unknown; \
                  give the nodes a `cluster` column, or skip the workloads' with --ignore-column",
                 quoted(&host.node.name)
             ))),

@@ -239,7 +239,7 @@ static KUBE_CAPACITY: Platform = Platform {
     is_one_cluster: true,
     assumptions: &[
         "Every pod must move, those of DaemonSets too, and any node takes it. For cordons, taints, affinity \
-                    and volumes, check `kubectl get nodes,pods -A -o json`.",
+                    and volumes, check a kubectl dump.",
     ],
     layouts: &[
         Layout {

@@ -66,7 +66,8 @@ pub fn is_yes(text: &str) -> bool {
 
 impl Vocabulary {
     pub fn read(self, text: &str) -> Option<Condition> {
-        let key = key(text);
+        // Tools that hold every number as a float write 1 as 1.0.
+        let key = key(text.trim_end().trim_end_matches(".0"));
         let find = |word: &str| self.0.iter().find(|(_, words)| is_among(word, words));
         find(&key).or_else(|| find("*")).map(|(condition, _)| *condition)
     }
