@@ -79,6 +79,14 @@ fn affinity_ties_a_pod_to_its_peers_even_if_they_are_dead() {
 }
 
 #[test]
+fn a_pod_is_drawn_to_those_that_need_it_and_can_take_their_room() {
+    let follower = sized("5", json!({"affinity": {"podAffinity": {REQUIRED: [term("w", ZONE)]}}}));
+    let pods = [pod("w", "a1", sized("3", json!({}))), pod("x", "a1", follower), pod("y", "a2", json!({}))];
+    let reply = check("a1 a2 b1", &pods, "");
+    assert_eq!(reply["atRisk"], json!([{"domain": "a1", "workloads": ["ns/x"]}]));
+}
+
+#[test]
 fn a_namespace_selector_needs_the_namespaces() {
     let term = with(term("w", "kubernetes.io/hostname"), json!({"namespaceSelector": {"matchLabels": {"team": "x"}}}));
     let pods = three(&json!({"affinity": {"podAntiAffinity": {REQUIRED: [term]}}}));

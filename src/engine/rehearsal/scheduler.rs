@@ -21,6 +21,7 @@ const MOST_SCORED_NODES: usize = 4_000_000;
 const TIE: f32 = 1.0;
 const PREFERENCES: f32 = 12.0;
 const AVOIDED_TAINT: f32 = 300.0;
+const WANTED_AS_PEER: f32 = 200.0;
 
 /// A workload that needs a node.
 #[derive(Clone)]
@@ -179,8 +180,8 @@ impl<'a> Scheduler<'a> {
         let passing = scan.by_ref().inspect(|_| looked_at += 1);
         let passing = passing.filter(|node| state.fits(*node, demand) && rules::allows(state, &question, *node));
         let chance = if self.order > Self::LARGEST_FIRST && self.order.is_multiple_of(3) { PREFERENCES } else { TIE };
-        let scored =
-            passing.take(self.choices).map(|node| (score(state, arrival, node) + chance * self.rng.f32(), node));
+        let points = |node| score(state, arrival, node) + attraction(state, &question, node);
+        let scored = passing.take(self.choices).map(|node| (points(node) + chance * self.rng.f32(), node));
         let best = scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, node)| (node, Vec::new()));
         self.budget.spend(MOVE_COST + looked_at + scan.cost());
         drop(scan);
@@ -206,6 +207,16 @@ impl<'a> Scheduler<'a> {
             self.state.doubt_workload(id);
         }
     }
+}
+
+/// kube-scheduler draws a pod to the places of pods whose required affinity picks it, however full those are.
+fn attraction(state: &State, question: &Question, node: NodeId) -> f32 {
+    let tallies = question.memberships.iter().map(|key| state.census().tally(*key));
+    let mut places =
+        tallies.filter(|it| it.watch.manner == Manner::Beside).map(|it| (it, it.watch.place(&state.node(node).facts)));
+    let is_wanted =
+        places.any(|(tally, place)| place.is_some() && question.see(state, tally, place).present.watchers > 0);
+    WANTED_AS_PEER * f32::from(is_wanted)
 }
 
 fn score(state: &State, arrival: &Arrival, node: NodeId) -> f32 {
