@@ -147,9 +147,11 @@ impl Judgement {
         self.name_accepted(all_stranded(), &accepted);
         let is_unaccepted = |workload: &&Arc<Workload>| !accepted.contains(workload.owner_or_name());
         let stranded: BTreeSet<_> = all_stranded().filter(is_unaccepted).map(|workload| &workload.name).collect();
-        let mut doubtful = BTreeSet::new();
+        let (mut doubtful, mut survivable) = (BTreeSet::new(), BTreeSet::new());
         for Rehearsed { name, orders, casualties, .. } in &rehearsed {
             let worst = orders.iter().rev().map(|order| order.iter().filter(is_unaccepted).cloned().collect_vec());
+            // With preemption, an order can do what no plan can. Then it is the order that is at fault, if anything.
+            survivable.extend(worst.clone().any(|stranded| stranded.is_empty()).then_some(name));
             let worst = worst.max_by_key(Vec::len).unwrap_or_default();
             doubtful.extend((orders.is_empty() || (!worst.is_empty() && casualties.is_empty())).then_some(name));
             for (list, mut workloads) in [(&mut self.at_risk, worst), (&mut self.casualties, casualties.clone())] {
@@ -160,8 +162,9 @@ impl Judgement {
         self.excuse(|it| {
             let is_doubtful =
                 stranded.contains(&it.workload.name) || it.loss.as_ref().is_some_and(|it| doubtful.contains(it));
+            let is_survivable = it.loss.as_ref().is_some_and(|it| survivable.contains(it));
             matches!(it.cause, Cause::Gap(gap) if gap != Gap::Displaced)
-                && (!is_doubtful || accepted.contains(it.workload.owner_or_name()))
+                && (!is_doubtful || is_survivable || accepted.contains(it.workload.owner_or_name()))
         });
     }
 

@@ -189,6 +189,20 @@ fn a_replacement_preempts_lower_pods_and_they_are_named() {
 }
 
 #[test]
+fn a_loss_that_preemption_saves_in_some_orders_is_not_said_to_have_no_plan() {
+    let mut filler = pod("f", "b1", sized("3", json!({"priority": -10})));
+    filler["metadata"]["annotations"] = json!({"plimsoll.io/recovery": "none"});
+    let own = [("x", "a1", "2"), ("y", "a1", "6"), ("z", "c1", "6")]
+        .map(|(name, node, cores)| pod(name, node, sized(cores, json!({}))));
+    let stays = owned_by("DaemonSet", pod("d", "b1", json!({"priority": 1})));
+    let reply = check("a1 b1 c1", &[&own[..], &[filler, stays]].concat(), "");
+    assert_eq!(
+        json!([reply["verdict"], reply["uncovered"], reply["atRisk"][0]["domain"]]),
+        json!(["at_risk", [], "a1"])
+    );
+}
+
+#[test]
 fn an_added_node_joins_a_known_zone_and_gets_the_daemons() {
     let daemon = |node| owned_by("DaemonSet", pod(&format!("d-{node}"), node, json!({})));
     let tied = sized("7", json!({"nodeSelector": {ZONE: "a"}}));

@@ -31,7 +31,6 @@ fn strings(list: &Value) -> impl Iterator<Item = &str> {
 }
 
 #[test]
-#[ignore = "needs a control plane; run scripts/drills"]
 fn the_real_scheduler_bears_the_verdicts_out() {
     let (plane, dumps) = (ControlPlane::connect(), std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("drills"));
     fs::create_dir_all(&dumps).unwrap();

@@ -132,7 +132,6 @@ fn wait_for(server: &Server, expected: &str) {
 
 /// The steps share one cluster, so they are one test.
 #[test]
-#[ignore = "needs an API server; run scripts/test-kubernetes"]
 fn the_reporter_follows_a_live_cluster() {
     let (kubernetes, server) = (Kubernetes(support::kubernetes()), Server::start());
     let token = kubernetes.install_manifest();
