@@ -134,3 +134,19 @@ impl Identity {
         Err(Problem::new(Code::Forbidden, format!("this needs a token with the role {}", names.join(" or "))))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn beyond_loopback_a_kubernetes_services_name_is_ours() {
+        let config = Config { allow_unauthenticated: true, ..Config::default() };
+        let access = Access::new(&config, "0.0.0.0:8080".parse().unwrap()).unwrap();
+        let is_taken = |host: &str| {
+            let headers = HeaderMap::from_iter([(header::HOST, host.parse().unwrap())]);
+            access.check_origin(&"/".parse().unwrap(), &headers).is_ok()
+        };
+        assert_eq!(["plimsoll.plimsoll.svc:8080", "a.svc.evil.test"].map(is_taken), [true, false]);
+    }
+}

@@ -161,12 +161,12 @@ fn without_tokens_no_web_page_can_drive_the_service() {
     for origin in ["https://evil.test", "null", "http://127.0.0.1:1", &format!("{}.evil.test", server.url)] {
         with_header(&server, "Origin", origin).problem(403, "foreign_origin");
     }
-    for host in ["evil.test", "localhost.evil.test", "a.svc.evil.test", "127.0.0.1.evil.test:8080", "192.0.2.1"] {
+    for host in ["evil.test", "localhost.evil.test", "plimsoll.plimsoll.svc", "127.0.0.1.evil.test:8080", "192.0.2.1"] {
         with_header(&server, "Host", host).problem(403, "foreign_host");
     }
     assert_eq!(server.get("/v1/clusters").expect(200)["items"], json!([]));
     with_header(&server, "Origin", &server.url).expect(200);
-    for host in ["localhost:9000", "[::1]:8080", "Plimsoll.test:8080", "plimsoll.plimsoll.svc:8080"] {
+    for host in ["localhost:9000", "[::1]:8080", "Plimsoll.test:8080"] {
         with_header(&server, "Host", host).expect(200);
     }
 }
