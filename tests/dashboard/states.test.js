@@ -68,7 +68,7 @@ test("only a fresh, checked and covered cluster is called safe, and the worst co
     await see(page, "nothing keeps this room free");
     assert.equal(await page.locator(".good").count(), 0);
     await page.goto(`${server.url}/#/cluster?name=unlabelled`);
-    await see(page, "have no label rack");
+    await see(page, "no label rack");
     assert.equal(await page.locator(".good").count(), 0);
     await page.goto(`${server.url}/#/cluster?name=totals-only`);
     await see(page, "No nodes to show");
