@@ -6,6 +6,7 @@ mod client;
 mod config;
 mod embed;
 mod engine;
+mod extender;
 mod formats;
 mod ganeti;
 mod http;

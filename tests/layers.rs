@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 /// What each may import. A folder of the engine is held to the engine's rule too.
-const RULES: [(&str, &str); 23] = [
+const RULES: [(&str, &str); 24] = [
     ("quantity", ""),
     ("model", "quantity"),
     ("engine", "quantity model"),
@@ -26,7 +26,11 @@ const RULES: [(&str, &str); 23] = [
     ("formats", "quantity model wire ganeti"),
     ("client", "wire"),
     ("reporter", "model wire formats client"),
-    ("cli", "quantity model pool verify wire store config telemetry service http ganeti formats client reporter"),
+    ("extender", "quantity model pool wire formats client reporter"),
+    (
+        "cli",
+        "quantity model pool verify wire store config telemetry service http ganeti formats client reporter extender",
+    ),
 ];
 
 const PURE: [&str; 5] = ["quantity", "model", "engine", "pool", "verify"];

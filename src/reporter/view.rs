@@ -1,8 +1,13 @@
 //! The cluster as the watches have shown it, and whether that can be trusted.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
-use super::watch::Change;
+use tracing::{info, warn};
+
+use super::{printable, watch::Change};
 use crate::formats::kubernetes::{Kind, Mirror};
 
 #[derive(Default)]
@@ -10,6 +15,9 @@ pub struct View {
     pub mirror: Mirror,
     /// The kinds that are listed in full, and whose changes arrive.
     followed: BTreeSet<Kind>,
+    broken: BTreeSet<Kind>,
+    /// When it last ceased to be current.
+    lapsed_at: Option<Instant>,
 }
 
 impl View {
@@ -21,8 +29,18 @@ impl View {
                 objects.into_iter().for_each(|object| _ = self.mirror.put(object));
             }
             Change::Put(object) => _ = self.mirror.put(object),
-            Change::Followed => return !self.followed.insert(kind),
+            Change::Followed => {
+                if self.broken.remove(&kind) {
+                    info!("the watch on {kind:?} resumed");
+                }
+                return !self.followed.insert(kind);
+            }
             Change::Paused | Change::Broken(_) => {
+                if let Change::Broken(cause) = change {
+                    self.broken.insert(kind);
+                    warn!("a watch broke; reports wait until it resumes: {}", printable(&cause));
+                }
+                self.lapsed_at = self.is_current().then(Instant::now).or(self.lapsed_at);
                 self.followed.remove(&kind);
                 return false;
             }
@@ -33,6 +51,11 @@ impl View {
     /// Nodes without their pods would look empty, so all kinds must be whole.
     pub fn is_current(&self) -> bool {
         self.followed.len() == Kind::ALL.len()
+    }
+
+    /// For how long changes may have gone unseen.
+    pub fn lag(&self) -> Duration {
+        if self.is_current() { Duration::ZERO } else { self.lapsed_at.map_or(Duration::MAX, |at| at.elapsed()) }
     }
 }
 

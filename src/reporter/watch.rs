@@ -16,11 +16,13 @@ use serde_json::value::RawValue;
 use tokio::time::{self, Instant};
 use tracing::warn;
 
-use super::{Backoff, Error};
+use super::{Backoff, Error, printable};
 use crate::formats::kubernetes::{Kind, Object};
 
 const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 const PAGE: u32 = 500;
+const LONGEST_LEASE: Duration = Duration::from_secs(30);
+const SHORTEST_LEASE: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(30);
 const FORBIDDEN_PAUSE: Duration = Duration::from_secs(300);
 const SHORTEST_WATCH: Duration = Duration::from_millis(500);
@@ -98,18 +100,26 @@ pub async fn connect(kubeconfig: Option<&Path>, context: Option<String>) -> Resu
     connect().await.map_err(|failure| Error::Setup(failure.cause))
 }
 
-pub struct Watch {
-    pub client: Client,
-    pub kind: Kind,
-    pub path: &'static str,
-    /// A watch whose packets are dropped looks like a cluster at rest, so each is renewed after this long. Without it
-    /// there is only the list.
-    pub lease: Option<Duration>,
-    pub updates: Sender<Update>,
+/// Starts a task for each kind. Without a `heartbeat` they only list.
+pub fn follow<T: From<Update> + Send + 'static>(client: &Client, heartbeat: Option<Duration>, updates: &Sender<T>) {
+    let lease = heartbeat.map(|heartbeat| heartbeat.clamp(SHORTEST_LEASE, LONGEST_LEASE));
+    for (kind, _, path) in Kind::ALL {
+        tokio::spawn(Watch { client: client.clone(), kind, path, lease, updates: updates.clone() }.run());
+    }
 }
 
-impl Watch {
-    pub async fn run(self) -> Option<()> {
+struct Watch<T> {
+    client: Client,
+    kind: Kind,
+    path: &'static str,
+    /// A watch whose packets are dropped looks like a cluster at rest, so each is renewed after this long. Without it
+    /// there is only the list.
+    lease: Option<Duration>,
+    updates: Sender<T>,
+}
+
+impl<T: From<Update>> Watch<T> {
+    async fn run(self) -> Option<()> {
         let (mut version, mut backoff) = (None, Backoff::default());
         loop {
             let outcome = match (&mut version, self.lease) {
@@ -141,7 +151,7 @@ impl Watch {
     }
 
     fn send(&self, change: Change) -> Option<()> {
-        self.updates.send((self.kind, change)).ok()
+        self.updates.send((self.kind, change).into()).ok()
     }
 
     fn fields(&self) -> Option<String> {
@@ -151,7 +161,7 @@ impl Watch {
     fn read(&self, json: &RawValue) -> Result<Object, Failure> {
         let (object, warning) =
             Object::watched(self.kind, json.get()).map_err(|cause| Failure { status: None, cause })?;
-        warning.inspect(|warning| warn!("{}", warning.replace(char::is_control, " ")));
+        warning.inspect(|warning| warn!("{}", printable(warning)));
         Ok(object)
     }
 

@@ -8,6 +8,7 @@ use super::{
     args::{PolicyFlags, ServerFlags},
 };
 use crate::{
+    client::Client,
     reporter::{self, Settings},
     wire::{Name, Policy, UsageReport},
 };
@@ -20,9 +21,23 @@ use crate::{
   plimsoll kube-report --server http://127.0.0.1:8080 --cluster prod --failure-domain topology.kubernetes.io/zone
   plimsoll kube-report --context staging --cluster staging --once")]
 pub struct KubeReport {
+    /// The time between full reports; keep it well below the cluster's staleAfterSeconds
+    #[arg(long, aliases = ["interval", "heartbeat-seconds"], value_name = "SECONDS", default_value_t = 60)]
+    #[arg(value_parser = seconds)]
+    heartbeat: u32,
+    /// Send one report and exit
+    #[arg(long)]
+    once: bool,
+    #[command(flatten)]
+    watched: WatchFlags,
+}
+
+// Which cluster is watched, and where it is reported.
+#[derive(Args)]
+pub struct WatchFlags {
     /// The cluster's name on the server
     #[arg(short, long, alias = "cluster-id", env = "PLIMSOLL_CLIENT_CLUSTER")]
-    cluster: Name,
+    pub cluster: Name,
     /// The pool that the cluster belongs to
     #[arg(long, env = "PLIMSOLL_CLIENT_POOL")]
     pool: Option<Name>,
@@ -32,40 +47,40 @@ pub struct KubeReport {
     /// The kubeconfig's context to use
     #[arg(long)]
     context: Option<String>,
-    /// The time between full reports; keep it well below the cluster's staleAfterSeconds
-    #[arg(long, aliases = ["interval", "heartbeat-seconds"], value_name = "SECONDS", default_value_t = 60)]
-    #[arg(value_parser = seconds)]
-    heartbeat: u32,
-    /// Send one report and exit
-    #[arg(long)]
-    once: bool,
     #[command(flatten)]
     policy: PolicyFlags,
     #[command(flatten)]
     server: ServerFlags,
 }
 
-fn seconds(text: &str) -> std::result::Result<u32, &'static str> {
+pub fn seconds(text: &str) -> std::result::Result<u32, &'static str> {
     let seconds = text.trim_end_matches('s').parse().ok();
     seconds.filter(|seconds| *seconds > 0).ok_or("write a whole number of seconds, from 1")
 }
 
-impl KubeReport {
-    pub fn run(self) -> Result {
-        let Self { cluster, pool, kubeconfig, context, heartbeat, once, policy: flags, server } = self;
+impl WatchFlags {
+    /// Starts the log. The flags override `policy`.
+    pub fn start(self, heartbeat: u32, policy: Policy) -> Result<(Settings, Client)> {
+        let Self { cluster, pool, kubeconfig, context, policy: flags, server } = self;
         // The reporter logs kube's errors itself, with what it does about them.
         let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("plimsoll=info"));
         let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
         log.with_ansi(console::colors_enabled_stderr()).init();
         let describe = Box::new(move |report: UsageReport| {
-            let mut policy = Policy::default();
+            let mut policy = policy.clone();
             flags.apply(&mut policy, report.nodes.as_deref().unwrap_or_default());
             let (cluster_id, pool) = (cluster.clone(), pool.clone());
             UsageReport { cluster_id, pool, policy: Some(policy), ..report }
         });
-        let settings =
-            Settings { kubeconfig, context, heartbeat: Duration::from_secs(heartbeat.into()), once, describe };
-        reporter::run(settings, server.connect()?).map_err(|error| error.to_string())?;
+        let heartbeat = Duration::from_secs(heartbeat.into());
+        Ok((Settings { kubeconfig, context, heartbeat, describe }, server.connect()?))
+    }
+}
+
+impl KubeReport {
+    pub fn run(self) -> Result {
+        let (settings, server) = self.watched.start(self.heartbeat, Policy::default())?;
+        reporter::run(settings, self.once, server).map_err(|error| error.to_string())?;
         Ok(Answer::Yes)
     }
 }

@@ -9,6 +9,7 @@ mod cordon;
 mod evacuate;
 mod forecast;
 mod gate;
+mod kube_extender;
 mod kube_report;
 mod local;
 mod nodes;
@@ -63,6 +64,7 @@ pub enum Command {
     Uncordon(cordon::Cordon),
     Policy(policy::Policy),
     KubeReport(kube_report::KubeReport),
+    KubeExtender(kube_extender::KubeExtender),
     #[command(alias = "completion")]
     Completions(completions::Completions),
 }
@@ -123,6 +125,7 @@ impl Command {
             Self::Uncordon(command) => command.undo(),
             Self::Policy(command) => command.run(),
             Self::KubeReport(command) => command.run(),
+            Self::KubeExtender(command) => command.run(),
             Self::Completions(command) => command.run(program()),
         };
         match outcome {

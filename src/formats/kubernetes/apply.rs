@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    Context, Manifests, budgets,
+    Context, Manifests,
+    budgets::{self, Replica},
     manifest::Maker,
     node,
-    pod::{Converter, Pod, TEMPLATE_HASH},
+    pod::{Pod, TEMPLATE_HASH},
+    workload::Converter,
 };
 use crate::{
     formats::{Error, Source, documents},
@@ -77,7 +79,7 @@ pub fn apply(
     let annotated =
         makers.iter().filter_map(|(owner, it)| Some(((*owner).clone(), it.pod.template.min_available.as_ref()?)));
     let mut needs = BTreeMap::from_iter(report.owners.iter().flatten().map(|it| (it.name.0.clone(), it.min_available)));
-    needs.extend(budgets::min_available(all(), &annotated.collect(), &context));
+    needs.extend(budgets::min_available(all().filter_map(Replica::of_workload), &annotated.collect(), &context));
     report.owners =
         Some(needs.into_iter().map(|(name, min_available)| Acceptance { name: Text(name), min_available }).collect());
     if all().chain(&applied.unprotected).any(node::names_nodes) {

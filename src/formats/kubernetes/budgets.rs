@@ -9,15 +9,38 @@ use super::{
     Context,
     objects::{BudgetSpec, Share},
     peers,
+    pod::Pod,
 };
 use crate::{
     model::{self, Name},
     wire::{Recovery, Workload},
 };
 
+/// What a budget sees of a protected pod.
+pub struct Replica<'a> {
+    owner: &'a Name,
+    namespace: Option<&'a Name>,
+    labels: Option<&'a model::Labels>,
+}
+
+impl<'a> Replica<'a> {
+    pub fn of_pod(pod: &'a Pod) -> Option<Self> {
+        let (namespace, labels) = (Some(&pod.template.namespace.0), Some(&pod.labels));
+        pod.is_protected().then(|| Self { owner: pod.owner(), namespace, labels })
+    }
+
+    pub fn of_workload(workload: &'a Workload) -> Option<Self> {
+        (workload.recovery != Some(Recovery::None)).then(|| Self {
+            owner: workload.owner.as_ref().map(|it| &it.0).filter(|it| !it.is_empty()).unwrap_or(&workload.name.0),
+            namespace: workload.scheduling.as_ref().and_then(|it| Some(&it.namespace.as_ref()?.0)),
+            labels: workload.labels.as_ref().map(|labels| &labels.0),
+        })
+    }
+}
+
 /// By owner. An annotation overrides any budget.
 pub fn min_available<'a>(
-    workloads: impl Iterator<Item = &'a Workload>,
+    all: impl Iterator<Item = Replica<'a>>,
     annotated: &BTreeMap<Name, &Share>,
     context: &Context,
 ) -> BTreeMap<Name, u32> {
@@ -29,12 +52,11 @@ pub fn min_available<'a>(
     let anchored = budgets.iter().enumerate().map(|(at, it)| ((it.0, it.1.labels.iter().next()), at)).into_group_map();
     let (mut replicas, mut picked) = (HashMap::<&Name, u32>::default(), vec![BTreeMap::<_, u32>::new(); budgets.len()]);
     let no_labels = model::Labels::new();
-    for workload in workloads.filter(|it| it.recovery != Some(Recovery::None)) {
-        let owner = workload.owner.as_ref().map(|it| &it.0).filter(|it| !it.is_empty()).unwrap_or(&workload.name.0);
+    for Replica { owner, namespace, labels } in all.take_while(|_| budgets.len() + annotated.len() > 0) {
         *replicas.entry(owner).or_default() += 1;
-        let Some(namespace) = workload.scheduling.as_ref().and_then(|it| it.namespace.as_ref()) else { continue };
-        let labels = workload.labels.as_ref().map_or(&no_labels, |labels| &labels.0);
-        let near = labels.iter().map(Some).chain([None]).filter_map(|label| anchored.get(&(&namespace.0, label)));
+        let Some(namespace) = namespace else { continue };
+        let labels = labels.unwrap_or(&no_labels);
+        let near = labels.iter().map(Some).chain([None]).filter_map(|label| anchored.get(&(namespace, label)));
         for &at in near.flatten().filter(|at| budgets[**at].1.matches(labels)) {
             *picked[at].entry(owner).or_default() += 1;
         }

@@ -6,7 +6,8 @@ use super::{
     mirror::{Content, Json},
     node,
     objects::{self, Controller, Owner},
-    pod::{Converter, Pod, TEMPLATE_HASH},
+    pod::{Pod, TEMPLATE_HASH},
+    workload::Converter,
 };
 use crate::{
     formats::{Error, document::Document},

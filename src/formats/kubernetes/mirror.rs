@@ -5,12 +5,15 @@ use std::{collections::BTreeMap, ops::Bound};
 use serde::Deserialize;
 
 use super::{
-    Context, budgets, node,
+    Context,
+    budgets::{self, Replica},
+    node,
     objects::{self, Named},
     peers,
-    pod::{Converter, Pod},
+    pod::Pod,
+    workload::Converter,
 };
-use crate::wire::{self, Acceptance, Node, NodeState, RecoveryBy, Text, UsageReport, name_a_few};
+use crate::wire::{self, Acceptance, Node, NodeState, RecoveryBy, Text, UsageReport, Workload, name_a_few};
 
 /// The kinds that bear on where a pod can run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,7 +51,7 @@ impl Kind {
 pub struct Object {
     pub(super) kind: Kind,
     /// Its name, or `namespace/name`.
-    pub(super) key: String,
+    pub key: String,
     /// `None` if it is gone, or no longer matters.
     pub(super) content: Option<Content>,
 }
@@ -88,6 +91,7 @@ impl<'a> Json<'a> for &'a str {
 fn key(kind: Kind, metadata: &objects::Metadata) -> String {
     let name = if metadata.name.is_empty() { &metadata.generate_name } else { &metadata.name };
     match kind {
+        Kind::Pod if let Ok(name) = metadata.pod_name() => name.to_string(),
         Kind::Pod | Kind::PersistentVolumeClaim | Kind::PodDisruptionBudget => {
             format!("{}/{name}", metadata.namespace())
         }
@@ -203,18 +207,52 @@ impl Mirror {
         }
     }
 
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.get(name).map(|node| &**node)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values().map(|node| &**node)
+    }
+
+    pub fn pod(&self, name: &str) -> Option<&Pod> {
+        self.pods.get(name)
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> + Clone {
+        self.pods.values()
+    }
+
+    /// For these pods, which are all that it takes to share a claim.
+    pub fn converter<'a>(&'a self, pods: impl IntoIterator<Item = &'a Pod>) -> Converter<'a> {
+        Converter::new(&self.context, pods.into_iter())
+    }
+
+    pub fn workload(&self, pod: &Pod) -> Workload {
+        self.converter([pod]).workload(pod)
+    }
+
+    /// The owners that accept a loss, if their replicas are these pods and these workloads.
+    pub fn acceptances<'a>(
+        &self,
+        pods: impl Iterator<Item = &'a Pod> + Clone,
+        workloads: impl Iterator<Item = &'a Workload>,
+    ) -> Vec<Acceptance> {
+        let annotated =
+            pods.clone().filter_map(|pod| pod.template.min_available.as_ref().map(|it| (pod.owner().clone(), it)));
+        let replicas = pods.filter_map(Replica::of_pod).chain(workloads.filter_map(Replica::of_workload));
+        let needs = budgets::min_available(replicas, &annotated.collect(), &self.context);
+        needs.into_iter().map(|(name, min_available)| Acceptance { name: Text(name), min_available }).collect()
+    }
+
     /// It names no cluster.
     pub fn report(&self, warnings: &mut Vec<String>) -> UsageReport {
-        let mut converter = Converter::new(&self.context, self.pods.values());
-        let mut nodes =
-            Vec::from_iter(self.nodes.values().map(|it| Node { workloads: Some(Vec::new()), ..Node::clone(it) }));
-        nodes.iter_mut().for_each(|node| converter.storage.limit_attachments(node));
+        let mut converter = self.converter(self.pods());
+        let mut nodes = Vec::from_iter(self.nodes().map(|node| converter.node(node)));
         let positions: foldhash::HashMap<_, _> = self.nodes.keys().map(String::as_str).zip(0_usize..).collect();
-        let (mut pending, mut homeless, mut annotated) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let (mut pending, mut homeless) = (Vec::new(), Vec::new());
         for pod in self.pods.values() {
             warnings.extend_from_slice(&pod.warnings);
-            let owner = pod.template.owner.as_ref().unwrap_or(&pod.name);
-            annotated.extend(pod.template.min_available.as_ref().map(|share| (owner.0.clone(), share)));
             match positions.get(pod.node.as_str()) {
                 Some(at) => nodes[*at].workloads.get_or_insert_default().push(converter.workload(pod)),
                 None if pod.node.is_empty() => pending.push(converter.workload(pod)),
@@ -234,17 +272,13 @@ impl Mirror {
         if !homeless.is_empty() {
             warnings.push(format!("pods on nodes that are not listed are left out: {}", name_a_few(&homeless)));
         }
-        let all = || nodes.iter().flat_map(|node| node.workloads.iter().flatten()).chain(&pending);
-        let needs = budgets::min_available(all(), &annotated, &self.context);
-        if all().any(node::names_nodes) {
+        if nodes.iter().flat_map(|node| node.workloads.iter().flatten()).chain(&pending).any(node::names_nodes) {
             node::label_with_names(&mut nodes);
         }
         UsageReport {
             nodes: Some(nodes),
             pending: Some(pending),
-            owners: Some(
-                needs.into_iter().map(|(name, min_available)| Acceptance { name: Text(name), min_available }).collect(),
-            ),
+            owners: Some(self.acceptances(self.pods(), std::iter::empty())),
             recovery_by: Some(RecoveryBy::Scheduler),
             ..UsageReport::default()
         }

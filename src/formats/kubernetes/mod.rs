@@ -14,12 +14,15 @@ mod peers;
 mod pod;
 mod request;
 mod storage;
+mod workload;
 
 pub use apply::{Applied, apply};
 pub use context::Context;
 pub(super) use dump::Dump;
 pub(super) use manifest::{Manifests, requests};
 pub use mirror::{Kind, Mirror, Object};
+pub use node::label_with_names;
+pub use pod::Pod;
 use sha2::{Digest, Sha256};
 
 use crate::{model::limits, wire::Name};

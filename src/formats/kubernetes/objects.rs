@@ -36,6 +36,7 @@ objects! {
     pub struct Metadata {
         name: String,
         generate_name: String,
+        uid: model::Name,
         namespace: Option<Name>,
         labels: Labels,
         annotations: Annotations,
@@ -88,6 +89,7 @@ objects! {
         priority_class_name: String,
         preemption_policy: String,
         runtime_class_name: String,
+        scheduler_name: model::Name,
     }
     pub struct Container { name: String, resources: Requirements, restart_policy: String, ports: Vec<Port> }
     pub struct Requirements { requests: Amounts, limits: Amounts }

@@ -1,30 +1,32 @@
-//! A pod as a workload.
+//! What a pod's own object says of it.
 
 use std::sync::Arc;
 
 use super::{
-    Context, full_name, node,
-    objects::{self, Affinity, Metadata, PodSpec, Share},
+    full_name,
+    objects::{self, Affinity, LabelSelector, Metadata, PodSpec, Share},
     peers,
     request::effective_request,
-    storage::{self, Storage},
+    storage,
 };
 use crate::{
-    model::{self, limits},
-    wire::{
-        self, HostPort, Labels, Lifecycle, Name, OwnDomain, PreemptionPolicy, Recovery, Resources, Scheduling, Text,
-        Toleration, Volume, Workload, non_empty,
-    },
+    model,
+    wire::{self, Labels, Lifecycle, Name, OwnDomain, Recovery, Text, Toleration},
 };
 
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
 
 /// All that can be told from the pod alone.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Pod {
-    pub(super) name: Name,
+    pub name: Name,
+    pub uid: model::Name,
     /// Empty while it is pending.
-    pub(super) node: model::Name,
+    pub node: model::Name,
+    /// The scheduler has tried it, and found no node.
+    pub is_unschedulable: bool,
+    /// The scheduler is evicting it for another pod's sake.
+    pub is_preempted: bool,
     pub(super) labels: model::Labels,
     pub(super) claims: Vec<String>,
     pub(super) template: Arc<Template>,
@@ -33,25 +35,26 @@ pub struct Pod {
 
 /// What the replicas of one owner have in common, as a rule.
 #[derive(Clone, Default, PartialEq)]
-pub struct Template {
+pub(super) struct Template {
     pub namespace: Name,
     pub owner: Option<Name>,
     pub min_available: Option<Share>,
     pub priority: Option<i32>,
     pub priority_class: String,
     pub lifecycle: Option<Lifecycle>,
-    preemption_policy: String,
-    queue: Option<Name>,
-    is_protected: bool,
-    declines_cover: bool,
-    failure_domain: Option<OwnDomain>,
-    request: model::Resources,
-    node_selector: Labels,
-    affinity: Affinity,
-    tolerations: Vec<Toleration>,
-    spread: Vec<objects::Spread>,
-    ports: Vec<(u16, wire::Protocol)>,
-    unmodelled: Vec<String>,
+    pub preemption_policy: String,
+    pub queue: Option<Name>,
+    pub is_protected: bool,
+    pub declines_cover: bool,
+    pub failure_domain: Option<OwnDomain>,
+    pub request: model::Resources,
+    pub node_selector: Labels,
+    pub affinity: Affinity,
+    pub tolerations: Vec<Toleration>,
+    pub spread: Vec<objects::Spread>,
+    pub ports: Vec<(u16, wire::Protocol)>,
+    pub unmodelled: Vec<String>,
+    pub scheduler: model::Name,
 }
 
 impl objects::Pod {
@@ -98,7 +101,7 @@ impl Metadata {
         full_name(&self.namespace(), &name).map(Some)
     }
 
-    fn pod_name(&self) -> Result<Name, String> {
+    pub(super) fn pod_name(&self) -> Result<Name, String> {
         let own = [&self.name, &self.generate_name].into_iter().find(|name| !name.is_empty());
         full_name(&self.namespace(), own.ok_or("a pod has no name")?)
     }
@@ -139,7 +142,7 @@ impl Pod {
         }
         let claims = storage::claims(&pod.spec, &namespace, &mut unmodelled);
         let (request, ports, owner) = (effective_request(&pod), host_ports(&pod.spec), pod.metadata.owner()?);
-        let objects::Pod { metadata, mut spec, .. } = pod;
+        let objects::Pod { metadata, mut spec, status } = pod;
         spec.topology_spread_constraints.retain(|spread| spread.when_unsatisfiable != "ScheduleAnyway");
         // This is how a DaemonSet pins its pods, and it is not worth a label on every node.
         if lifecycle == Lifecycle::Daemon && !is_protected && !spec.node_name.is_empty() {
@@ -170,9 +173,28 @@ impl Pod {
             spread: spec.topology_spread_constraints,
             ports,
             unmodelled,
+            scheduler: spec.scheduler_name,
         };
-        let (node, labels) = (spec.node_name.into(), metadata.labels.into_iter().collect());
-        Ok(Self { name, node, labels, claims, template: Arc::new(template), warnings })
+        let is = |reason: &str| status.conditions.iter().any(|condition| condition.reason == reason);
+        Ok(Self {
+            name,
+            uid: metadata.uid,
+            is_unschedulable: spec.node_name.is_empty() && is("Unschedulable"),
+            is_preempted: is("PreemptionByScheduler"),
+            node: spec.node_name.into(),
+            labels: metadata.labels.into_iter().collect(),
+            claims,
+            template: Arc::new(template),
+            warnings,
+        })
+    }
+
+    /// A pending pod as it will be once it has a node, which is when a Job's pod comes to need cover.
+    pub fn as_if_bound(json: &str) -> Result<Self, String> {
+        wire::renew_budget();
+        let mut pod: objects::Pod = serde_json::from_str(json).map_err(|error| error.to_string())?;
+        pod.spec.node_name = "-".into();
+        Ok(Self { node: Default::default(), ..Self::of(pod)? })
     }
 
     /// It asks for nothing, and keeps the verdict from being better than unknown.
@@ -186,8 +208,61 @@ impl Pod {
         Ok(Self::in_doubt(stub.metadata.pod_name()?, node, stub.metadata.namespace(), doubt))
     }
 
-    pub(super) fn is_protected(&self) -> bool {
+    pub fn is_protected(&self) -> bool {
         self.template.is_protected
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.template.namespace
+    }
+
+    pub fn owner(&self) -> &model::Name {
+        &self.template.owner.as_ref().unwrap_or(&self.name).0
+    }
+
+    /// Which of its Deployment's templates it was made from.
+    pub fn revision(&self) -> Option<&model::Name> {
+        self.labels.get(TEMPLATE_HASH)
+    }
+
+    pub fn scheduler(&self) -> &str {
+        &self.template.scheduler
+    }
+
+    pub fn priority(&self) -> i32 {
+        self.template.priority.unwrap_or(0)
+    }
+
+    pub fn lifecycle(&self) -> Option<Lifecycle> {
+        self.template.lifecycle
+    }
+
+    pub fn has_claims(&self) -> bool {
+        !self.claims.is_empty()
+    }
+
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    pub fn has_rules_about_pods(&self) -> bool {
+        let Template { affinity, spread, ports, .. } = &*self.template;
+        let terms = affinity.pod_affinity.required.len() + affinity.pod_anti_affinity.required.len();
+        terms + spread.len() + ports.len() > 0
+    }
+
+    /// Whether the node that `other` runs on may decide where this one can run. In doubt, it may.
+    pub fn heeds(&self, other: &Self) -> bool {
+        let Template { affinity, spread, ports, namespace, .. } = &*self.template;
+        let is_neighbour = *namespace == other.template.namespace;
+        let picks = |given: &LabelSelector| {
+            peers::selector(given).into_model().map_or(true, |selector| selector.matches(&other.labels))
+        };
+        let terms = affinity.pod_affinity.required.iter().chain(&affinity.pod_anti_affinity.required);
+        let terms = terms.filter(|it| is_neighbour || !it.namespaces.is_empty() || it.namespace_selector.is_some());
+        let spread = spread.iter().filter(|_| is_neighbour).flat_map(|it| &it.label_selector);
+        terms.flat_map(|it| &it.label_selector).chain(spread).any(picks)
+            || ports.iter().any(|port| other.template.ports.contains(port))
     }
 
     /// Unless its annotation declines.
@@ -220,117 +295,4 @@ fn host_ports(spec: &PodSpec) -> Vec<(u16, wire::Protocol)> {
         (number, port.protocol.parse().unwrap_or(wire::Protocol::Tcp))
     });
     ports.filter(|(number, _)| *number != 0).collect()
-}
-
-/// Turns pods into workloads. Replicas that follow each other share the work, and the memory.
-pub(super) struct Converter<'a> {
-    context: &'a Context,
-    pub storage: Storage<'a>,
-    last: Option<(Arc<Template>, model::Labels, Workload)>,
-}
-
-impl<'a> Converter<'a> {
-    pub fn new(context: &'a Context, pods: impl Iterator<Item = &'a Pod>) -> Self {
-        let staying = pods.filter(|pod| pod.template.lifecycle != Some(Lifecycle::Terminating));
-        Self { context, storage: Storage::new(context, staying.flat_map(|pod| &pod.claims)), last: None }
-    }
-
-    pub fn workload(&mut self, pod: &Pod) -> Workload {
-        let is_known = |(template, labels, _): &_| Arc::ptr_eq(template, &pod.template) && *labels == pod.labels;
-        let (.., shared) = match self.last.take().filter(is_known) {
-            Some(last) => self.last.insert(last),
-            None => {
-                self.last.insert((pod.template.clone(), pod.labels.clone(), within_limits(describe(pod, self.context))))
-            }
-        };
-        let mut workload = Workload { name: pod.name.clone(), ..shared.clone() };
-        if pod.claims.is_empty() {
-            return workload;
-        }
-        let mut unmodelled = Vec::new();
-        let disks = self.storage.disks(&pod.claims, &mut unmodelled);
-        workload.resources.get_or_insert_default().0.add(&disks.attachments);
-        if let Some(scheduling) =
-            workload.scheduling.as_mut().filter(|it| disks.is_exclusive && it.lifecycle == Some(Lifecycle::Replaced))
-        {
-            Arc::make_mut(scheduling).lifecycle = Some(Lifecycle::Fenced);
-        }
-        if pod.is_protected() {
-            workload.volumes = Some(disks.volumes);
-            workload.unmodelled.get_or_insert_default().extend(unmodelled.into_iter().map(|it| Text(it.into())));
-        }
-        within_limits(workload)
-    }
-}
-
-/// Every field is given, even if empty: a report that left one out would keep that of an earlier pod of the same name.
-fn describe(Pod { name, labels, template, .. }: &Pod, context: &Context) -> Workload {
-    let mut unmodelled = template.unmodelled.clone();
-    let mut terms = |given: &objects::PodAffinity| {
-        let terms = given.required.iter().filter_map(|term| match peers::term(term, labels, context) {
-            Ok(term) => Some(term),
-            // A doubt about an unprotected pod counts for nothing, so its term must cover all that it may mean.
-            Err(widest) if !template.is_protected => Some(*widest),
-            Err(_) => {
-                unmodelled.push("which namespaces its affinity selects (kubectl get namespaces)".into());
-                None
-            }
-        });
-        non_empty(terms)
-    };
-    let (pod_affinity, pod_anti_affinity) =
-        (terms(&template.affinity.pod_affinity), terms(&template.affinity.pod_anti_affinity));
-    let class = context.priority(&template.priority_class);
-    if template.priority.is_none() && class.is_none() {
-        unmodelled.push(format!("the priority class {} is not in the input", template.priority_class));
-    }
-    let class = class.unwrap_or_default();
-    let never_preempts = template.preemption_policy == "Never" || class.preemption_policy == "Never";
-    let scheduling = Scheduling {
-        namespace: Some(template.namespace.clone()),
-        topology_spread_constraints: non_empty(template.spread.iter().map(|it| peers::spread(it, labels))),
-        pod_affinity,
-        pod_anti_affinity,
-        host_ports: non_empty(
-            template.ports.iter().map(|&(port, protocol)| HostPort { port, protocol: Some(protocol) }),
-        ),
-        lifecycle: template.lifecycle,
-        priority: template.priority.or(Some(class.value)).filter(|priority| *priority != 0),
-        preemption_policy: never_preempts.then_some(PreemptionPolicy::Never),
-    };
-    unmodelled.retain(|_| template.is_protected);
-    Workload {
-        name: name.clone(),
-        resources: Some(Resources(template.request.clone())),
-        queue: Some(template.queue.clone().unwrap_or_else(|| template.namespace.clone())),
-        labels: Some(Labels(labels.clone())),
-        recovery: Some(if template.is_protected { Recovery::Restart } else { Recovery::None }),
-        node_selector: Some(template.node_selector.clone()),
-        node_affinity: Some(node::terms(&template.affinity.node_affinity)),
-        tolerations: Some(template.tolerations.iter().filter(|it| it.holds_for_good()).cloned().collect()),
-        anti_affinity: Some(Vec::new()),
-        volumes: Some(Vec::<Volume>::new()),
-        scheduling: Some(Arc::new(scheduling)),
-        owner: Some(Text(template.owner.clone().unwrap_or_default().0)),
-        failure_domain: Some(template.failure_domain.unwrap_or(OwnDomain::Policy)),
-        unmodelled: Some(unmodelled.into_iter().map(|it| Text(it.into())).collect()),
-        ..Workload::default()
-    }
-}
-
-/// Kubernetes allows more than a report does. Such a pod keeps its room and loses its rules, which is a doubt, so that
-/// it cannot get the whole report refused.
-fn within_limits(workload: Workload) -> Workload {
-    let read = wire::read_strict::<Workload>(&serde_json::to_vec(&workload).unwrap_or_default());
-    let Err(cause) = read.map_err(|it| it.to_string()).and_then(|it| it.into_model().map_err(|it| it.to_string()))
-    else {
-        return workload;
-    };
-    let doubt = format!("its rules are beyond what can be checked: {cause:.300}");
-    let blank = describe(
-        &Pod::in_doubt(workload.name, Default::default(), workload.queue.unwrap_or_default(), doubt),
-        &Context::default(),
-    );
-    let resources = workload.resources.filter(|resources| resources.0.len() <= limits::RESOURCE_NAMES);
-    Workload { resources: resources.or(blank.resources.clone()), owner: workload.owner, ..blank }
 }
