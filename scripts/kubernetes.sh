@@ -27,11 +27,11 @@ fail() {
 
 install_tools() {
   PATH=$PATH:$tools/env/bin
-  if command -v etcd >/dev/null && command -v kube-apiserver >/dev/null; then return; fi
-  command -v micromamba >/dev/null || fail "put etcd and kube-apiserver, or micromamba, on PATH"
+  if hash etcd kube-apiserver kube-scheduler kube-controller-manager helm 2>/dev/null; then return; fi
+  command -v micromamba >/dev/null || fail "put etcd, Kubernetes' servers and helm, or micromamba, on PATH"
   mkdir -p "$tools"
   HOME=$tools micromamba create --yes --quiet --root-prefix "$tools/cache" --prefix "$tools/env" \
-    --override-channels --channel conda-forge 'kubernetes-server=1.34' etcd
+    --override-channels --channel conda-forge 'kubernetes-server=1.34' etcd kubernetes-helm
 }
 
 # Below the range that the kernel hands to outgoing connections, and not in the kernel's table of sockets.
