@@ -36,6 +36,8 @@ pub struct Vacancy {
     pub since: Instant,
     /// When there was last a reason to expect a successor.
     pub awaited_at: Instant,
+    /// Its node was lost by the time that it stopped.
+    pub was_lost: bool,
 }
 
 /// The pod whose place a new one may take: a vacancy, or one that a rolling update will stop next.
@@ -90,8 +92,8 @@ pub fn is_lost(mirror: &Mirror, node: &str) -> bool {
 }
 
 impl Vacancy {
-    pub fn new(node: Name, workload: Workload) -> Self {
-        Self { node, workload, since: Instant::now(), awaited_at: Instant::now() }
+    pub fn new(mirror: &Mirror, node: Name, workload: Workload) -> Self {
+        Self { was_lost: is_lost(mirror, &node), node, workload, since: Instant::now(), awaited_at: Instant::now() }
     }
 
     pub fn name(&self) -> &Name {

@@ -168,7 +168,7 @@ impl Extender {
         let mirror = &self.view.mirror;
         let outgoing = Vec::from_iter(self.books.outgoing(pod, mirror, self.settings.max_loans));
         let mut converter = mirror.converter(outgoing.iter().copied());
-        let places = outgoing.iter().map(|old| Vacancy::new(old.node.clone(), converter.workload(old)));
+        let places = outgoing.iter().map(|old| Vacancy::new(mirror, old.node.clone(), converter.workload(old)));
         let place = places.max_by_key(|it| (it.holds(workload), offered.contains(&it.node)))?;
         Some(Predecessor { place, is_running: true })
     }

@@ -121,7 +121,7 @@ impl Extender {
         // A victim's room is its preemptor's.
         let is_preempted = remains.unwrap_or(pod).is_preempted;
         if self.settings.scope.has(pod) && !has_finished && !is_preempted && !books.loans.contains_key(&pod.name.0) {
-            books.vacancies.insert(pod.name.0.clone(), Vacancy::new(pod.node.clone(), mirror.workload(pod)));
+            books.vacancies.insert(pod.name.0.clone(), Vacancy::new(mirror, pod.node.clone(), mirror.workload(pod)));
         }
     }
 
@@ -189,7 +189,7 @@ impl Extender {
                 vacancy.awaited_at = now;
             }
             match is_lost {
-                true => now - vacancy.awaited_at > LOST_VACANCY_GRACE,
+                true => now - vacancy.awaited_at > if vacancy.was_lost { LOST_VACANCY_GRACE } else { VACANCY_GRACE },
                 false => now - vacancy.awaited_at > VACANCY_GRACE || now - vacancy.since > LONGEST_VACANCY,
             }
         });
@@ -209,15 +209,16 @@ impl Extender {
         let has_left =
             |name: &str| mirror.pod(name).is_none_or(|it| !is_standing(it) && scope.has(it) && !it.is_preempted);
         let left = self.plan.protected().filter(|placed| has_left(&placed.workload.name));
-        let left =
-            left.map(|placed| Vacancy::new(placed.node, Workload { allocation: None, ..(&*placed.workload).into() }));
+        let left = left.map(|placed| {
+            Vacancy::new(mirror, placed.node, Workload { allocation: None, ..(&*placed.workload).into() })
+        });
         let stopping = mirror.pods().take_while(|_| self.plan.is_blank()).filter(|pod| {
             scope.has(pod) && pod.lifecycle() == Some(Lifecycle::Terminating) && is_lost(mirror, &pod.node)
         });
         let stopping = stopping.map(|pod| {
             let mut workload = Workload { recovery: Some(Recovery::Restart), ..mirror.workload(pod) };
             workload.scheduling.iter_mut().for_each(|it| Arc::make_mut(it).lifecycle = Some(Lifecycle::Replaced));
-            Vacancy::new(pod.node.clone(), workload)
+            Vacancy::new(mirror, pod.node.clone(), workload)
         });
         self.books.vacancies.extend(left.chain(stopping).map(|vacancy| (vacancy.name().clone(), vacancy)));
         // Nobody knows any more which of these were refused.

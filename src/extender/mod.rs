@@ -18,6 +18,7 @@ mod publish;
 mod wake;
 
 use std::{
+    collections::VecDeque,
     net::SocketAddr,
     path::PathBuf,
     str::FromStr,
@@ -25,7 +26,7 @@ use std::{
         Arc,
         mpsc::{self, Receiver, RecvTimeoutError},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use tokio::{
@@ -55,6 +56,8 @@ use crate::{
 
 /// How often timers are looked at.
 const TICK: Duration = Duration::from_millis(50);
+/// How long a call waits for the watch to show its pod.
+const LONGEST_LEAD: Duration = Duration::from_secs(1);
 const LONGEST_FAREWELL: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -190,26 +193,37 @@ pub fn run(settings: Settings, server: Client) -> Result<(), Error> {
 
 impl Extender {
     fn run(mut self, inbox: &Receiver<Event>, ready: oneshot::Sender<()>) {
-        let mut ready = Some(ready);
+        let (mut ready, mut put_off) = (Some(ready), VecDeque::new());
         loop {
-            match inbox.recv_timeout(TICK) {
+            let event = put_off.pop_front().map_or_else(|| inbox.recv_timeout(TICK), Ok);
+            if let Ok(Event::Filter(pod, ..) | Event::Preempt(pod, ..)) = &event {
+                self.note_call();
+                self.wait_to_see(pod, inbox, &mut put_off);
+            }
+            match event {
                 Ok(Event::Watched((kind, change))) => self.take(kind, change),
                 Ok(Event::Lease(holder)) => self.duty.see(holder),
                 Ok(Event::Called) => self.duty.note_call(),
-                Ok(Event::Filter(pod, offered, reply)) => {
-                    self.note_call();
-                    _ = reply.send(self.filter(&pod, &offered));
-                }
-                Ok(Event::Preempt(pod, candidates, reply)) => {
-                    self.note_call();
-                    _ = reply.send(self.preempt(&pod, candidates));
-                }
+                Ok(Event::Filter(pod, offered, reply)) => _ = reply.send(self.filter(&pod, &offered)),
+                Ok(Event::Preempt(pod, candidates, reply)) => _ = reply.send(self.preempt(&pod, candidates)),
                 Ok(Event::Stop) | Err(RecvTimeoutError::Disconnected) => return self.sign_off(),
                 Err(RecvTimeoutError::Timeout) => {}
             }
             if ready.is_none() || (self.view.is_current() && self.duty.has_seen_lease()) {
                 self.keep_up();
                 ready.take().map(|ready| ready.send(()));
+            }
+        }
+    }
+
+    /// The scheduler's watch may be ahead. Once this one has shown a successor, it has shown its predecessor stopping.
+    fn wait_to_see(&mut self, pod: &Pod, inbox: &Receiver<Event>, put_off: &mut VecDeque<Event>) {
+        let deadline = Instant::now() + LONGEST_LEAD.saturating_sub(self.view.lag());
+        while self.view.mirror.pod(&pod.name).is_none_or(|seen| seen.uid != pod.uid) {
+            match deadline.checked_duration_since(Instant::now()).and_then(|left| inbox.recv_timeout(left).ok()) {
+                Some(Event::Watched((kind, change))) => self.take(kind, change),
+                Some(other) => put_off.push_back(other),
+                None => return,
             }
         }
     }
