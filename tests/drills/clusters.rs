@@ -3,11 +3,14 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::{HOSTNAME, ZONE, support::with};
+use crate::{
+    rig::{HOSTNAME, ZONE},
+    support::with,
+};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 

@@ -10,11 +10,10 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::{
-    HOSTNAME,
-    support::{self, Api, Reply},
+    rig::{self, HOSTNAME, PODS},
+    support::{self, Api},
 };
 
-const PODS: &str = "/api/v1/namespaces/default/pods";
 const NODES: &str = "/api/v1/nodes";
 const COLLECTIONS: [(&str, &str); 5] = [
     ("Pod", PODS),
@@ -25,7 +24,7 @@ const COLLECTIONS: [(&str, &str); 5] = [
 ];
 /// The scheduler watches each kind by itself, so it needs a moment to see one change before the next.
 const CACHE_DELAY: Duration = Duration::from_millis(150);
-/// Over twice the longest back-off that `scripts/drills` gives the scheduler.
+/// Over twice the longest back-off that the scheduler is given.
 const LAST_CHANCE: Duration = Duration::from_millis(2300);
 
 pub struct ControlPlane(Api);
@@ -57,8 +56,7 @@ impl ControlPlane {
     }
 
     fn patch(&self, path: &str, change: Value) {
-        let request = self.0.request("PATCH", path).header("content-type", "application/merge-patch+json");
-        Reply::of(request.body(change.to_string())).unwrap().expect(200);
+        rig::patch(&self.0, path, change).expect(200);
     }
 
     fn remove(&self, pod: &Value) {

@@ -110,11 +110,15 @@ impl Cluster {
 
     /// Its zone is the first letter of its name.
     pub fn add_node(&self, name: &str, cores: u32, labels: Value) {
+        self.add_node_as(name, cores, labels, json!({}));
+    }
+
+    pub fn add_node_as(&self, name: &str, cores: u32, labels: Value, spec: Value) {
         let room = json!({"cpu": cores.to_string(), "memory": format!("{}Gi", cores * 4), "pods": "110"});
         let status =
             json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
         let metadata = json!({"name": name, "labels": with(json!({HOSTNAME: name, ZONE: &name[..1]}), labels)});
-        self.api.post("/api/v1/nodes", json!({"metadata": metadata, "status": status})).expect(201);
+        self.api.post("/api/v1/nodes", json!({"metadata": metadata, "spec": spec, "status": status})).expect(201);
     }
 
     /// The controllers do the rest: they taint a node that is down, evict its pods and make successors.

@@ -157,6 +157,10 @@ impl Release {
         _ = fs::remove_dir_all(self.dir.path().join("plan"));
     }
 
+    pub fn has_plan(&self) -> bool {
+        self.dir.path().join("plan/plan.json").exists()
+    }
+
     fn localise(&self, text: &str) -> String {
         let text = text.replace("0.0.0.0:", "127.0.0.1:").replace(&format!("plimsoll.{NAMESPACE}.svc:"), "127.0.0.1:");
         self.ports

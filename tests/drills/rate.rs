@@ -1,0 +1,87 @@
+//! How fast the scheduler binds a backlog of pods to 1,000 nodes: as it comes, and as the chart runs it.
+
+use std::{
+    thread::{self, sleep},
+    time::{Duration, Instant},
+};
+
+use serde_json::json;
+
+use crate::{
+    number,
+    rig::{Cluster, PODS, Release},
+    support::eventually,
+};
+
+const NODES: usize = 1_000;
+const ROUNDS: usize = 3;
+
+fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
+    thread::scope(|scope| {
+        for lane in 0..8 {
+            let work = &work;
+            scope.spawn(move || (lane..count).step_by(8).for_each(work));
+        }
+    });
+}
+
+fn submit(cluster: &Cluster, pods: usize, scheduler: &str) {
+    while !cluster.list(&format!("{PODS}?limit=1")).is_empty() {
+        cluster.api.delete(&format!("{PODS}?gracePeriodSeconds=0&limit=1000"));
+    }
+    in_parallel(pods, |index| {
+        let (app, size) = (format!("app{}", index / 50), index / 50 % 8 + 1);
+        let requests = json!({"cpu": format!("{}m", size * 250), "memory": format!("{}Mi", size * 700)});
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": app, "controller": true});
+        let metadata = json!({"name": format!("{app}-{index}"), "labels": {"app": app}, "ownerReferences": [owner]});
+        let container = json!({"name": "main", "image": "none", "resources": {"requests": requests}});
+        let spec = json!({"schedulerName": scheduler, "containers": [container]});
+        cluster.api.post(PODS, json!({"metadata": metadata, "spec": spec})).expect(201);
+    });
+}
+
+/// From the first binding to the last.
+fn pods_per_second(cluster: &Cluster, pods: usize) -> f64 {
+    let any = |field: &str| {
+        sleep(Duration::from_millis(100));
+        !cluster.list(&format!("{PODS}?limit=1&fieldSelector=spec.nodeName{field}")).is_empty()
+    };
+    eventually("the first binding", || any("!=").then_some(()));
+    let started = Instant::now();
+    while any("=") {
+        assert!(started.elapsed().as_secs() < 600, "some pods get no node");
+    }
+    pods as f64 / started.elapsed().as_secs_f64()
+}
+
+#[test]
+fn the_scheduler_keeps_most_of_its_rate() {
+    let (cluster, pods) = (Cluster::bare(), number("PODS", 5_000) as usize);
+    in_parallel(NODES, |index| cluster.add_node(&format!("{}{index}", ["a", "b", "c"][index % 3]), 32, json!({})));
+    let (release, mut shares) = (Release::install(json!({"extender": {"enabled": true}})), Vec::new());
+    for domain in ["node", "zone"] {
+        release.upgrade(json!({"cluster": {"failureDomain": domain}, "extender": {"enabled": true}}));
+        let mut rates = [Vec::new(), Vec::new()];
+        for _ in 0..ROUNDS {
+            submit(&cluster, pods, "default-scheduler");
+            let stock = cluster.stock_scheduler();
+            rates[0].push(pods_per_second(&cluster, pods));
+            drop(stock);
+
+            submit(&cluster, pods, "plimsoll");
+            let _server = release.run("server");
+            release.forget_cluster();
+            let (_extender, mut scheduler) = (release.run("extender"), release.run("scheduler"));
+            rates[1].push(pods_per_second(&cluster, pods));
+            release.wait_until_safe();
+            assert_eq!((release.decisions("admitted"), release.metric("bypasses_total")), (pods as f64, 0.0));
+            let mean = release.metric("filter_duration_seconds_sum") / release.metric("filter_duration_seconds_count");
+            println!("by {domain}: {rates:.0?} pods a second, {:.2} ms a call", mean * 1000.0);
+            scheduler.stop();
+        }
+        let [stock, extended] = rates.map(|mut rates| *rates.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1);
+        println!("| {domain} | {stock:.0} | {extended:.0} | {:.0}% |", extended / stock * 100.0);
+        shares.push(extended / stock);
+    }
+    assert!(shares.iter().all(|share| *share >= 0.7), "{shares:?}");
+}
