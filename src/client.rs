@@ -79,6 +79,15 @@ impl Client {
         self.send(&self.call(Method::GET, path)?)
     }
 
+    /// Parameters without a value are left out.
+    pub fn query<T: DeserializeOwned>(&self, path: &[&str], parameters: &[(&str, Option<String>)]) -> Result<T, Error> {
+        let mut call = self.call(Method::GET, path)?;
+        call.url
+            .query_pairs_mut()
+            .extend_pairs(parameters.iter().filter_map(|(key, value)| Some((key, value.as_ref()?))));
+        self.send(&call)
+    }
+
     /// All pages of a list.
     pub fn list<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Vec<T>, Error> {
         let (mut items, mut cursor) = (Vec::new(), None::<String>);

@@ -53,14 +53,16 @@ pub struct Token {
     /// This and the next bind every role. Absent is all.
     pub clusters: Option<Vec<String>>,
     pub queues: Option<Vec<String>>,
+    /// For an executor that speaks only for these.
+    pub nodes: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
-    /// Posts usage reports
+    /// Posts usage reports, reads assignments, and sets nodes' states
     Executor,
-    /// Places, resizes and releases workloads, and claims servers
+    /// Places, moves, resizes and releases workloads, and claims servers
     Controller,
     /// Reads, and asks questions
     Viewer,
@@ -109,6 +111,11 @@ pub struct DefaultPolicy {
     soft_on_failover: Option<Vec<wire::Name>>,
     when_degraded: Option<wire::WhenDegraded>,
     stale_after_seconds: Option<u32>,
+    node_stale_after_seconds: Option<u32>,
+    auto_failover: Option<bool>,
+    max_auto_failover_domains: Option<u32>,
+    failures: Option<u32>,
+    devices: Option<Vec<wire::Name>>,
 }
 
 #[derive(Clone, Copy, Debug, SmartDefault, Deserialize)]
@@ -192,6 +199,11 @@ impl Config {
             soft_on_failover: given.soft_on_failover,
             when_degraded: given.when_degraded,
             stale_after_seconds: given.stale_after_seconds,
+            node_stale_after_seconds: given.node_stale_after_seconds,
+            auto_failover: given.auto_failover,
+            max_auto_failover_domains: given.max_auto_failover_domains,
+            failures: given.failures,
+            devices: given.devices,
             ..Default::default()
         };
         policy.into_model(&Default::default()).map_err(|fault| ConfigError(format!("policy.{fault}")))
@@ -229,6 +241,8 @@ impl Token {
             "sha256 must be the 64 hexadecimal digits that `plimsoll token` prints"
         } else if self.roles.is_empty() {
             "roles is empty"
+        } else if self.nodes.is_some() && self.roles != [Role::Executor] {
+            "a token that is limited to nodes has the role executor, and no other"
         } else {
             return Ok(());
         };

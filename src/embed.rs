@@ -29,7 +29,7 @@ use crate::{
 pub struct Allocator(#[default(Pool::unrecorded(DEFAULT))] Pool);
 
 /// The body of `POST /v1/allocations`, read once so that it can be placed many times.
-pub struct PlaceRequest(pool::AllocationRequest);
+pub struct PlaceRequest(crate::model::AllocationRequest);
 
 /// The body of `POST /v1/claims`, likewise.
 pub struct ClaimRequest(pool::ClaimRequest);
@@ -97,6 +97,11 @@ impl Allocator {
         self.0.allocate(&request.0, &self.context()).map(Allocation).map_err(error)
     }
 
+    /// Places what waits and now has room, and returns how many workloads that is.
+    pub fn serve_waiting(&mut self) -> Result<u64, Error> {
+        self.0.tick(Clock::System.now()).map_err(error)
+    }
+
     pub fn release(&mut self, allocation_id: &str) -> Result<(), Error> {
         self.0.release(allocation_id, Clock::System.now()).map(drop).map_err(error)
     }
@@ -129,7 +134,13 @@ pub fn audit(snapshot_json: &str) -> Result<Vec<String>, Error> {
     for listed in report.nodes.unwrap_or_default() {
         for line in listed.workloads.unwrap_or_default() {
             let (covered, status, failover) = (line.covered, line.status, line.failover.clone());
+            let rare = line.rare.as_deref();
+            let [devices, failover_devices] =
+                [rare.and_then(|it| it.devices.clone()), rare.and_then(|it| it.failover_devices.clone())]
+                    .map(Option::unwrap_or_default);
+            let is_evicted = line.evicted;
             let mut workload = line.into_new(&DEFAULT);
+            workload.edit_details(|details| details.evicted = is_evicted);
             workload.status = status.unwrap_or(Status::Running);
             let cover = match (covered, workload.shape.recovery) {
                 // Room is held for one that is in doubt, and others' plans may count on its arrival.
@@ -144,7 +155,14 @@ pub fn audit(snapshot_json: &str) -> Result<Vec<String>, Error> {
                 (_, Recovery::None) => Cover::Exempt,
                 _ => Cover::Uncovered(Gap::Unknown),
             };
-            workloads.push(Placed { workload: Arc::new(workload), node: listed.node.name.clone(), failover, cover });
+            workloads.push(Placed {
+                workload: Arc::new(workload),
+                node: listed.node.name.clone(),
+                failover,
+                cover,
+                devices,
+                failover_devices,
+            });
         }
         nodes.push(listed.node);
     }

@@ -1,7 +1,9 @@
 //! Checks a snapshot against the promise, from scratch and in the plainest way. It shares no code with the engine,
 //! not even the matching of selectors, so that one mistake cannot hide itself.
 
+mod devices;
 mod peers;
+mod several;
 #[cfg(test)]
 mod tests;
 
@@ -69,16 +71,27 @@ pub struct Findings {
 struct Audit<'a> {
     snapshot: &'a Snapshot,
     nodes: HashMap<&'a str, &'a Node>,
+    /// What a failover cannot have, and what gives way to one.
     used: BTreeMap<&'a str, Tally<'a>>,
+    yielding: BTreeMap<&'a str, Tally<'a>>,
     seated: BTreeMap<Seat<'a>, Vec<Occupant<'a>>>,
     findings: Findings,
 }
 
 pub fn audit(snapshot: &Snapshot) -> Findings {
     let nodes = snapshot.nodes.iter().map(|node| (node.name.as_str(), &**node)).collect();
-    let mut audit =
-        Audit { snapshot, nodes, used: BTreeMap::new(), seated: BTreeMap::new(), findings: Findings::default() };
+    let mut audit = Audit {
+        snapshot,
+        nodes,
+        used: BTreeMap::new(),
+        yielding: BTreeMap::new(),
+        seated: BTreeMap::new(),
+        findings: Findings::default(),
+    };
     for node in &snapshot.nodes {
+        audit
+            .yielding
+            .insert(&node.name, node.leaving.iter().map(|(name, amount)| (name.as_str(), amount.milli())).collect());
         audit
             .used
             .insert(&node.name, node.baseline.iter().map(|(name, amount)| (name.as_str(), amount.milli())).collect());
@@ -114,6 +127,8 @@ pub fn audit(snapshot: &Snapshot) -> Findings {
     }
     by_loss.into_iter().for_each(|(loss, lost)| audit.check_loss(loss, &lost));
     peers::check(&mut audit, &all);
+    devices::check(&mut audit, &all);
+    several::check(&mut audit, &all);
     audit.findings
 }
 
@@ -136,6 +151,8 @@ impl<'a> Audit<'a> {
             node_only,
             resources: _,
             recovery: _,
+            preemptible: _,
+            priority: _,
             replicated: _,
             anti_affinity: _,
             scheduling: _,
@@ -149,7 +166,6 @@ impl<'a> Audit<'a> {
             anti_affinity: _,
             host_ports: _,
             lifecycle: _,
-            priority: _,
             never_preempts: _,
         } = shape.scheduling();
         let Rules { volumes, node_selector: _, node_affinity: _, tolerations: _ } = rules;
@@ -175,7 +191,12 @@ impl<'a> Audit<'a> {
 
     fn add_to_present(&mut self, placed: &'a Placed, home: &'a Node, failover: Option<&'a Node>) {
         let (name, shape) = (placed.workload.name.as_str(), &*placed.workload.shape);
-        add(self.used.entry(&home.name).or_default(), demand(shape, home));
+        let book = if shape.preemptible { &mut self.yielding } else { &mut self.used };
+        // What was evicted has handed its room on, and what takes it over starts only once it has stopped.
+        add(book.entry(&home.name).or_default(), demand(shape, home).filter(|_| !placed.workload.details().evicted));
+        if shape.preemptible && shape.recovery != Recovery::None {
+            self.findings.broken_promises.push(format!("{name} is both preemptible and protected"));
+        }
         for seat in seats(shape, home) {
             let losses = [self.domain(home), place(home, None)];
             self.seated.entry(seat).or_default().push((name, Some(losses)));
@@ -197,7 +218,9 @@ impl<'a> Audit<'a> {
     }
 
     fn check_present(&mut self) {
-        for (node, used) in &self.used {
+        for (node, firm) in &self.used {
+            let mut used = firm.clone();
+            add(&mut used, self.yielding[node].iter().map(|(resource, amount)| (*resource, *amount)));
             let over = used.iter().filter(|(resource, amount)| **amount > self.limit(node, resource));
             let faults: Vec<_> = over.map(|(resource, _)| format!("{node} is over capacity in {resource}")).collect();
             self.findings.overloads.extend(faults);

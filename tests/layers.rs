@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 /// What each may import. A folder of the engine is held to the engine's rule too.
-const RULES: [(&str, &str); 24] = [
+const RULES: [(&str, &str); 25] = [ = [
     ("quantity", ""),
     ("model", "quantity"),
     ("engine", "quantity model"),
@@ -12,6 +12,7 @@ const RULES: [(&str, &str); 24] = [
     ("engine/rules", "quantity model state"),
     ("engine/failover", "quantity model budget state rules"),
     ("engine/placement", "quantity model budget state rules failover"),
+    ("engine/remedy", "quantity model budget state rules failover placement"),
     ("engine/rehearsal", "quantity model budget state rules"),
     ("verify", "model"),
     ("pool", "quantity model engine"),

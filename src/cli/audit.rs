@@ -55,8 +55,11 @@ pub fn run(args: VerifyArgs) -> Result<bool, Box<dyn Error>> {
 
 /// What to print, and the number of faults.
 async fn audit_pool(store: &Store, name: &Name) -> Result<(Vec<String>, usize), StoreError> {
-    let pool = load_pool(store, name).await?;
-    let (mut lines, mut faults) = (vec![format!("pool {name}: revision {}", pool.revision())], 0);
+    let mut pool = load_pool(store, name).await?;
+    let revision = pool.revision();
+    // What was stored without devices gets them here as it will in a server.
+    pool.hand_out_devices(0).map_err(|error| StoreError::Corrupt(error.to_string()))?;
+    let (mut lines, mut faults) = (vec![format!("pool {name}: revision {revision}")], 0);
     for cluster in pool.clusters() {
         let (engine, mut findings) = (cluster.engine(), verify::audit(&pool.snapshot_of(cluster)));
         if store.pool_of(cluster.name()).await?.as_ref() != Some(name) {

@@ -24,6 +24,9 @@ pub struct TokenArgs {
     /// Limit it to this queue, in every role. Repeat it for several
     #[arg(long = "queue", value_name = "NAME")]
     queues: Vec<Name>,
+    /// Limit an executor to this node: it sends partial reports of it, and reads its assignments
+    #[arg(long = "node", value_name = "NAME")]
+    nodes: Vec<Name>,
 }
 
 pub fn run(args: TokenArgs) -> Result<(), Box<dyn Error>> {
@@ -38,6 +41,7 @@ pub fn run(args: TokenArgs) -> Result<(), Box<dyn Error>> {
         roles: args.roles,
         clusters: list(&args.clusters),
         queues: list(&args.queues),
+        nodes: list(&args.nodes),
     };
     entry.check()?;
 
@@ -49,6 +53,7 @@ pub fn run(args: TokenArgs) -> Result<(), Box<dyn Error>> {
         ("roles", serde_json::json!(roles)),
         ("clusters", serde_json::json!(entry.clusters)),
         ("queues", serde_json::json!(entry.queues)),
+        ("nodes", serde_json::json!(entry.nodes)),
     ];
     let lines: String =
         fields.iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| format!("{key} = {value}\n")).collect();

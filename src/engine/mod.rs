@@ -3,16 +3,18 @@
 //!
 //! The engine is pure. It has no hash order, its budgets are counts, and its randomness is part of its state, so a copy
 //! decides as the original will and a rolled-back attempt leaves no trace. Each folder uses only those before it:
-//! `state`, `rules`, `failover`, `placement`. `rehearsal` uses the first two.
+//! `state`, `rules`, `failover`, `placement`, `remedy`. `rehearsal` uses the first two.
 //!
 //! There are two ways in. [`Cluster::place`] and its relatives keep the promise or change nothing. The edits record
 //! facts blindly, after which [`Cluster::settle`] covers what it can. Replaying a log is edits without settling.
 
 mod budget;
 mod failover;
+mod idle;
 mod placement;
 mod read;
 mod rehearsal;
+mod remedy;
 mod rules;
 mod state;
 #[cfg(test)]
@@ -21,17 +23,18 @@ mod tests;
 use std::{collections::BTreeSet, sync::Arc};
 
 pub use budget::{Budget, Interrupt};
-pub use failover::{Approach, Blocked, Effort, Obstacle, Relocation};
-pub use placement::{Member, Reason, Refusal};
+pub use failover::{Approach, Blocked, Effort, Obstacle, Relocation, Shortfall, Tolerance};
+pub use idle::Idle;
+pub use placement::{Care, Member, Reason, Refusal, Rights, Shift};
 pub use read::NodeLedger;
 pub use rehearsal::Rehearsed;
+pub use remedy::{Goal, Hindrance, Offer, Rebalanced, Repaired, WaveLimits, Waves};
 pub use rules::about;
-#[cfg(test)]
 pub use rules::allows_node;
 pub use state::{Change, Charged, Mark, UnknownNode};
 
 use self::state::State;
-use crate::model::{Name, Node, Placed, Placement, Policy, Shape, Strategy, Workload};
+use crate::model::{Name, Node, Placed, Placement, Policy, Resources, Shape, Strategy, Transfer, Workload};
 
 #[derive(Clone)]
 pub struct Cluster(State);
@@ -59,6 +62,7 @@ forward! {
     node_count(&self) -> usize;
     workload_count(&self) -> usize;
     share(&self, shape: &Arc<Shape>) -> Arc<Shape>;
+    lacks_devices(&self) -> bool;
     totals(&self) -> state::Totals;
     resource_names(&self) -> BTreeSet<&Name>;
 }
@@ -87,6 +91,19 @@ forward! {
         = placement::place_in_emergency;
     place_at(workload: Arc<Workload>, node: &str, secondary: Option<&str>, budget: &mut Budget) -> Result<Placement, Blocked>
         = placement::place_at;
+    place_by_evicting(members: &[Member], strategy: Strategy, rights: &dyn Rights)
+        -> Result<(Vec<Placement>, Vec<Name>), Refusal> = placement::place_by_evicting;
+    in_the_way_of(node: &str, arrivals: &[Name]) -> Vec<Name> = placement::in_the_way_of;
+    room_to_gather(members: &[Member]) -> Vec<(Name, Resources)> = placement::room_to_gather;
+    keep_room(room: &[(Name, Resources)], sign: i128) = State::keep_room;
+    shift(shift: &Shift, strategy: Strategy, care: Care) -> Result<impl Sized + use<>, Refusal> = placement::shift;
+    shift_all(shifts: &[Shift]) -> Result<Vec<Placed>, Refusal> = placement::shift_all;
+    survives(failures: u32) -> Result<(), Shortfall> = failover::survives;
+    repair(goal: &Goal, offers: &[Offer], pinned: &BTreeSet<Name>, most_moves: usize, units: u32) -> Repaired = remedy::repair;
+    rebalance(pinned: &BTreeSet<Name>, most_moves: usize) -> Rebalanced = remedy::rebalance;
+    consolidate(pinned: &BTreeSet<Name>) -> (Vec<Name>, Vec<Transfer>, bool) = remedy::consolidate;
+    waves(nodes: &BTreeSet<Name>, pinned: &BTreeSet<Name>, limits: &WaveLimits) -> Waves = remedy::waves;
+    tolerance() -> Tolerance = failover::tolerance;
     resize(workload: Arc<Workload>) -> Result<(), Refusal> = placement::resize;
 
     rehearse(is_acceptable: &dyn Fn(&[Arc<Workload>]) -> bool) -> Vec<Rehearsed> = rehearsal::rehearse;

@@ -6,10 +6,10 @@ use itertools::Itertools;
 
 use super::{
     Cluster, Obstacle, failover,
-    state::{Account, DomainKey, SHARE_STEPS},
+    state::{Account, Bank, DomainKey, SHARE_STEPS},
 };
 use crate::{
-    model::{Cover, FailureDomain, Gap, Name, Node, Placed, Resources},
+    model::{Cover, DeviceLoad, FailureDomain, Gap, Name, Node, Placed, Resources},
     quantity::Amount,
 };
 
@@ -25,6 +25,10 @@ pub struct NodeLedger {
     /// The most that one domain's loss sends here, plus the room held for displaced workloads.
     pub failover_reserve: Resources,
     pub uncovered_count: usize,
+    /// What each device holds.
+    pub devices: Vec<(Name, Vec<Amount>)>,
+    /// It holds more than its limit, in sum or on a device.
+    pub is_overcommitted: bool,
 }
 
 impl Cluster {
@@ -36,6 +40,33 @@ impl Cluster {
         self.0.uncovered().iter().any(|id| self.0.workload(*id).cover == Cover::DISPLACED)
     }
 
+    /// In no order.
+    pub fn displaced(&self) -> impl Iterator<Item = Placed> {
+        let entries = self.0.uncovered().iter().map(|id| self.0.workload(*id));
+        entries.filter(|entry| entry.cover == Cover::DISPLACED).map(|entry| self.0.placed(entry))
+    }
+
+    /// The name of a node's failure domain.
+    pub fn domain_of(&self, node: &str) -> Option<&Name> {
+        self.0.find_node(node).map(|id| self.0.name_of(super::state::Loss::Domain(self.0.node(id).domain)))
+    }
+
+    /// What nothing holds or has been sent to, in sum and on each device. It is negative where a node is overfull.
+    pub fn vacant_on(&self, node: &str) -> (Resources, Vec<DeviceLoad>) {
+        let Some(id) = self.0.find_node(node) else { return Default::default() };
+        let columns = &self.0.ledger().columns;
+        let left = |it: &Account| Amount::from_milli(it.free + it.displaced - it.yielding);
+        let devices = self.0.node(id).banks.iter().flat_map(|bank| {
+            let resource = || columns[bank.column].name.clone();
+            bank.devices.iter().zip(0..).map(move |(it, device)| DeviceLoad {
+                resource: resource(),
+                device,
+                share: it.vacant(),
+            })
+        });
+        (columns.iter().map(|it| (it.name.clone(), left(&it.accounts[id.index()]))).collect(), devices.collect())
+    }
+
     /// Those for which room is held, and which have a rule that could not be checked.
     pub fn in_doubt(&self) -> impl Iterator<Item = Placed> {
         self.0.in_doubt().iter().map(|id| self.0.placed(self.0.workload(*id)))
@@ -44,6 +75,11 @@ impl Cluster {
     /// The name of the domain or node whose loss the workload asks to survive.
     pub fn loss_of(&self, workload: &str) -> Option<&Name> {
         self.0.find_workload(workload).map(|id| self.0.name_of(self.0.loss_of(id)))
+    }
+
+    /// Whether anything preemptible has been here.
+    pub fn has_yielded(&self) -> bool {
+        self.0.ledger().has_yielded()
     }
 
     /// Whether any node lists `pods`.
@@ -126,16 +162,22 @@ impl Cluster {
             let all = columns.iter().map(|it| (it.name.clone(), Amount::from_milli(amount(&it.accounts[id.index()]))));
             all.filter(|(_, amount)| !amount.is_zero()).collect::<Resources>()
         };
-        let (node, mut used) = (self.0.node(id), amounts(|account| account.workloads + account.replicas));
+        let (node, mut used) =
+            (self.0.node(id), amounts(|account| account.workloads + account.replicas + account.yielding));
         used.add(&node.facts.baseline);
+        let held = |bank: &Bank| bank.devices.iter().map(|device| Amount::from_milli(device.held().into())).collect();
+        let mut accounts = columns.iter().map(|column| &column.accounts[id.index()]);
         Some(NodeLedger {
+            devices: node.banks.iter().map(|bank| (columns[bank.column].name.clone(), held(bank))).collect(),
+            is_overcommitted: accounts.any(|it| it.free + it.displaced < it.yielding)
+                || node.banks.iter().flat_map(|bank| &bank.devices).any(|device| device.vacant() < 0),
             node: node.facts.clone(),
             domain: match self.0.domains().key(node.domain) {
                 DomainKey::Label(value) => value.clone(),
                 DomainKey::Node(_) | DomainKey::Supposed => node.facts.name.clone(),
             },
             workload_count: node.residents.len(),
-            workload_total: amounts(|account| account.workloads),
+            workload_total: amounts(|account| account.workloads + account.yielding - account.leaving),
             used,
             limit: amounts(|account| account.limit),
             failover_reserve: amounts(|account| account.reserve + account.displaced),
@@ -145,18 +187,6 @@ impl Cluster {
                 .filter(|id| self.0.uncovered().contains(id) || self.0.in_doubt().contains(id))
                 .count(),
         })
-    }
-
-    /// What ready nodes have left, and how much of that their plans hold back.
-    pub fn free_and_reserve(&self) -> (Resources, Resources) {
-        let sum = |amount: fn(&Account) -> i128| {
-            let totals = self.0.ledger().columns.iter().map(|column| {
-                let ready = column.accounts.iter().zip(&column.share_per_milli).filter(|(_, it)| **it > 0.0);
-                (column.name.clone(), Amount::from_milli(ready.map(|(account, _)| amount(account)).sum()))
-            });
-            totals.collect()
-        };
-        (sum(|it| (it.free + it.displaced).max(0)), sum(|it| it.reserve + it.displaced))
     }
 
     /// The ready nodes' utilisation of the fullest of these resources, or infinity if they lack one.

@@ -20,7 +20,7 @@ fn three_nodes(bind: fn(&Shape) -> Bindings) -> Cluster {
 fn gang(count: usize) -> Vec<Member> {
     let shape = Arc::new(Shape { resources: memory(4), ..Shape::default() });
     let workload = |index| Arc::new(Workload::new(format!("w{index}").into(), shape.clone(), Status::Reserved));
-    (0..count).map(|index| Member { workload: workload(index), nodes: None }).collect()
+    (0..count).map(|index| Member::new(workload(index), None)).collect()
 }
 
 #[test]

@@ -13,7 +13,7 @@ const COMPOUND_FILE_SIGNATURE: &[u8] = b"\xD0\xCF\x11\xE0";
 pub struct Source {
     pub name: String,
     /// Every line ends with a bare line feed.
-    pub(super) text: String,
+    pub text: String,
     pub(super) workbook: Option<Vec<u8>>,
     line_starts: OnceLock<Vec<usize>>,
 }

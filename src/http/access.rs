@@ -54,7 +54,8 @@ impl Access {
         let limit =
             |names: &Option<Vec<String>>| names.as_ref().map(|names| Arc::new(names.iter().map(Name::from).collect()));
         let callers = tokens.iter().map(|token| {
-            let sight = Sight { clusters: limit(&token.clusters), queues: limit(&token.queues) };
+            let sight =
+                Sight { clusters: limit(&token.clusters), queues: limit(&token.queues), nodes: limit(&token.nodes) };
             let caller = Identity { name: token.name.as_str().into(), roles: token.roles.clone(), sight };
             (hex::decode(&token.sha256).unwrap_or_default(), Arc::new(caller))
         });

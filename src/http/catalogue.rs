@@ -18,7 +18,7 @@ use crate::wire::{Code, Invalid, Problem};
 struct Components;
 
 /// Like the requests themselves, they refuse unknown keys. Reports share the other parts, and only warn.
-const PARTS_OF_REQUESTS: [&str; 4] = ["AddedNodes", "Removal", "Selector", "Tiered"];
+const PARTS_OF_REQUESTS: [&str; 4] = ["AddedNodes", "ClaimSelector", "Removal", "Tiered"];
 
 static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
     let mut document = json!(Components::openapi().merge_from(routes::all().into_parts().1));

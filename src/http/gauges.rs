@@ -74,6 +74,26 @@ fn add_clusters(gauges: &mut Gauges, pools: &[Pool]) {
     number("cluster_uncovered_workloads", "Workloads for which the promise does not hold", |cluster| {
         cluster.standing.uncovered_count as f64
     });
+    number("cluster_silent_nodes", "Nodes that no report has listed for too long", |cluster| {
+        cluster.silent_node_count as f64
+    });
+    number("cluster_displaced_workloads", "Protected workloads whose node is offline", |cluster| {
+        cluster.displaced_count as f64
+    });
+    let stranded = clusters.iter().flat_map(|(labels, cluster)| {
+        cluster.idle.stranded.iter().flat_map(move |(resource, it)| {
+            let causes = it
+                .out_of
+                .0
+                .iter()
+                .map(|(cause, amount)| (cause.to_string(), *amount))
+                .chain([("slivers".into(), it.slivers.0)]);
+            causes.map(move |(cause, amount)| {
+                ([&labels[..], &[("resource", resource.clone()), ("cause", cause)]].concat(), amount.as_f64())
+            })
+        })
+    });
+    gauges.add("cluster_stranded", "Free devices that no common shape can take", stranded);
     let verdicts = clusters.iter().flat_map(|(labels, cluster)| {
         model::Verdict::ALL.map(Verdict::from).map(|verdict| {
             ([&labels[..], &[("verdict", verdict.to_string())]].concat(), (verdict == cluster.standing.verdict).into())
@@ -88,6 +108,11 @@ fn add_clusters(gauges: &mut Gauges, pools: &[Pool]) {
     amounts("cluster_capacity", "Capacity in base units", |cluster| &cluster.load.capacity);
     amounts("cluster_available", "What queues share", |cluster| &cluster.load.available);
     amounts("cluster_allocated", "What workloads are promised", |cluster| &cluster.load.allocated);
+    amounts("cluster_failover_reserve", "What plans rely on", |cluster| &cluster.idle.failover_reserve);
+    amounts("cluster_reserve_in_use", "The part of the reserve that preemptible work is using", |cluster| {
+        &cluster.idle.reserve_in_use
+    });
+    amounts("cluster_preemptible", "What preemptible work holds", |cluster| &cluster.idle.preemptible);
     amounts("cluster_load_line", "The most that can be loaded and still survive", |cluster| &cluster.load.load_line);
 }
 
@@ -109,4 +134,14 @@ fn add_queues<'a>(gauges: &mut Gauges, pools: &'a [Pool]) {
     amounts("queue_headroom", "What the queue may still take", |queue| &queue.headroom);
     let limits = queues.iter().flat_map(|(labels, _, queue)| by_resource(labels, &queue.max, &queue.max));
     gauges.add("queue_max", "The queue's own limit, where it has one", limits);
+    let guarantees = queues.iter().flat_map(|(labels, _, queue)| by_resource(labels, &queue.min, &queue.min));
+    gauges.add("queue_min", "The queue's guarantee, where it has one", guarantees);
+    let held = queues.iter().filter_map(|(labels, _, queue)| Some((labels, queue.resource_seconds.as_ref()?)));
+    gauges.add(
+        "queue_resource_seconds",
+        "The running total of what the queue has held",
+        held.flat_map(|(labels, it)| by_resource(labels, it, it)),
+    );
+    let waiting = queues.iter().map(|(labels, _, queue)| (labels.clone(), queue.waiting as f64));
+    gauges.add("queue_waiting", "Allocations that wait for room", waiting);
 }

@@ -13,6 +13,7 @@ pub(super) type Executor = Caller<{ bit(Role::Executor) }>;
 pub(super) type Controller = Caller<{ bit(Role::Controller) }>;
 pub(super) type Viewer = Caller<{ bit(Role::Viewer) }>;
 pub(super) type ControllerOrViewer = Caller<{ bit(Role::Controller) | bit(Role::Viewer) }>;
+pub(super) type Anyone = Caller<{ bit(Role::Executor) | bit(Role::Controller) | bit(Role::Viewer) }>;
 pub(super) type Admin = Caller<{ bit(Role::Admin) }>;
 
 /// Someone who has one of these roles, or is an admin.
@@ -63,6 +64,10 @@ impl<const ROLES: u8> FromRequestParts<Arc<App>> for Caller<ROLES> {
         Notes::of(parts).caller.get_or_init(|| identity.clone());
         identity.require_any(Self::roles())?;
         catalogue::check_query(parts)?;
+        if parts.uri.query().is_some() {
+            // Boxed, so that the future of every other request stays small.
+            Box::pin(super::waiting::hold(parts, app, &identity.sight)).await?;
+        }
         Ok(Self { sight: identity.sight.clone(), identity })
     }
 }
@@ -85,6 +90,11 @@ impl Routes {
         for it in route.1.paths.values_mut().filter(|_| !security.is_empty()) {
             let operations = [&mut it.get, &mut it.put, &mut it.post, &mut it.patch, &mut it.delete];
             operations.into_iter().flatten().for_each(|operation| operation.security = Some(security.clone()));
+        }
+        let waiting = route.1.paths.iter_mut().filter(|(pattern, _)| super::waiting::can_wait(pattern));
+        for read in waiting.filter_map(|(_, item)| item.get.as_mut()) {
+            let parameters = <super::waiting::WaitParams as utoipa::IntoParams>::into_params(|| None);
+            read.parameters.get_or_insert_default().extend(parameters.into_iter().map(Into::into));
         }
         Self(self.0.routes(route))
     }

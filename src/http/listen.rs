@@ -38,8 +38,10 @@ pub async fn serve(
         axum_server::from_tcp(listener)?.http1_only().handle(handle.clone()).first_request_timeout(patience);
     // This timeout is off by default. It runs from the end of one request to the end of the next one's headers.
     server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(idle).max_buf_size(LARGEST_HEAD);
+    let stopping = app.clone();
     tokio::spawn(async move {
         stop.await;
+        stopping.service.stop_waiting();
         handle.graceful_shutdown(Some(GRACE));
     });
     let connections = affordable_connections(app.limits.connections);

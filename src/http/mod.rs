@@ -14,6 +14,7 @@ mod layers;
 mod listen;
 mod routes;
 mod visit;
+mod waiting;
 
 use std::sync::{Arc, atomic::AtomicBool};
 

@@ -35,3 +35,15 @@ pub const QUEUES_PER_CLUSTER: usize = 100_000;
 pub const NEW_QUEUES_PER_REQUEST: usize = 256;
 pub const QUEUE_DEPTH: usize = 32;
 pub const OVERCOMMIT_RATIO: i64 = 1_000;
+/// A node with more of a device resource counts it in a smaller unit, and has it as a plain number.
+pub const DEVICES_PER_NODE: usize = 256;
+/// How many domains a policy may ask to lose together.
+pub const FAILURES: u32 = 16;
+pub const MOVES: usize = 100_000;
+pub const WAITING_PER_QUEUE: u32 = 100_000;
+/// What the requests that wait in a pool weigh together.
+pub const WAITING_WEIGHT: usize = 256 << 20;
+pub const WAIT_SECONDS: u32 = 300;
+pub const COUNTERS: usize = 16;
+pub const CLAIMS_PER_SERVER: usize = 1_024;
+pub const METADATA_BYTES: usize = 4_096;

@@ -1,22 +1,26 @@
 //! What every layer talks about: nodes, workloads, policies and reports. Plain data, with no I/O or serde.
 
+mod devices;
 pub mod limits;
 mod load;
 mod map;
+mod meter;
 mod node;
 mod outlook;
 mod policy;
 mod record;
 mod report;
+mod request;
 mod rule;
 mod scheduling;
 mod selection;
+mod server;
 mod spelling;
 mod weight;
 mod workload;
 
+pub use self::{devices::*, meter::*, outlook::*, request::*, scheduling::*, server::*, weight::*, workload::*};
 pub use self::{load::*, map::*, node::*, policy::*, record::*, report::*, rule::*, selection::*, spelling::*};
-pub use self::{outlook::*, scheduling::*, weight::*, workload::*};
 
 pub type Name = smol_str::SmolStr;
 

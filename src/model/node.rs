@@ -1,4 +1,4 @@
-use super::{DEFAULT, Labels, Name, Resources};
+use super::{DEFAULT, DeviceLoad, Labels, Name, Resources};
 
 /// A node as the engine sees it: after cordons, and with stray copies of workloads in its baseline.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,6 +12,12 @@ pub struct Node {
     /// Listing `pods`, even as zero, makes every workload here take one.
     pub capacity: Resources,
     pub baseline: Resources,
+    /// The part of the baseline that second copies of workloads hold on known devices.
+    pub on_devices: Vec<DeviceLoad>,
+    /// What copies hold that are moving off. It is no part of the baseline: each has room elsewhere, so a failover
+    /// can have it stopped.
+    pub leaving: Resources,
+    pub leaving_devices: Vec<DeviceLoad>,
 }
 
 impl Node {
@@ -24,6 +30,9 @@ impl Node {
             state: NodeState::Ready,
             capacity,
             baseline: Resources::new(),
+            on_devices: Vec::new(),
+            leaving: Resources::new(),
+            leaving_devices: Vec::new(),
         }
     }
 }

@@ -15,6 +15,24 @@ pub struct Policy {
     /// Zero is never.
     #[default(600)]
     pub stale_after_seconds: u32,
+    /// `None` is as long as for the cluster.
+    pub node_stale_after_seconds: Option<u32>,
+    pub auto_failover: bool,
+    #[default(1)]
+    pub max_auto_failover_domains: u32,
+    /// How many domains may be lost together.
+    #[default(1)]
+    pub failures: u32,
+    /// Patterns for the resources that come in whole units.
+    #[default(vec!["gpu".into(), "*/gpu".into()])]
+    pub devices: Vec<Name>,
+}
+
+impl Policy {
+    /// How long a node may go unlisted, in milliseconds. `None` is for ever.
+    pub fn longest_silence(&self) -> Option<super::Time> {
+        super::deadline(0, self.node_stale_after_seconds.unwrap_or(self.stale_after_seconds))
+    }
 }
 
 /// What is lost at once.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    AntiAffinity, Labels, Name, Node, NodeTerms, Outlook, Placed, Policy, Port, Recovery, RecoveryBy, ReportTime,
-    Resources, Rules, Scheduling, Server, Shape, SortedMap, Status, Toleration, Workload,
+    AntiAffinity, Counter, Devices, Labels, Name, Node, NodeTerms, Outlook, Placed, Policy, Port, Recovery, RecoveryBy,
+    ReportTime, Resources, Rules, Scheduling, Server, Shape, SortedMap, Status, Toleration, Workload,
 };
 
 #[derive(Clone, Debug)]
@@ -65,13 +65,12 @@ impl ReportedNode {
         let Some((left_out, old)) = self.left_out.zip(old) else { return self.node.clone() };
         let from = |is_left_out: bool| if is_left_out { old } else { &*self.node };
         Arc::new(Node {
-            name: old.name.clone(),
             labels: from(left_out.labels).labels.clone(),
             taints: from(left_out.taints).taints.clone(),
             group: from(left_out.group).group.clone(),
             state: from(left_out.state).state,
-            capacity: old.capacity.clone(),
             baseline: from(left_out.baseline).baseline.clone(),
+            ..Node::new(old.name.clone(), old.capacity.clone())
         })
     }
 }
@@ -83,13 +82,25 @@ pub struct ReportedServer {
     pub address: Option<Name>,
     pub ports: Option<Vec<Port>>,
     pub deleting: Option<bool>,
+    /// A count and a capacity.
+    pub counters: SortedMap<(Option<u32>, Option<u32>)>,
 }
 
 impl ReportedServer {
     pub fn over(&self, old: Option<&Server>) -> Server {
         let blank = Server::default();
         let old = old.unwrap_or(&blank);
+        let mut counters = old.counters.clone();
+        for (name, (count, capacity)) in self.counters.iter() {
+            let known = counters.entry(name);
+            *known = Counter { count: count.unwrap_or(known.count), capacity: capacity.unwrap_or(known.capacity) };
+        }
+        // Names that reports have left behind must not pile up.
+        if counters.len() > super::limits::COUNTERS {
+            counters.retain(|name, _| self.counters.contains(name));
+        }
         Server {
+            counters,
             state: self.state.as_ref().unwrap_or(&old.state).clone(),
             address: self.address.as_ref().or(old.address.as_ref()).cloned(),
             ports: self.ports.as_ref().unwrap_or(&old.ports).clone(),
@@ -112,6 +123,8 @@ pub struct ReportedWorkload {
     /// What a snapshot says. It lets a mirror that has lost its secondary be reported without one.
     pub covered: Option<bool>,
     pub released: bool,
+    pub evicted: bool,
+    pub is_kept: bool,
     pub replicated: Option<Vec<Name>>,
     pub node_selector: Option<Labels>,
     pub node_affinity: Option<NodeTerms>,
@@ -131,6 +144,11 @@ pub struct RarelyReported {
     pub scheduling: Option<Arc<Scheduling>>,
     pub node_only: Option<bool>,
     pub unmodelled: Option<Vec<Name>>,
+    pub preemptible: Option<bool>,
+    pub priority: Option<i32>,
+    pub annotations: Option<Labels>,
+    pub devices: Option<Devices>,
+    pub failover_devices: Option<Devices>,
 }
 
 impl ReportedWorkload {
@@ -144,9 +162,14 @@ impl ReportedWorkload {
                 "" => Some(Arc::new(Scheduling { namespace: queue.clone(), ..Scheduling::clone(given) })),
                 _ => Some(given.clone()),
             });
+        // A line that asks for a recovery is no longer preemptible, unless it says so.
+        let is_protected = self.recovery.is_some_and(|recovery| recovery != Recovery::None);
+        let preemptible = rare.preemptible.unwrap_or(old.preemptible && !is_protected);
         Shape {
+            preemptible,
+            priority: rare.priority.unwrap_or(old.priority),
             resources: self.resources.as_ref().unwrap_or(&old.resources).clone(),
-            recovery: self.recovery.unwrap_or(old.recovery),
+            recovery: if preemptible { Recovery::None } else { self.recovery.unwrap_or(old.recovery) },
             replicated: self.replicated.as_ref().or(old.replicated.as_ref()).cloned(),
             rules: Rules {
                 node_selector: self.node_selector.as_ref().unwrap_or(&old.rules.node_selector).clone(),
@@ -175,6 +198,7 @@ impl ReportedWorkload {
         workload.queue = queue.clone();
         workload.set_details(super::Details {
             owner: self.owner_over(None),
+            annotations: self.rare.and_then(|rare| rare.annotations).unwrap_or_default(),
             labels: self.labels.unwrap_or_default(),
             resources_used: self.resources_used.unwrap_or_default(),
             server: self.server.map(|server| server.over(None)),
@@ -213,6 +237,8 @@ pub struct QueueUsage {
     pub reserved: Resources,
     /// Measured use.
     pub used: Resources,
+    /// The part of `running` that is only waiting to stop.
+    pub released: Resources,
     pub pods_by_phase: SortedMap<i64>,
 }
 
@@ -228,6 +254,7 @@ impl QueueUsage {
         self.running.add_times(&other.running, count.into());
         self.reserved.add_times(&other.reserved, count.into());
         self.used.add_times(&other.used, count.into());
+        self.released.add_times(&other.released, count.into());
         for (phase, pods) in other.pods_by_phase.iter() {
             *self.pods_by_phase.entry(phase) += pods * count;
         }

@@ -13,7 +13,7 @@ pub struct Scheduling {
     pub anti_affinity: Vec<PeerTerm>,
     pub host_ports: Vec<HostPort>,
     pub lifecycle: Option<Lifecycle>,
-    pub priority: i32,
+
     pub never_preempts: bool,
 }
 
@@ -24,7 +24,7 @@ pub(super) static NO_SCHEDULING: Scheduling = Scheduling {
     anti_affinity: Vec::new(),
     host_ports: Vec::new(),
     lifecycle: None,
-    priority: 0,
+
     never_preempts: false,
 };
 

@@ -2,8 +2,8 @@
 //! sizes, and caches, count in these.
 
 use super::{
-    AntiAffinity, Details, Expression, HostPort, Name, Node, Outlook, PeerTerm, Port, Rules, Scheduling, Selector,
-    Server, Shape, SortedMap, Spread, Stray, Taint, Toleration, Workload,
+    AntiAffinity, Claim, Counter, Details, Expression, HostPort, Name, Node, Outlook, PeerTerm, Port, Rules,
+    Scheduling, Selector, Server, Shape, SortedMap, Spread, Stray, Taint, Toleration, Workload,
 };
 use crate::quantity::Amount;
 
@@ -23,6 +23,18 @@ impl Weight for Name {
 impl Weight for Amount {
     fn weight(&self) -> usize {
         16
+    }
+}
+
+impl Weight for u32 {
+    fn weight(&self) -> usize {
+        8
+    }
+}
+
+impl Weight for Counter {
+    fn weight(&self) -> usize {
+        32
     }
 }
 
@@ -75,7 +87,8 @@ macro_rules! weighs {
 
 weighs! {
     AntiAffinity: key, topology_key;
-    Details: labels, owner, resources_used, server, resizing_to;
+    Claim: id, unreported, metadata;
+    Details: labels, annotations, owner, resources_used, server, claims, resizing_to;
     Expression: key, values;
     Node: labels, taints, capacity, baseline;
     PeerTerm: selector, namespaces, topology_key;
@@ -83,7 +96,7 @@ weighs! {
     Rules: node_selector, node_affinity, tolerations, volumes;
     Scheduling: namespace, spread, affinity, anti_affinity, host_ports;
     Selector: labels, expressions;
-    Server: state, address, ports;
+    Server: state, address, ports, counters;
     Shape: resources, replicated, rules, anti_affinity, scheduling, unmodelled;
     Spread: selector, topology_key;
     Taint: key, value;

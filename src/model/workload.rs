@@ -1,6 +1,8 @@
 use std::sync::Arc;
 
-use super::{AntiAffinity, DEFAULT, Labels, NO_SCHEDULING, Name, Resources, Rules, Scheduling, Time};
+use super::{
+    AntiAffinity, Claim, DEFAULT, Devices, Labels, NO_SCHEDULING, Name, Resources, Rules, Scheduling, Server, Time,
+};
 
 /// All that decides where a workload fits. Equal workloads share one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -8,6 +10,10 @@ pub struct Shape {
     /// An explicit zero for `pods` waives the slot that the workload would take.
     pub resources: Resources,
     pub recovery: Recovery,
+    /// It gives way, so plans count its room as free. Its recovery is `None`.
+    pub preemptible: bool,
+    /// Higher ones get cover and room first, and are evicted last.
+    pub priority: i32,
     /// What a mirror's secondary holds all the time. `None` means `disk`.
     pub replicated: Option<Vec<Name>>,
     pub rules: Rules,
@@ -85,12 +91,20 @@ pub struct Details {
     pub owner: Option<Name>,
     pub resources_used: Resources,
     pub server: Option<Server>,
-    pub claim: Option<Claim>,
+    /// Oldest first.
+    pub claims: Vec<Claim>,
+    pub annotations: Labels,
+    /// It goes back to being reserved when reports stop listing it.
+    pub is_kept: bool,
+    /// When a preemptible one came, since the newest is evicted first.
+    pub born: Time,
     pub moving: Option<Move>,
     /// The size that was asked for and that no report has shown yet. Until then the larger is charged.
     pub resizing_to: Option<Resources>,
     /// Its allocation was released while it ran.
     pub released: bool,
+    /// It was released to make room.
+    pub evicted: bool,
 }
 
 static NO_DETAILS: Details = Details {
@@ -98,7 +112,11 @@ static NO_DETAILS: Details = Details {
     owner: None,
     resources_used: Resources::new(),
     server: None,
-    claim: None,
+    claims: Vec::new(),
+    annotations: Labels::new(),
+    is_kept: false,
+    born: 0,
+    evicted: false,
     moving: None,
     resizing_to: None,
     released: false,
@@ -131,43 +149,23 @@ impl Workload {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Server {
-    pub state: Name,
-    pub address: Option<Name>,
-    pub ports: Vec<Port>,
-    pub deleting: bool,
-}
-
-impl Server {
-    pub fn is_ready(&self) -> bool {
-        self.state.eq_ignore_ascii_case("Ready")
-    }
-
-    pub fn is_allocated(&self) -> bool {
-        self.state.eq_ignore_ascii_case("Allocated")
-    }
-}
-
-/// One entry of a server's `ports`, as the JSON text that its executor sent. The service only hands it on.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Port(pub Name);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claim {
-    pub id: Name,
-    pub expires_at: Option<Time>,
-    /// A report has said Allocated, so the next one that says Ready ends the claim.
-    pub confirmed: bool,
-}
-
-/// An evacuation's move that no report has confirmed, with what is needed to cancel it.
+/// A move that no report has confirmed, with what is needed to cancel it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Move {
     /// The node that it leaves. `None` if only a mirror's secondary moves.
     pub from: Option<Name>,
     pub former_secondary: Option<Name>,
     pub former_status: Status,
+    /// Moves into one node get its room in this order: the revision, and the place in the request.
+    pub turn: (u64, u32),
+    /// It is stopped and then started, and not migrated.
+    pub is_cold: bool,
+}
+
+impl Move {
+    pub fn new(from: Option<Name>, former_secondary: Option<Name>, former_status: Status) -> Self {
+        Self { from, former_secondary, former_status, turn: (0, 0), is_cold: false }
+    }
 }
 
 /// A workload with its place and its plan.
@@ -177,6 +175,9 @@ pub struct Placed {
     pub node: Name,
     pub failover: Option<Name>,
     pub cover: Cover,
+    /// Where these do not match its resources, the next settling chooses.
+    pub devices: Devices,
+    pub failover_devices: Devices,
 }
 
 impl Placed {
@@ -186,7 +187,13 @@ impl Placed {
     }
     /// A workload whose cover is still to be worked out. For `restart` workloads `failover` is a hint.
     pub fn unplanned(workload: Arc<Workload>, node: Name, failover: Option<Name>) -> Self {
-        Self { workload, node, failover, cover: Cover::Uncovered(Gap::Unknown) }
+        let (devices, failover_devices) = Default::default();
+        Self { workload, node, failover, cover: Cover::Uncovered(Gap::Unknown), devices, failover_devices }
+    }
+
+    /// The node that it is moving off.
+    pub fn source(&self) -> Option<&Name> {
+        self.workload.details().moving.as_ref()?.from.as_ref()
     }
 }
 

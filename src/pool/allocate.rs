@@ -6,46 +6,41 @@ use std::{
     sync::Arc,
 };
 
-use itertools::Itertools;
 use smallvec::SmallVec;
 use smol_str::format_smolstr;
 
-use super::{ClusterState, Context, Error, Pool, Sight, size::Growth};
+use super::{ClusterState, Context, Error, Pool, Sight, eviction::Claimant, size::Growth, waiting::Gathering};
 use crate::{
     engine::{Effort, Member, Reason, Refusal},
     model::{
-        Cover, Name, Outcome, PODS, Placed, Placement, Resources, Route, Rule, Status, Strategy, Time, Weight,
+        AllocationRequest, Cover, Name, Outcome, PODS, Placed, Placement, Resources, Route, Rule, Strategy, Time,
         Workload, deadline,
     },
     quantity::Amount,
 };
 
-#[derive(Clone, Debug)]
-pub struct AllocationRequest {
-    /// `None` lets the pool choose.
-    pub cluster: Option<Name>,
-    pub strategy: Option<Strategy>,
-    pub dry_run: bool,
-    pub ignore_failover: bool,
-    pub ttl_seconds: u32,
-    pub workloads: Vec<Template>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Template {
-    pub name: Option<Name>,
-    pub count: usize,
-    /// Each copy gets its own name, and shares the rest.
-    pub workload: Workload,
-    pub nodes: Option<Arc<[Name]>>,
-}
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Allocated {
     pub id: Name,
     pub cluster: Name,
+    /// Empty while it waits.
     pub placements: Arc<[Placement]>,
+    pub evicted: Vec<Name>,
     pub warnings: Vec<String>,
+}
+
+impl Allocated {
+    pub(super) fn waiting(id: Name) -> Self {
+        Self { id, ..Self::default() }
+    }
+
+    pub(super) fn outcome(&self) -> Outcome {
+        Outcome::Placed {
+            cluster: self.cluster.clone(),
+            placements: self.placements.clone(),
+            evicted: self.evicted.clone(),
+        }
+    }
 }
 
 /// An allocation as it stands now.
@@ -65,58 +60,50 @@ impl Allocation {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Members {
     cluster: Name,
     /// Names stay after their workloads leave, which keeps leaving cheap in a large gang.
-    names: SmallVec<[Name; 1]>,
+    pub names: SmallVec<[Name; 1]>,
     live: usize,
+    /// What an eviction would take from it.
+    pub preemptible: Option<Box<Resources>>,
 }
 
-impl AllocationRequest {
-    /// How many workloads it asks for.
-    pub fn size(&self) -> usize {
-        self.workloads.iter().map(|template| template.count).sum()
-    }
-
-    pub fn weight(&self) -> usize {
-        self.workloads.iter().map(|template| template.count * template.workload.weight()).sum()
-    }
-
-    /// The queues that it charges, in name order.
-    pub fn queues(&self) -> Vec<&Name> {
-        self.workloads.iter().map(|template| &template.workload.queue).sorted_unstable().dedup().collect()
-    }
-
-    pub(super) fn demand(&self) -> BTreeMap<&Name, Resources> {
-        let mut by_queue = BTreeMap::<_, Resources>::new();
-        for Template { workload, count, .. } in &self.workloads {
-            by_queue.entry(&workload.queue).or_default().add_times(&workload.shape.resources, *count as i128);
-        }
-        by_queue
-    }
-
-    fn members(&self, cluster: &ClusterState, context: &Context) -> Vec<Member> {
-        let total = self.size();
+impl ClusterState {
+    pub(super) fn members(&self, request: &AllocationRequest, context: &Context) -> Vec<Member> {
+        let total = request.size();
         let mut members = Vec::with_capacity(total);
-        for template in &self.workloads {
-            let shape = cluster.engine.share(&template.workload.shape);
-            for index in 0..template.count {
-                let name = match &template.name {
+        for template in &request.workloads {
+            let mut model = template.workload.clone();
+            (model.shape, model.allocation) = (self.engine.share(&model.shape), Some(context.id.clone()));
+            model.expires_at = deadline(context.now, request.ttl_seconds).filter(|_| !model.details().is_kept);
+            if model.shape.preemptible {
+                model.edit_details(|details| details.born = context.now);
+            }
+            for (index, mut workload) in std::iter::repeat_n(model, template.count).enumerate() {
+                workload.name = match &template.name {
                     Some(name) if template.count == 1 => name.clone(),
                     Some(name) => format_smolstr!("{name}-{index}"),
                     None if total == 1 => format_smolstr!("w{}", context.id),
                     None => format_smolstr!("w{}-{}", context.id, members.len()),
                 };
-                let mut workload = template.workload.clone();
-                (workload.name, workload.shape) = (name, shape.clone());
-                workload.allocation = Some(context.id.clone());
-                workload.expires_at = deadline(context.now, self.ttl_seconds);
-                members.push(Member { workload: Arc::new(workload), nodes: template.nodes.clone() });
+                members.push(Member::new(Arc::new(workload), template.nodes.clone()));
             }
         }
         members
     }
+
+    /// A fault, for people, if an amount is neither a share of a device nor whole ones.
+    pub(super) fn check_devices<'a>(&self, size: &'a Resources) -> Result<(), (&'a Name, String)> {
+        let Some(name) = self.engine.policy().broken_device(size) else { return Ok(()) };
+        let amount = size.amount(name).as_f64();
+        Err((name, format!("{amount} of {name} is neither a share of one device, below 1, nor a number of whole ones")))
+    }
 }
+
+/// Whether the request may take room that is being gathered.
+type Precedence<'a> = &'a dyn Fn(&Pool, &Gathering) -> bool;
 
 impl Pool {
     /// Places all of the request's workloads, in one cluster, or none.
@@ -127,22 +114,50 @@ impl Pool {
         if request.ignore_failover {
             context.sight.require_all("is limited, and ignoreFailover spends everybody's cover")?;
         }
-        if let Some(receipt) = self.recall(Route::Allocations, context)?
-            && let Outcome::Placed { cluster, placements } = receipt.outcome.clone()
-        {
-            return Ok(Allocated { id: receipt.id.clone(), cluster, placements, warnings: Vec::new() });
+        if let Some(receipt) = self.recall(Route::Allocations, context)? {
+            let waiting = Allocated::waiting(receipt.id.clone());
+            let Outcome::Placed { cluster, placements, evicted } = receipt.outcome.clone() else { return Ok(waiting) };
+            return Ok(Allocated { cluster, placements, evicted, ..waiting });
         }
-        let (candidates, mut failures) = (self.candidates(request, &context.sight)?, Vec::new());
+        self.scope(request.cluster.as_deref(), &context.sight)?;
         self.queues.check_spelling(&queues, &context.sight)?;
-        for name in candidates {
-            match self.place_in(&name, request, &queues, context) {
-                Ok(allocated) if request.dry_run => return Ok(allocated),
-                Ok(allocated) => {
-                    let placed = || Outcome::Placed { cluster: name.clone(), placements: allocated.placements.clone() };
-                    self.remember(Route::Allocations, context, placed);
-                    self.commit(&name, context.now)?;
-                    return Ok(allocated);
-                }
+        let mut error = match self.place(request, context, &|pool, first| pool.goes_before(request, first, context.now))
+        {
+            Ok(allocated) if request.dry_run => return Ok(allocated),
+            Ok(allocated) => {
+                self.remember(Route::Allocations, context, || allocated.outcome());
+                self.commit(&allocated.cluster, context.now)?;
+                return Ok(allocated);
+            }
+            Err(error) => error,
+        };
+        let is_never = match &mut error {
+            Error::Refused(refusal) => {
+                refusal.is_never = self.can_never_hold(request, context);
+                refusal.is_never
+            }
+            Error::QuotaExceeded(quota) => {
+                quota.is_never = self.queues.exceeds_max(&request.demand()) || self.can_never_hold(request, context);
+                quota.is_never
+            }
+            _ => true,
+        };
+        if request.wait && !request.dry_run && !is_never { self.join_line(request, context) } else { Err(error) }
+    }
+
+    /// The caller commits.
+    pub(super) fn place(
+        &mut self,
+        request: &AllocationRequest,
+        context: &Context,
+        goes_first: Precedence,
+    ) -> Result<Allocated, Error> {
+        let mut failures = Vec::new();
+        for name in self.candidates(request, &context.sight)? {
+            let gathering =
+                self.clusters[&name].gathering.clone().filter(|it| !request.ignore_failover && !goes_first(self, it));
+            match self.place_in(&name, request, gathering, context) {
+                Ok(allocated) => return Ok(allocated),
                 Err(error) => failures.push((context.sight.redact(&self.clusters[&name], error), name)),
             }
         }
@@ -150,7 +165,7 @@ impl Pool {
     }
 
     /// The clusters to try, in order: the fullest first when packing, and otherwise the emptiest.
-    fn candidates(&self, request: &AllocationRequest, sight: &Sight) -> Result<SmallVec<[Name; 1]>, Error> {
+    pub(super) fn candidates(&self, request: &AllocationRequest, sight: &Sight) -> Result<SmallVec<[Name; 1]>, Error> {
         let mut clusters = self.scope(request.cluster.as_deref(), sight)?;
         if clusters.len() > 1 {
             let total = Resources::sum(request.demand().values());
@@ -163,16 +178,38 @@ impl Pool {
         Ok(clusters.into_iter().map(|cluster| cluster.name.clone()).collect())
     }
 
+    /// What the request takes of its queues' quotas. The first in a queue's line gathers quota as it gathers room.
+    fn quota_demand<'a>(&self, request: &'a AllocationRequest, id: &Name) -> BTreeMap<&'a Name, Resources> {
+        let mut demand = request.demand();
+        for (queue, own) in &mut demand {
+            let first = self
+                .line
+                .first_in(queue)
+                .filter(|(first, it)| *first != id && it.request.priority() >= request.priority());
+            if let Some(mut ahead) = first.and_then(|(_, it)| it.request.demand().into_values().next()) {
+                ahead.retain(|name, _| !own.amount(name).is_zero());
+                if !self.queues.exceeds_max(&[(*queue, ahead.clone())].into()) {
+                    own.add(&ahead);
+                }
+            }
+        }
+        demand
+    }
+
     fn place_in(
         &mut self,
         name: &Name,
         request: &AllocationRequest,
-        queues: &[&Name],
+        gathering: Option<Gathering>,
         context: &Context,
     ) -> Result<Allocated, Error> {
-        let cluster = self.clusters.get_mut(name).ok_or_else(|| Error::UnknownCluster(name.clone()))?;
+        let (cluster, queues) = (self.cluster(name)?, request.queues());
         if cluster.engine.node_count() == 0 {
             return Err(Error::NoNodes(format!("cluster {name:?}")));
+        }
+        for (index, template) in request.workloads.iter().enumerate() {
+            let invalid = |(name, detail)| Error::invalid(format!("workloads[{index}].resources.{name}"), detail);
+            cluster.check_devices(&template.workload.shape.resources).map_err(invalid)?;
         }
         cluster.require_fresh(context.now)?;
         cluster.check_growth(Growth {
@@ -180,24 +217,38 @@ impl Pool {
             weight: request.weight() as isize,
             queues: queues.iter().filter(|queue| !cluster.workload_counts.contains_key(**queue)).count() as isize,
         })?;
-        let members = request.members(cluster, context);
+        let members = cluster.members(request, context);
         if let Some(taken) = members.iter().find(|member| cluster.engine.has_workload(&member.workload.name)) {
             return Err(Error::NameTaken { cluster: name.clone(), workload: taken.workload.name.clone() });
         }
         let has_quota = queues.iter().any(|queue| self.queues.has_quota(queue));
-        let mut demand = if has_quota { request.demand() } else { BTreeMap::new() };
+        let mut demand = if has_quota { self.quota_demand(request, &context.id) } else { BTreeMap::new() };
         self.queues.check_quota(demand.iter().map(|(queue, demand)| (*queue, demand)))?;
 
+        let cluster = self.clusters.get_mut(name).ok_or_else(|| Error::UnknownCluster(name.clone()))?;
         let engine = &mut cluster.engine;
         let (mark, strategy) = (engine.mark(), request.strategy.unwrap_or(engine.policy().strategy));
-        let interrupt = if request.dry_run { context.interrupt.clone() } else { Default::default() };
-        let former = engine.heed(interrupt);
-        let placed = match request.ignore_failover {
+        let former = engine.heed(if request.dry_run { context.interrupt.clone() } else { Default::default() });
+        let kept = gathering.as_ref().map_or(&[][..], |gathering| &gathering.room);
+        engine.keep_room(kept, 1);
+        let mut placed = match request.ignore_failover {
             true => engine.place_in_emergency(&members, strategy),
             false => engine.place(&members, strategy).map(|spots| (spots, Vec::new())),
         };
+        let mut victims = Vec::new();
+        if request.preempt && placed.is_err() {
+            let claimant =
+                Claimant { request, queues: &self.queues, allocations: &self.allocations, sight: &context.sight };
+            let evicting = engine.place_by_evicting(&members, strategy, &claimant);
+            (placed, victims) = match evicting {
+                Ok((spots, victims)) => (Ok((spots, Vec::new())), victims),
+                Err(refusal) => (Err(Refusal { proven: false, ..refusal }), victims),
+            };
+        }
+        engine.keep_room(kept, -1);
         engine.heed(former);
-        let (spots, uncovered) = placed?;
+        let (spots, uncovered) = placed.map_err(|refusal| Refusal { is_behind_others: !kept.is_empty(), ..refusal })?;
+
         // Only now is it known which of them take a pod slot.
         let mut takes_pods = false;
         for (member, spot) in members.iter().zip(&spots).filter(|_| has_quota && engine.counts_pods()) {
@@ -212,10 +263,15 @@ impl Pool {
             self.queues.check_quota(requests).inspect_err(|_| engine.roll_back(mark))?;
         }
         let warnings = warnings(cluster, &members, &spots, &uncovered, &context.sight);
+        let mut evicted = victims.clone();
+        evicted.retain(|name| cluster.engine.workload(name).is_some_and(|placed| context.sight.has(&placed)));
         if request.dry_run {
             cluster.engine.roll_back(mark);
+        } else if !victims.is_empty() {
+            self.evict(name, &victims, context.now)?;
+            self.cluster_mut(name)?.engine.settle(Effort::Brief);
         }
-        Ok(Allocated { id: context.id.clone(), cluster: name.clone(), placements: spots.into(), warnings })
+        Ok(Allocated { id: context.id.clone(), cluster: name.clone(), placements: spots.into(), evicted, warnings })
     }
 
     /// One answer for a request that every cluster turned down. A refusal accounts for all of the pool's nodes.
@@ -223,7 +279,7 @@ impl Pool {
         failures.sort_by_key(|(error, _)| match error {
             Error::QuotaExceeded(_) => 0,
             Error::Refused(_) => 1,
-            Error::NameTaken { .. } => 2,
+            Error::NameTaken { .. } | Error::Invalid { .. } => 2,
             Error::StaleCluster { .. } | Error::Full(_) => 3,
             _ => 4,
         });
@@ -244,46 +300,18 @@ impl Pool {
         Error::Refused(total)
     }
 
-    /// Frees reserved workloads at once. A running one stays charged until a report drops it, unless its node is
-    /// offline. Returns the allocation as it was.
+    /// Returns the allocation as it was.
     pub fn release(&mut self, id: &str, now: Time) -> Result<Allocation, Error> {
         let allocation = self.allocation(id)?;
-        let name = &allocation.cluster;
-        for placed in &allocation.workloads {
-            let Placed { workload, node, .. } = placed;
-            let state = self.cluster(name)?;
-            let source = workload.details().moving.as_ref().and_then(|moving| moving.from.as_ref());
-            let running = match workload.status {
-                Status::Running => Some(placed.clone()).filter(|_| !state.is_offline(node)),
-                Status::Reserved if source.is_some_and(|source| state.runs_stray(source, &workload.name)) => {
-                    Some(self.move_back(name, placed, now)?)
-                }
-                Status::Reserved => None,
-            };
-            let engine = &mut self.cluster_mut(name)?.engine;
-            let Some(running) = running else {
-                engine.remove_workload(&workload.name);
-                self.withdraw(name, (node, &workload.name), Some(&workload.queue), now)?;
-                // It may have been started at the source of its move, unreported.
-                if let Some(source) = source.filter(|source| self.clusters[name].records.contains_key(*source)) {
-                    self.withdraw(name, (source, &workload.name), Some(&workload.queue), now)?;
-                }
-                continue;
-            };
-            engine
-                .put_workload(Placed { workload: running.workload.with_details(|it| it.released = true), ..running })?;
-        }
-        self.drop_returned_strays(name, &allocation.workloads)?;
-        self.withdraw_copies(name, &allocation.workloads, now)?;
-        self.cluster_mut(name)?.engine.settle(Effort::Brief);
-        self.commit(name, now)?;
+        self.let_go(&allocation.cluster, &allocation.workloads, false, now)?;
+        self.settle_and_commit(&allocation.cluster, Effort::Brief, now)?;
         Ok(allocation)
     }
 
     pub fn allocation(&self, id: &str) -> Result<Allocation, Error> {
         let (id, members) = self.allocations.get_key_value(id).ok_or_else(|| Error::unknown("allocation", id))?;
         let engine = &self.cluster(&members.cluster)?.engine;
-        let named = members.names.iter().sorted_unstable().dedup().filter_map(|name| engine.workload(name));
+        let named = BTreeSet::from_iter(&members.names).into_iter().filter_map(|name| engine.workload(name));
         let workloads = named.filter(|placed| placed.workload.allocation.as_ref() == Some(id)).collect();
         Ok(Allocation { id: id.clone(), cluster: members.cluster.clone(), workloads })
     }
@@ -296,7 +324,7 @@ impl Pool {
     }
 
     pub(super) fn join_allocation(&mut self, id: &Name, cluster: &Name, workload: &Name) {
-        let empty = || Members { cluster: cluster.clone(), names: SmallVec::new(), live: 0 };
+        let empty = || Members { cluster: cluster.clone(), names: SmallVec::new(), live: 0, preemptible: None };
         let members = self.allocations.entry(id.clone()).or_insert_with(empty);
         members.names.push(workload.clone());
         members.live += 1;
@@ -307,6 +335,20 @@ impl Pool {
         let Some(members) = self.allocations.get_mut(id) else { return false };
         members.live -= 1;
         members.live == 0 && self.allocations.remove(id).is_some()
+    }
+
+    /// What a copy of the pool needs to evict gangs whole.
+    pub(super) fn preemptible_gangs(&self) -> BTreeMap<Name, Members> {
+        let has_any = self.clusters().any(|cluster| cluster.engine.has_yielded());
+        let all = self.allocations.iter().take_while(|_| has_any);
+        all.filter(|(_, it)| it.preemptible.is_some() && it.live > 1).map(|(id, it)| (id.clone(), it.clone())).collect()
+    }
+
+    pub(super) fn count_preemptible(&mut self, workload: Option<&Workload>, sign: i128) {
+        let Some(workload) = workload.filter(|it| it.shape.preemptible && !it.details().released) else { return };
+        if let Some(members) = workload.allocation.as_ref().and_then(|id| self.allocations.get_mut(id)) {
+            members.preemptible.get_or_insert_default().add_times(&workload.shape.resources, sign);
+        }
     }
 }
 

@@ -36,6 +36,16 @@ pub struct ClusterState {
     pub(super) weight: usize,
     pub(super) servers: Servers,
     pub(super) withdrawals: Withdrawals,
+    /// The workload and the node of each stray.
+    pub(super) copies: BTreeSet<(Name, Name)>,
+    pub(super) news: super::assignments::News,
+    pub(super) silent: BTreeSet<Name>,
+    /// No node falls silent before this.
+    pub(super) next_silence: Time,
+    /// In a stale cluster, the nodes that were last listed up to then show as silent.
+    pub(super) overdue_until: Option<Time>,
+    pub(super) gathering: Option<super::waiting::Gathering>,
+    pub(super) empty: Option<Box<Cluster>>,
 }
 
 impl ClusterState {
@@ -52,6 +62,10 @@ impl ClusterState {
             judged: self.judged.clone(),
             records: self.records.clone(),
             nodes_with_strays: self.nodes_with_strays.clone(),
+            copies: self.copies.clone(),
+            silent: self.silent.clone(),
+            overdue_until: self.overdue_until,
+            gathering: self.gathering.clone(),
             usage: self.usage.clone(),
             allocated: self.allocated.clone(),
             workload_counts: self.workload_counts.clone(),
@@ -91,7 +105,7 @@ impl ClusterState {
     /// The node without those copies in its baseline.
     pub(super) fn without_strays(&self, node: &Arc<Node>) -> Arc<Node> {
         match self.nodes_with_strays.get(&node.name).map(|name| &self.records[name].reported) {
-            Some(reported) => Arc::new(Node { baseline: reported.baseline.clone(), ..Node::clone(node) }),
+            Some(reported) => Arc::new(Node { state: node.state, ..Node::clone(reported) }),
             None => node.clone(),
         }
     }

@@ -8,7 +8,7 @@ use std::{
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    ClusterState, Error,
+    ClusterState, Error, Sight,
     merge::{BadSecondary, Merger, take_over},
     size::check_weight,
 };
@@ -31,6 +31,11 @@ pub(super) struct Difference<'a> {
     pub outrun: Vec<(Name, Arc<Workload>)>,
     pub hints: Vec<(&'a Name, &'a Name)>,
     pub omitted: Vec<Name>,
+    /// The nodes with withdrawals that have listed afresh all that they run, and when.
+    pub heard: Vec<Name>,
+    pub taken_at: Time,
+    /// Kept workloads that another node runs, as they were on the node that may have been told to start them.
+    pub adopted: Vec<Placed>,
     pub warnings: Vec<String>,
 }
 
@@ -49,6 +54,9 @@ struct Comparison<'a> {
     listed: HashMap<&'a str, &'a ReportedNode>,
     merger: Merger<'a>,
     taken_at: Time,
+    now: Time,
+    /// `None` for a state that was set through the API.
+    sender: Option<&'a Sight>,
     /// Workloads that their own node no longer lists.
     missing: HashMap<Name, Placed>,
     /// Workloads that a line has claimed, where another line might too.
@@ -63,6 +71,7 @@ struct Comparison<'a> {
 pub(super) fn compare<'a>(
     cluster: &'a ClusterState,
     report: &'a Report,
+    sender: Option<&'a Sight>,
     now: Time,
     is_new: bool,
 ) -> Result<Difference<'a>, Error> {
@@ -75,6 +84,8 @@ pub(super) fn compare<'a>(
         report,
         listed: nodes.iter().map(|listed| (listed.node.name.as_str(), listed)).collect(),
         merger: Merger::new(&cluster.engine, taken_at, is_new),
+        now,
+        sender,
         taken_at,
         missing: HashMap::default(),
         claimed: HashSet::default(),
@@ -83,6 +94,7 @@ pub(super) fn compare<'a>(
         stray_weight: 0,
     };
     let mut elsewhere = Vec::new();
+    difference.taken_at = taken_at;
     for (index, listed) in nodes.iter().enumerate() {
         comparison.read_node(index, listed, &mut elsewhere, &mut difference)?;
     }
@@ -112,10 +124,22 @@ impl<'a> Comparison<'a> {
     ) -> Result<(), Error> {
         let (node, engine) = (&listed.node.name, &self.cluster.engine);
         let (former, withdrawals) = (self.cluster.records.get(node), &self.cluster.withdrawals);
+        // A time in whole seconds may have been cut short.
+        let latest = self.taken_at + if self.taken_at % 1000 == 0 { 999 } else { 0 };
+        if let Some(former) = former.filter(|it| self.sender.is_some() && it.fenced_at.is_some_and(|at| latest < at)) {
+            difference.warnings.push(format!("{node} was marked offline after this report was taken, and stays so"));
+            difference.records.push(NodeRecord::clone(former));
+            return Ok(());
+        }
+        let is_repeat = self.report.partial
+            && self.report.time.is_some()
+            && former.is_some_and(|it| it.report_time == self.report.time);
         let mut record = NodeRecord::new(listed.over(former.map(|former| &*former.reported)));
         let is_offline = record.reported.state == NodeState::Offline;
         if let Some(former) = former {
             (record.cordoned, record.report_time) = (former.cordoned, former.report_time);
+            (record.received_at, record.fenced_at) = (former.received_at, former.fenced_at.filter(|_| is_offline));
+            record.is_silent = former.is_silent && self.sender.is_none() && !is_offline;
             if listed.workloads.is_none() {
                 // What died with the node does not return with it.
                 let is_left = |stray: &&Stray| is_offline || !is_dead_source(former, stray);
@@ -124,6 +148,14 @@ impl<'a> Comparison<'a> {
         }
         record.report_time = self.report.time.filter(|_| self.report.partial).or(record.report_time);
 
+        match self.sender {
+            Some(_) => record.received_at = if self.report.partial { self.now } else { 0 },
+            None => record.fenced_at = is_offline.then_some(self.now),
+        }
+        difference.heard.extend(
+            (listed.workloads.is_some() && !is_offline && !is_repeat && withdrawals.on(node).next().is_some())
+                .then(|| node.clone()),
+        );
         if is_offline {
             self.fallen.extend(listed.workloads.is_none().then_some(node));
             let released = engine.workloads_on(node).filter(|placed| placed.workload.details().released);
@@ -145,7 +177,9 @@ impl<'a> Comparison<'a> {
             found += 1;
             let is_reserved = placed.workload.status == Status::Reserved;
             let is_of_an_earlier_stay = is_reserved && withdrawal.is_some_and(|it| self.taken_at < it.at);
-            if is_of_an_earlier_stay || (is_offline && placed.workload.details().released) {
+            // The node may have acted on a resize since it first sent this.
+            let is_outdated = is_repeat && !is_reserved && placed.workload.details().resizing_to.is_some();
+            if is_of_an_earlier_stay || is_outdated || (is_offline && placed.workload.details().released) {
                 continue;
             }
             if is_reserved {
@@ -180,7 +214,7 @@ impl<'a> Comparison<'a> {
         // A copy that the workload has left behind: at the source of its move, or from before its name was used again.
         let is_left_behind = source == Some(line.node)
             || (former.is_some() && released_from.is_some())
-            || (former.is_some() && stray.is_some_and(|stray| is_dead_source(record, stray)));
+            || (former.is_some() && stray.is_some_and(|stray| stray.takeover.is_none()));
         let is_source = is_left_behind || (source.is_some() && was_sent_on);
         let has_left = former.as_ref().is_none_or(|placed| {
             let home = self.listed.get(placed.node.as_str());
@@ -193,8 +227,12 @@ impl<'a> Comparison<'a> {
                 || has_failed_over
                 || self.missing.contains_key(name)
         });
-        if has_left && !is_source && self.claimed.insert(name) {
+        // A token for one node cannot take over another's work by listing it.
+        let may_claim = former.is_none() || self.sender.is_none_or(|sight| sight.nodes.is_none());
+        if has_left && !is_source && may_claim && self.claimed.insert(name) {
             self.missing.remove(name);
+            let is_owed = |it: &Placed| it.workload.details().is_kept && it.workload.status == Status::Reserved;
+            difference.adopted.extend(former.clone().filter(is_owed));
             self.take(former.as_ref(), line, difference)?;
             if let Some((queue, placed)) = released_from.zip(difference.puts.last_mut()) {
                 let mut workload = Workload::clone(&placed.workload);
@@ -207,11 +245,15 @@ impl<'a> Comparison<'a> {
         let resources = line.workload.resources.as_ref().or(known).cloned().unwrap_or_default();
         let is_new = !is_left_behind && stray.is_none_or(|stray| stray.takeover.is_some());
         let merged = is_new.then(|| self.merger.merge(former.as_ref(), line.workload, line.node, |_| false).ok());
-        let takeover = merged.flatten().map(|Placed { workload, node, failover, .. }| {
+        let takeover = merged.flatten().map(|Placed { workload, node, failover, devices, .. }| {
             let secondary = failover.filter(|_| workload.shape.recovery == Recovery::Mirrored);
-            Placed::unplanned(workload, node, secondary)
+            Placed { devices, ..Placed::unplanned(workload, node, secondary) }
         });
-        let stray = Stray { name: name.clone(), resources, takeover };
+        let given = line.workload.rare.as_ref().and_then(|rare| rare.devices.as_ref());
+        let unheard = withdrawal.and_then(|withdrawal| Some(&withdrawal.unheard.as_ref()?.devices));
+        let devices = given.or(stray.map(|stray| &stray.devices)).or(unheard).cloned().unwrap_or_default();
+        let is_leaving = stray.is_some_and(|stray| stray.is_leaving) && record.reported.state != NodeState::Offline;
+        let stray = Stray { name: name.clone(), resources, takeover, devices, is_leaving };
         // A line of a few bytes makes a whole copy, so this cannot wait for the end.
         self.stray_weight += stray.weight();
         check_weight(self.stray_weight)?;
@@ -256,6 +298,20 @@ impl<'a> Comparison<'a> {
             }
             _ => {}
         }
+        let given =
+            line.workload.rare.as_ref().and_then(|rare| rare.devices.as_ref()).filter(|given| !given.is_empty());
+        let is_amiss = |given: &crate::model::Devices| {
+            let listed = self.listed[line.node.as_str()];
+            let exists =
+                |(name, number): &(Name, u16)| i128::from(*number) < listed.node.capacity.amount(name).milli() / 1000;
+            listed.left_out.is_none() && !given.all().iter().all(exists)
+        };
+        if given.is_some_and(is_amiss) {
+            difference.warnings.push(format!(
+                "{} is on a device that {} does not have, so another is taken",
+                line.workload.name, line.node
+            ));
+        }
         if former != Some(&placed) {
             difference.puts.push(placed);
         }
@@ -286,10 +342,10 @@ impl<'a> Comparison<'a> {
                 let is_node = |other: &Name| self.cluster.records.contains_key(other);
                 difference.puts.push(take_over(&placed, stray, node, is_node));
                 promoted.entry(node).or_default().insert(name.clone());
-            } else if unheard.is_empty() || placed.workload.details().released {
+            } else if placed.workload.details().released || (unheard.is_empty() && !placed.workload.details().is_kept) {
                 difference.removals.push(placed);
-            } else if unheard.iter().all(|node| self.cluster.is_offline(node)) {
-                // A cancelled move may have taken it to a node that then died, so it is owed a start.
+            } else if placed.workload.details().is_kept || unheard.iter().all(|node| self.cluster.is_offline(node)) {
+                // It is owed a start. So is one that a cancelled move may have taken to a node that then died.
                 let mut workload = Workload::clone(&placed.workload);
                 (workload.status, workload.expires_at) = (Status::Reserved, None);
                 difference.puts.push(Placed { workload: Arc::new(workload), ..placed });

@@ -24,6 +24,8 @@ pub struct Batch {
     inverses: Vec<Effect>,
     /// A retry was given the answer of an earlier write.
     pub repeats_an_answer: bool,
+    /// Of its last command.
+    pub(super) at: Time,
 }
 
 impl Pool {
@@ -33,22 +35,31 @@ impl Pool {
 
     /// Goes back to `revision`, the state before the last batch that was taken.
     pub fn undo(&mut self, batch: Batch, revision: u64) -> Result<(), Error> {
-        self.replay(batch.inverses.into_iter().rev(), revision)
+        self.clusters.values_mut().for_each(|cluster| cluster.next_silence = 0);
+        self.replay(batch.inverses.into_iter().rev(), revision, batch.at)
     }
 
     /// Applies stored effects, deciding nothing. After an error the pool must be discarded.
-    pub fn replay(&mut self, effects: impl IntoIterator<Item = Effect>, revision: u64) -> Result<(), Error> {
+    pub fn replay(&mut self, effects: impl IntoIterator<Item = Effect>, revision: u64, at: Time) -> Result<(), Error> {
         let recording = std::mem::replace(&mut self.recording, false);
+        // News is dated with the revision that is being made.
+        (self.revision, self.next_chore) = (revision.saturating_sub(1), 0);
         let mut touched = BTreeSet::new();
         for effect in effects {
-            self.apply(effect, &mut touched)?;
+            self.apply(effect, at, &mut touched)?;
         }
-        for name in touched {
+        self.collect_replayed(&mut touched)?;
+        self.meters.enter(at);
+        (self.recording, self.revision) = (recording, revision);
+        Ok(())
+    }
+
+    fn collect_replayed(&mut self, touched: &mut BTreeSet<Name>) -> Result<(), Error> {
+        for name in std::mem::take(touched) {
             let cluster = self.cluster_mut(&name)?;
             cluster.engine.set_retry_pending(cluster.pulse.retry_pending);
             self.collect(&name, None)?;
         }
-        (self.recording, self.revision) = (recording, revision);
         Ok(())
     }
 
@@ -56,6 +67,7 @@ impl Pool {
     pub fn dump(&self) -> Vec<Effect> {
         let mut effects: Vec<_> = self.queues.dump().chain(self.receipts.dump()).collect();
         self.clusters.values().for_each(|cluster| effects.extend(cluster.dump()));
+        effects.extend(self.line.dump().chain(self.meters.dump()));
         effects
     }
 
@@ -63,13 +75,26 @@ impl Pool {
     pub fn record_count(&self) -> usize {
         let in_clusters =
             self.clusters().map(|it| it.engine.node_count() + it.engine.workload_count() + it.withdrawals.len());
-        self.queues.len() + self.receipts.len() + in_clusters.sum::<usize>()
+        self.queues.len()
+            + self.receipts.len()
+            + self.line.waiters.len()
+            + self.meters.len()
+            + in_clusters.sum::<usize>()
     }
 
-    fn apply(&mut self, effect: Effect, touched: &mut BTreeSet<Name>) -> Result<(), Error> {
+    fn apply(&mut self, effect: Effect, at: Time, touched: &mut BTreeSet<Name>) -> Result<(), Error> {
         let name = match effect {
             Effect::Queue { name, settings } => {
-                self.queues.configure(&name, settings);
+                self.configure(&name, settings);
+                return Ok(());
+            }
+            Effect::Waiter { id, waiter } => {
+                self.set_waiter(&id, waiter);
+                return Ok(());
+            }
+            Effect::Meter { queue, meter } => {
+                self.collect_replayed(touched)?;
+                self.meters.restore(queue, *meter, at);
                 return Ok(());
             }
             Effect::Receipt { key, receipt } => {
@@ -117,10 +142,13 @@ impl Pool {
         match self.clusters.get_mut(name) {
             Some(cluster) => {
                 cluster.engine.set_policy(Policy::clone(&policy));
+                (cluster.empty, cluster.next_silence) = (None, 0);
                 cluster.forget_judgement();
             }
             None => drop(self.clusters.insert(name.clone(), ClusterState::new(name.clone(), Policy::clone(&policy)))),
         }
+        self.next_chore = 0;
+        self.line.stir();
         let effect = |policy| Effect::Cluster { cluster: name.clone(), policy };
         self.record(effect(Some(policy)), effect(former));
     }
@@ -130,8 +158,9 @@ impl Pool {
         self.collect(name, now)?;
         let cluster = self.clusters.remove(name).ok_or_else(|| Error::UnknownCluster(name.clone()))?;
         for (queue, usage) in cluster.queue_usage() {
-            self.queues.charge(&queue, &usage, -1);
+            self.charge_queue(&queue, &usage, -1);
         }
+        self.line.stir();
         for placed in cluster.engine.workloads() {
             self.index_ownership(name, Some(&placed.workload), None, now);
         }
@@ -148,6 +177,11 @@ impl Pool {
         if former.retry_pending != pulse.retry_pending {
             cluster.forget_judgement();
         }
+        let limit = Time::from(cluster.engine.policy().stale_after_seconds) * 1000;
+        if limit > 0 && pulse.received_at - former.received_at >= limit {
+            (cluster.next_silence, cluster.overdue_until, self.next_chore) = (0, None, 0);
+            self.line.stir();
+        }
         let effect = |pulse| Effect::Pulse { cluster: name.clone(), pulse };
         self.record(effect(pulse), effect(former));
         Ok(())
@@ -163,8 +197,9 @@ impl Pool {
         let after = cluster.queue_usage();
         cluster.allocated = Default::default();
         after.values().for_each(|usage| cluster.allocated.add(&usage.allocated()));
-        after.iter().for_each(|(queue, usage)| self.queues.charge(queue, usage, 1));
-        before.iter().for_each(|(queue, usage)| self.queues.charge(queue, usage, -1));
+        after.iter().for_each(|(queue, usage)| self.charge_queue(queue, usage, 1));
+        before.iter().for_each(|(queue, usage)| self.charge_queue(queue, usage, -1));
+        self.line.stir();
         let effect = |totals| Effect::Totals { cluster: name.clone(), totals };
         self.record(effect(totals), effect(former));
         Ok(())
@@ -185,13 +220,21 @@ impl Pool {
         if !record.strays.is_sorted_by_key(|stray| &stray.name) {
             Arc::make_mut(&mut record).strays.sort_by(|a, b| a.name.cmp(&b.name));
         }
-        let (cluster, name) = (self.cluster_mut(cluster_name)?, record.reported.name.clone());
+        let (revision, name) = (self.revision + 1, record.reported.name.clone());
+        let cluster = self.clusters.get_mut(cluster_name).ok_or_else(|| Error::UnknownCluster(cluster_name.clone()))?;
         if cluster.records.get(&name) == Some(&record) {
             return Ok(());
         }
         let node = record.effective();
-        if cluster.engine.node(&name) != Some(&node) {
+        let is_news = cluster.engine.node(&name) != Some(&node);
+        let changes_state = cluster.engine.node(&name).is_some_and(|known| known.state != node.state);
+        let silence_changes =
+            if record.is_silent { cluster.silent.insert(name.clone()) } else { cluster.silent.remove(&name) };
+        if is_news || silence_changes {
             cluster.forget_judgement();
+            cluster.update_empty(&record);
+            cluster.news.touch(&name, revision);
+            self.line.stir();
         }
         cluster.servers.set_node_ready(&name, node.state == NodeState::Ready);
         cluster.engine.put_node(node);
@@ -201,6 +244,16 @@ impl Pool {
             cluster.nodes_with_strays.insert(name.clone());
         }
         let former = cluster.records.insert(name.clone(), record.clone());
+        let former_strays = former.as_ref().map_or(&[][..], |former| &former.strays);
+        if changes_state || former_strays != record.strays {
+            former_strays.iter().for_each(|stray| _ = cluster.copies.remove(&(stray.name.clone(), name.clone())));
+            cluster.copies.extend(record.strays.iter().map(|stray| (stray.name.clone(), name.clone())));
+            let unheard = cluster.withdrawals.on(&name).filter(|(_, it)| it.unheard.is_some()).map(|(name, _)| name);
+            let strays = former_strays.iter().chain(&record.strays).map(|stray| &stray.name);
+            Vec::from_iter(strays.chain(unheard).cloned())
+                .iter()
+                .for_each(|it| cluster.tell_of_copy(&name, it, revision));
+        }
         cluster.weight += record.strays.weight();
         cluster.weight -= former.as_ref().map_or(0, |former| former.strays.weight());
         let effect = |record| Effect::Node { cluster: cluster_name.clone(), name: name.clone(), record };
@@ -220,7 +273,15 @@ impl Pool {
     }
 
     pub(super) fn remove_node(&mut self, cluster: &Name, name: &Name) -> Result<(), Error> {
+        let revision = self.revision + 1;
+        self.line.stir();
         let cluster = self.cluster_mut(cluster)?;
+        for stray in cluster.records.get(name).map(|record| record.strays.clone()).unwrap_or_default() {
+            cluster.tell_of_copy(name, &stray.name, revision);
+            cluster.copies.remove(&(stray.name, name.clone()));
+        }
+        cluster.silent.remove(name);
+        cluster.empty = None;
         cluster.engine.remove_node(name);
         cluster.nodes_with_strays.remove(name);
         cluster.servers.set_node_ready(name, true);
@@ -231,7 +292,7 @@ impl Pool {
 
     /// Takes what the engine has done to a cluster's workloads into the indexes and the batch.
     pub(super) fn collect(&mut self, name: &Name, now: Option<Time>) -> Result<(), Error> {
-        let cluster = self.cluster_mut(name)?;
+        let cluster = self.clusters.get_mut(name).ok_or_else(|| Error::UnknownCluster(name.clone()))?;
         let changes = cluster.engine.take_changes();
         let removed = std::mem::take(&mut cluster.removed);
         if !changes.is_empty() || !removed.is_empty() {
@@ -244,7 +305,15 @@ impl Pool {
             change.after.iter().for_each(|after| count(&mut differences, after, 1));
             cluster.servers.update(change);
             cluster.count_size(change);
+            cluster.spread_news(change, self.revision + 1);
+            if may_free_room(change) {
+                self.line.stir();
+            }
         }
+        removed
+            .iter()
+            .filter(|it| !cluster.records.contains_key(&it.reported.name))
+            .for_each(|it| cluster.news.forget(&it.reported.name));
         if now.is_some() && pulse != cluster.pulse {
             self.set_pulse(name, pulse)?;
         }
@@ -279,8 +348,8 @@ impl Pool {
     }
 
     fn charge_queues(&mut self, name: &Name, differences: BTreeMap<Name, QueueUsage>) -> Result<(), Error> {
-        let cluster = self.clusters.get_mut(name).ok_or_else(|| Error::UnknownCluster(name.clone()))?;
         for (queue, mut difference) in differences {
+            let cluster = self.cluster_mut(name)?;
             let usage = cluster.usage.entry(queue.clone()).or_default();
             usage.add_times(&difference, 1);
             if usage.is_empty() {
@@ -291,10 +360,17 @@ impl Pool {
             }
             cluster.allocated.add(&difference.running);
             cluster.allocated.add(&difference.reserved);
-            self.queues.charge(&queue, &difference, 1);
+            self.charge_queue(&queue, &difference, 1);
         }
         Ok(())
     }
+}
+
+fn may_free_room(change: &Change) -> bool {
+    let claim = |it: &Charged| {
+        (it.placed.workload.shape.clone(), it.placed.node.clone(), it.placed.workload.details().released)
+    };
+    change.before.as_ref().is_some_and(|before| change.after.as_ref().is_none_or(|after| claim(before) != claim(after)))
 }
 
 fn is_only_a_new_plan(change: &Change) -> bool {
@@ -310,6 +386,9 @@ fn count(by_queue: &mut BTreeMap<Name, QueueUsage>, charged: &Charged, sign: i64
     let workload = &charged.placed.workload;
     let usage = by_queue.entry(workload.queue.clone()).or_default();
     usage.used.add_times(&workload.details().resources_used, sign.into());
+    if workload.details().released {
+        usage.released.add_times(&workload.shape.resources, sign.into());
+    }
     // A queue's workload that is being moved is still one that reports count, so it is no reservation.
     let moving = workload.details().moving.as_ref().filter(|_| workload.status == Status::Reserved);
     let status = moving.map_or(workload.status, |it| it.former_status);
@@ -349,7 +428,7 @@ impl ClusterState {
         effects.push(Effect::Pulse { cluster: cluster(), pulse: self.pulse });
         effects.push(Effect::Totals { cluster: cluster(), totals: self.totals.clone() });
         let outlook = || Effect::Outlook { cluster: cluster(), outlook: self.outlook.clone() };
-        effects.extend((!self.is_judged_by_plans()).then(outlook));
+        effects.extend((*self.outlook != Default::default()).then(outlook));
         effects.extend(self.engine.nodes().map(|node| Effect::Node {
             cluster: cluster(),
             name: node.name.clone(),

@@ -32,7 +32,17 @@ pub enum Error {
     QuotaExceeded(Box<Quota>),
     #[error("{} of the workloads, first {:?}, would have nowhere to go; set `partial` to move the rest", .stranded.len(), .stranded[0])]
     Stranded { stranded: Vec<Name>, proven: bool },
-    #[error("no server that matches is Ready")]
+    #[error("the cluster would not be redundant afterwards, and `requireRedundant` is set")]
+    NotRedundant,
+    #[error("the pool is at revision {0}, and not at the one that `ifRevision` gives")]
+    RevisionChanged(u64),
+    #[error("workload {workload:?} is on {node:?} now")]
+    Moved { workload: Name, node: Name },
+    #[error("node {0:?} still holds a workload, a copy of one or a secondary; evacuate it first")]
+    NodeInUse(Name),
+    #[error("{0}")]
+    LineFull(String),
+    #[error("no server that matches can be claimed")]
     NoneReady,
     #[error("this Idempotency-Key was used with another body")]
     IdempotencyMismatch,
@@ -54,6 +64,8 @@ pub struct Quota {
     /// `None` for a caller who may not know them.
     pub max_and_allocated: Option<(Amount, Amount)>,
     pub requested: Amount,
+    /// It would be turned down even if nothing ran.
+    pub is_never: bool,
 }
 
 impl std::fmt::Display for Quota {

@@ -1,33 +1,61 @@
-//! Taking nodes out of service: in thought (what-if), in fact (evacuations), and cordons.
+//! Taking nodes out of service: in thought (what-if), when asked (evacuations), and when they die (auto-failover).
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
-use smol_str::format_smolstr;
+use itertools::Itertools;
 
-use super::{ClusterState, Context, Error, Interrupt, Pool, Sight, sight::keep_only, supposed::Peers};
+use super::{AddedNodes, ClusterState, Context, Error, Interrupt, Pool, Sight, sight::keep_only};
 use crate::{
-    engine::{Approach, Effort, Relocation},
+    engine::{Approach, Care, Effort, Obstacle, Relocation, Shift, about},
     model::{
-        Labels, Move, Name, Node, NodeRecord, Outcome, Placed, Recovery, Relocated, Route, Status, Stray, Time,
-        Transfer, Workload,
+        Labels, Lifecycle, Move, Name, Outcome, Placed, Recovery, Relocated, Route, Status, Time, Transfer, Workload,
     },
 };
+
+#[derive(Clone, Debug, Default)]
+pub struct WhatIf {
+    pub remove: Selection,
+    pub add: Vec<AddedNodes>,
+    pub moves_unprotected: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Evacuation {
+    pub remove: Selection,
+    pub partial: bool,
+    pub moves_unprotected: bool,
+    pub conditions: Conditions,
+}
+
+/// What a planned change insists on.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Conditions {
+    pub require_redundant: bool,
+    pub if_revision: Option<u64>,
+}
+
+impl Conditions {
+    pub(super) fn check_revision(self, revision: u64) -> Result<(), Error> {
+        if self.if_revision.is_some_and(|seen| seen != revision) {
+            Err(Error::RevisionChanged(revision))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn check_redundancy(self, is_redundant: impl FnOnce() -> bool) -> Result<(), Error> {
+        if self.require_redundant && !is_redundant() { Err(Error::NotRedundant) } else { Ok(()) }
+    }
+}
 
 /// The named nodes, and those that have all of the labels.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub nodes: Vec<Name>,
     pub labels: Labels,
-}
-
-#[derive(Clone, Debug)]
-pub struct AddedNodes {
-    pub count: usize,
-    /// An empty name asks for one to be made.
-    pub node: Node,
 }
 
 /// What a search on a fork found. The default has searched nothing, and follows the standing failover plans.
@@ -38,7 +66,7 @@ pub struct EvacuationPlan {
 }
 
 impl Selection {
-    fn resolve(&self, cluster: &ClusterState) -> Result<BTreeSet<Name>, Error> {
+    pub(super) fn resolve(&self, cluster: &ClusterState) -> Result<BTreeSet<Name>, Error> {
         if let Some(index) = self.nodes.iter().position(|node| !cluster.records.contains_key(node)) {
             let detail = format!("cluster {:?} has no node {:?}", cluster.name, self.nodes[index]);
             return Err(Error::invalid(format!("remove.nodes[{index}]"), detail));
@@ -76,19 +104,30 @@ impl Pool {
     pub fn what_if(
         mut self,
         cluster: &Name,
-        remove: &Selection,
-        add: &[AddedNodes],
+        question: &WhatIf,
         (sight, interrupt): (&Sight, &Interrupt),
         now: Time,
     ) -> Result<Relocated, Error> {
-        let known = sight.known_workloads(self.cluster(cluster)?);
         self.cluster_mut(cluster)?.engine.heed(interrupt.clone());
-        let nodes = remove.resolve(self.cluster(cluster)?)?;
-        self.add_supposed_nodes(cluster, add)?;
+        self.suppose(cluster, question, sight, now)
+    }
+
+    /// Changes a fork as the question says.
+    pub(super) fn suppose(
+        &mut self,
+        cluster: &Name,
+        question: &WhatIf,
+        sight: &Sight,
+        now: Time,
+    ) -> Result<Relocated, Error> {
+        let known = sight.known_workloads(self.cluster(cluster)?);
+        let nodes = question.remove.resolve(self.cluster(cluster)?)?;
+        self.add_supposed_nodes(cluster, &question.add)?;
         let relocation = self.cluster_mut(cluster)?.relocation(&nodes, Approach::Search);
-        let (mut answer, mirrors) = self.move_off(cluster, &nodes, relocation, now)?;
+        self.cordon_all(cluster, &nodes)?;
+        let mut answer = self.move_off(cluster, &nodes, relocation, question.moves_unprotected, now)?;
         nodes.iter().try_for_each(|node| self.remove_node(cluster, node))?;
-        self.mend(cluster, mirrors, &mut answer)?;
+        self.sum_up_cover(cluster, &mut answer)?;
         self.commit(cluster, now)?;
         answer.redundant_after &= answer.stranded.is_empty();
         known.inspect(|known| keep_only(&mut answer, known));
@@ -114,42 +153,38 @@ impl Pool {
     pub fn evacuate_as_planned(
         &mut self,
         cluster: &Name,
-        (remove, partial): (&Selection, bool),
+        request: &Evacuation,
         plan: &EvacuationPlan,
         context: &Context,
     ) -> Result<Option<Relocated>, Error> {
-        if let Some(answer) = self.recall_evacuation(context)? {
+        if let Some(answer) = self.recall_relocation(Route::Evacuations, context)? {
             return Ok(Some(answer));
         }
+        request.conditions.check_revision(self.revision)?;
         let state = self.cluster_mut(cluster)?;
-        let nodes = remove.resolve(state)?;
+        let nodes = request.remove.resolve(state)?;
         let mut relocation = state.relocation(&nodes, Approach::Follow(&plan.found.moves));
         if relocation.stranded.iter().any(|name| plan.found.stranded.binary_search(name).is_err()) {
             return Ok(None);
         }
         relocation.proven |= plan.found.proven && plan.revision == self.revision;
-        self.carry_out(cluster, &nodes, relocation, partial, context).map(Some)
+        self.carry_out(cluster, &nodes, relocation, request, context).map(Some)
     }
 
     /// Searches and carries out in one step, for a cluster that changes faster than plans can be made.
-    pub fn evacuate(
-        &mut self,
-        cluster: &Name,
-        remove: &Selection,
-        partial: bool,
-        context: &Context,
-    ) -> Result<Relocated, Error> {
-        if let Some(answer) = self.recall_evacuation(context)? {
+    pub fn evacuate(&mut self, cluster: &Name, request: &Evacuation, context: &Context) -> Result<Relocated, Error> {
+        if let Some(answer) = self.recall_relocation(Route::Evacuations, context)? {
             return Ok(answer);
         }
+        request.conditions.check_revision(self.revision)?;
         let state = self.cluster_mut(cluster)?;
-        let nodes = remove.resolve(state)?;
+        let nodes = request.remove.resolve(state)?;
         let relocation = state.relocation(&nodes, Approach::Search);
-        self.carry_out(cluster, &nodes, relocation, partial, context)
+        self.carry_out(cluster, &nodes, relocation, request, context)
     }
 
-    fn recall_evacuation(&mut self, context: &Context) -> Result<Option<Relocated>, Error> {
-        Ok(self.recall(Route::Evacuations, context)?.and_then(|receipt| match &receipt.outcome {
+    pub(super) fn recall_relocation(&mut self, route: Route, context: &Context) -> Result<Option<Relocated>, Error> {
+        Ok(self.recall(route, context)?.and_then(|receipt| match &receipt.outcome {
             Outcome::Evacuated(answer) => Some(answer.clone()),
             _ => None,
         }))
@@ -160,194 +195,209 @@ impl Pool {
         cluster: &Name,
         nodes: &BTreeSet<Name>,
         relocation: Relocation,
-        partial: bool,
+        request: &Evacuation,
         context: &Context,
     ) -> Result<Relocated, Error> {
-        if !partial && !relocation.stranded.is_empty() {
+        if !request.partial && !relocation.stranded.is_empty() {
             return Err(Error::Stranded { stranded: relocation.stranded, proven: relocation.proven });
         }
-        let (mut answer, mirrors) = self.move_off(cluster, nodes, relocation, context.now)?;
-        self.mend(cluster, mirrors, &mut answer)?;
+        let evacuate = |pool: &mut Self, relocation| {
+            pool.cordon_all(cluster, nodes)?;
+            let mut answer = pool.move_off(cluster, nodes, relocation, request.moves_unprotected, context.now)?;
+            pool.sum_up_cover(cluster, &mut answer).map(|()| answer)
+        };
+        if request.conditions.require_redundant {
+            // A copy decides as the original will.
+            let trial = evacuate(&mut self.fork(Some(cluster), Sight::ALL)?, relocation.clone())?;
+            request.conditions.check_redundancy(|| trial.redundant_after)?;
+        }
+        let answer = evacuate(self, relocation)?;
         self.remember(Route::Evacuations, context, || Outcome::Evacuated(answer.clone()));
         self.commit(cluster, context.now)?;
         Ok(answer)
     }
 
-    pub fn cordon(&mut self, cluster: &Name, node: &str, now: Time) -> Result<u64, Error> {
-        self.edit_node(cluster, node, |record| record.cordoned = true)?;
-        self.settle_and_commit(cluster, Effort::Thorough, now)
+    /// Moves displaced work if the policy says so, and returns warnings. `fallen` are the nodes that have just gone
+    /// offline. What is held back or stranded is tried again at every report, without a search.
+    pub(super) fn fail_over(
+        &mut self,
+        cluster: &Name,
+        fallen: &BTreeSet<Name>,
+        now: Time,
+    ) -> Result<Vec<String>, Error> {
+        let engine = &self.cluster(cluster)?.engine;
+        // What a file says of a cluster is only ever judged.
+        if !engine.policy().auto_failover || !self.recording || (fallen.is_empty() && !engine.has_displaced()) {
+            return Ok(Vec::new());
+        }
+        self.collect(cluster, Some(now))?;
+        let state = self.cluster_mut(cluster)?;
+        let displaced = state.engine.displaced().collect_vec();
+        let mut nodes = BTreeSet::from_iter(displaced.iter().map(|placed| placed.node.clone()));
+        let under_way =
+            state.news.moves.iter().filter(|(to, _)| !state.is_offline(to)).flat_map(|(_, from)| from.keys());
+        let failing = nodes.iter().chain(under_way.filter(|node| state.is_offline(node)));
+        let domains = BTreeSet::from_iter(failing.filter_map(|node| state.engine.domain_of(node)));
+        let most = state.engine.policy().max_auto_failover_domains as usize;
+        if domains.len() > most && !nodes.is_empty() {
+            let (count, first) = (domains.len(), domains.iter().take(3).join(", "));
+            return Ok(vec![format!(
+                "nothing was failed over: {count} domains ({first}) would be failing over at once, and \
+                 maxAutoFailoverDomains is {most}; evacuate those that are really dead"
+            )]);
+        }
+        if fallen.is_empty() && displaced.iter().all(|placed| placed.failover.is_none()) {
+            return Ok(Vec::new());
+        }
+        nodes.extend(
+            fallen
+                .iter()
+                .filter(|node| state.is_offline(node) && fallen.len() <= most.max(nodes.len()))
+                .cloned()
+                .collect_vec(),
+        );
+        let mut relocation = state.relocation(&nodes, Approach::Follow(&[]));
+        if !relocation.stranded.is_empty() && !fallen.is_empty() {
+            relocation = state.relocation(&nodes, Approach::Search);
+        }
+        if relocation.moves.is_empty() && fallen.is_empty() {
+            return Ok(Vec::new());
+        }
+        let stranded = self.move_off(cluster, &nodes, relocation, false, now)?.stranded;
+        let warning = |first| format!("{} of the displaced workloads, first {first}, found no room", stranded.len());
+        Ok(Vec::from_iter(stranded.first().map(warning)))
     }
 
-    /// Also cancels the moves off this node that no report has confirmed, as far as that is safe. A workload that
-    /// the node is no longer known to run may be starting at its destination, so its move goes on.
-    pub fn uncordon(&mut self, cluster: &Name, node: &str, now: Time) -> Result<u64, Error> {
-        let state = self.cluster(cluster)?;
-        let (record, node) = (state.record(node)?, Name::from(node));
-        let is_cancelled = |Placed { workload, .. }: &Placed| match &workload.details().moving {
-            Some(Move { from: Some(from), former_status, .. }) => {
-                let never_ran = *former_status == Status::Reserved && !state.is_offline(from);
-                *from == node && (never_ran || state.runs_stray(from, &workload.name))
-            }
-            Some(Move { former_secondary, .. }) => former_secondary.as_ref() == Some(&node),
-            None => false,
-        };
-        let moved: Vec<_> = state.engine.workloads().filter(|it| record.cordoned && is_cancelled(it)).collect();
-        for placed in &moved {
-            let back = self.move_back(cluster, placed, now)?;
-            self.cluster_mut(cluster)?.engine.put_workload(back)?;
-        }
-        self.drop_returned_strays(cluster, &moved)?;
-        self.edit_node(cluster, &node, |record| record.cordoned = false)?;
-        self.settle_and_commit(cluster, Effort::Thorough, now)
+    fn cordon_all(&mut self, cluster: &Name, nodes: &BTreeSet<Name>) -> Result<(), Error> {
+        nodes.iter().try_for_each(|node| self.edit_node(cluster, node, |record| record.cordoned = true))
     }
 
-    /// A moving workload as it is without its move.
-    pub(super) fn move_back(&mut self, cluster: &Name, placed: &Placed, now: Time) -> Result<Placed, Error> {
-        let state = self.cluster(cluster)?;
-        let mut workload = Workload::clone(&placed.workload);
-        let Some(moving) = workload.details().moving.clone() else { return Ok(placed.clone()) };
-        let home = moving.from.clone().unwrap_or_else(|| placed.node.clone());
-        let stray = moving.from.as_ref().and_then(|from| state.stray(from, &workload.name));
-        workload.status = if stray.is_some() { Status::Running } else { moving.former_status };
-        if let Some(stray) = stray {
-            workload.shape = workload.shape.with_resources(workload.shape.resources.union_max(&stray.resources));
-        }
-        // One that no report has shown may have been started at its destination, so it moves back from there.
-        let way_back = (home != placed.node && stray.is_none()).then(|| Move {
-            from: Some(placed.node.clone()),
-            former_secondary: None,
-            former_status: Status::Reserved,
-        });
-        workload.edit_details(|details| details.moving = way_back);
-        let candidates = match workload.shape.recovery {
-            Recovery::Mirrored => [moving.former_secondary, placed.failover.clone()],
-            _ => [Some(placed.node.clone()), None],
-        };
-        let failover =
-            candidates.into_iter().flatten().find(|other| *other != home && state.records.contains_key(other));
-        if home != placed.node {
-            self.withdraw(cluster, (&placed.node, &workload.name), None, now)?;
-        }
-        Ok(Placed::unplanned(Arc::new(workload), home, failover))
-    }
-
-    /// Those of these workloads that have been moved back are no longer strays at their source.
-    pub(super) fn drop_returned_strays(&mut self, cluster: &Name, moved: &[Placed]) -> Result<(), Error> {
-        let sources: BTreeSet<_> =
-            moved.iter().filter_map(|it| it.workload.details().moving.as_ref()?.from.as_ref()).collect();
-        for source in sources {
-            let state = self.cluster(cluster)?;
-            let Ok(record) = state.record(source) else { continue };
-            let is_back = |stray: &&Stray| state.engine.workload(&stray.name).is_some_and(|it| it.node == *source);
-            let strays = record.strays.iter().filter(|stray| !is_back(stray)).cloned().collect();
-            self.edit_node(cluster, source, |record| record.strays = strays)?;
-        }
-        Ok(())
-    }
-
-    fn add_supposed_nodes(&mut self, cluster: &Name, add: &[AddedNodes]) -> Result<(), Error> {
-        let state = self.cluster(cluster)?;
-        let count = state.records.len() + add.iter().map(|added| added.count).sum::<usize>();
-        let sizes = add.iter().flat_map(|added| [&added.node.capacity, &added.node.baseline]);
-        if !add.is_empty() {
-            let names = sizes.flat_map(|size| size.positive()).map(|(name, _)| name).collect();
-            state.check_breadth(count, names, true).map_err(|error| Error::invalid("add", error.to_string()))?;
-            self.cluster_mut(cluster)?.engine.prepare_for(count);
-        }
-        let (mut serial, peers) = (0.., Peers::of(self.cluster(cluster)?, add));
-        for (index, AddedNodes { count, node }) in add.iter().enumerate() {
-            let node = peers.equip(node);
-            for number in 0..*count {
-                let records = &self.cluster(cluster)?.records;
-                let name = match (node.name.as_str(), count) {
-                    ("", _) => {
-                        serial.by_ref().map(|n| format_smolstr!("added-{n}")).find(|name| !records.contains_key(name))
-                    }
-                    (_, 1) => Some(node.name.clone()),
-                    (stem, _) => Some(format_smolstr!("{stem}-{number}")),
-                };
-                let Some(name) = name.filter(|name| !records.contains_key(name)) else {
-                    let detail = format!("the name {:?} is taken", node.name);
-                    return Err(Error::invalid(format!("add[{index}].name"), detail));
-                };
-                self.put_node(cluster, Arc::new(NodeRecord::new(Arc::new(peers.named(&node, name)))))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Cordons the nodes and carries out the moves. Also returns the mirrors that need a new secondary, each with
-    /// the node that it loses.
+    /// Carries out the moves, evicts what is in their way, and covers everything again.
     fn move_off(
         &mut self,
         cluster: &Name,
         nodes: &BTreeSet<Name>,
         relocation: Relocation,
+        with_unprotected: bool,
         now: Time,
-    ) -> Result<(Relocated, BTreeMap<Name, Name>), Error> {
-        let Relocation { moves, stranded, lost, proven } = relocation;
-        let mut answer = Relocated { proven, stranded, lost, ..Relocated::default() };
-        let (mut strays, mut mirrors) = (BTreeMap::<Name, Vec<Stray>>::new(), BTreeMap::new());
-        let (state, mut passed_by) = (self.cluster_mut(cluster)?, Vec::new());
-        for (name, to) in moves {
-            let placed = state.workload(&name)?;
-            let mut workload = Workload::clone(&placed.workload);
-            if workload.status == Status::Running {
-                let stray = Stray { name: name.clone(), resources: workload.shape.resources.clone(), takeover: None };
-                strays.entry(placed.node.clone()).or_default().push(stray);
-            }
-            let is_mirror = workload.shape.recovery == Recovery::Mirrored;
-            let moving = Move {
-                from: Some(placed.node.clone()),
-                former_secondary: placed.failover.clone().filter(|_| is_mirror),
-                former_status: workload.status,
-            };
-            // A workload that moves on before it has arrived still comes from where it last ran.
-            let first = workload.details().moving.clone().filter(|first| first.from.is_some());
-            passed_by.extend((workload.status == Status::Reserved).then(|| (placed.node.clone(), name.clone())));
-            let moving = match first {
-                Some(first) if first.from.as_ref() == Some(&to) => {
-                    Move { former_status: first.former_status, ..moving }
-                }
-                first => first.unwrap_or(moving),
-            };
-            workload.edit_details(|details| details.moving = Some(moving));
-            workload.status = Status::Reserved;
-            state.engine.put_workload(Placed::unplanned(Arc::new(workload), to.clone(), None))?;
-            mirrors.extend(is_mirror.then(|| (name.clone(), placed.node.clone())));
-            answer.moves.push(Transfer { workload: name, from: placed.node, to });
+    ) -> Result<Relocated, Error> {
+        let Relocation { moves, mut devices, stranded, obstacles, lost, proven } = relocation;
+        let reasons = stranded.iter().map(|name| reason(obstacles.get(name))).collect();
+        let mut answer = Relocated { proven, stranded, reasons, lost, ..Relocated::default() };
+        let (mut moved, mut mirrors, mut arrivals) = (Vec::new(), BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+        for (index, (name, to)) in moves.into_iter().enumerate() {
+            let placed = self.cluster(cluster)?.workload(&name)?;
+            let workload = Arc::new(self.departing(cluster, &placed, Some(&to), index));
+            let devices = devices.remove(&name).unwrap_or_default();
+            self.cluster_mut(cluster)?
+                .engine
+                .put_workload(Placed { devices, ..Placed::unplanned(workload, to.clone(), None) })?;
+            mirrors.extend(
+                (placed.workload.shape.recovery == Recovery::Mirrored).then(|| (name.clone(), placed.node.clone())),
+            );
+            arrivals.entry(to.clone()).or_default().push(name.clone());
+            answer.moves.push(Transfer::new(name, placed.node.clone(), to));
+            moved.push(placed);
         }
         for node in nodes {
-            let relying = state.engine.workloads_relying_on(node).into_iter();
-            let losing = relying
-                .filter(|placed| placed.workload.shape.recovery == Recovery::Mirrored && !nodes.contains(&placed.node));
+            let relying = self.cluster(cluster)?.engine.workloads_relying_on(node).into_iter();
+            let losing =
+                relying.filter(|it| it.workload.shape.recovery == Recovery::Mirrored && !nodes.contains(&it.node));
             mirrors.extend(losing.map(|placed| (placed.workload.name.clone(), node.clone())));
         }
-        passed_by.iter().try_for_each(|(node, workload)| self.withdraw(cluster, (node, workload), None, now))?;
-        for node in nodes {
-            self.edit_node(cluster, node, |record| {
-                record.cordoned = true;
-                record.strays.extend(strays.remove(node).unwrap_or_default());
-            })?;
+        for (node, names) in arrivals {
+            let victims = self.cluster_mut(cluster)?.engine.in_the_way_of(&node, &names);
+            answer.evicted.extend(self.evict(cluster, &victims, now)?);
         }
-        Ok((answer, mirrors))
+        answer.evicted.sort_unstable();
+        self.leave_behind(cluster, &moved, false, now)?;
+        self.cluster_mut(cluster)?.engine.settle(Effort::Thorough);
+        self.replace_secondaries(cluster, mirrors, &mut answer)?;
+        if with_unprotected {
+            self.move_unprotected(cluster, &mut answer, now)?;
+        }
+        self.cluster_mut(cluster)?.engine.settle(Effort::Thorough);
+        Ok(answer)
     }
 
-    /// Gives mirrors new secondaries where they fit, and covers the rest again.
-    fn mend(&mut self, cluster: &Name, mirrors: BTreeMap<Name, Name>, answer: &mut Relocated) -> Result<(), Error> {
+    /// Each mirror comes with the node that it loses, and gets another where one fits.
+    fn replace_secondaries(
+        &mut self,
+        cluster: &Name,
+        mirrors: BTreeMap<Name, Name>,
+        answer: &mut Relocated,
+    ) -> Result<(), Error> {
         let state = self.cluster_mut(cluster)?;
-        state.engine.settle(Effort::Thorough);
         for (name, from) in mirrors {
             let Some(to) = state.engine.replace_secondary(&name) else { continue };
             let placed = state.workload(&name)?;
             let mut workload = Workload::clone(&placed.workload);
-            let moving = Move { from: None, former_secondary: Some(from.clone()), former_status: workload.status };
+            let moving = Move::new(None, Some(from.clone()), workload.status);
             workload.edit_details(|details| details.moving = details.moving.take().or(Some(moving)));
             state.engine.put_workload(Placed { workload: Arc::new(workload), ..placed })?;
-            answer.new_secondaries.push(Transfer { workload: name, from, to });
+            answer.new_secondaries.push(Transfer::new(name, from, to));
         }
-        state.engine.settle(Effort::Thorough);
-        answer.redundant_after = state.is_redundant_now();
         Ok(())
     }
+
+    /// Those for which there is room that costs nobody cover, the most important first. A daemon belongs to its node.
+    fn move_unprotected(&mut self, cluster: &Name, answer: &mut Relocated, now: Time) -> Result<(), Error> {
+        let state = self.cluster(cluster)?;
+        let is_bound = |it: &Placed| {
+            matches!(it.workload.shape.scheduling().lifecycle, Some(Lifecycle::Daemon | Lifecycle::Terminating))
+                || it.workload.details().released
+        };
+        let movable = answer.lost.iter().filter_map(|name| state.engine.workload(name)).filter(|it| !is_bound(it));
+        let movable =
+            movable.sorted_by_key(|it| (it.workload.shape.preemptible, std::cmp::Reverse(it.workload.shape.priority)));
+        let (strategy, mut moved) = (state.engine.policy().strategy, Vec::new());
+        for placed in movable.collect_vec() {
+            let workload = Arc::new(self.departing(cluster, &placed, None, answer.moves.len()));
+            let (name, state) = (workload.name.clone(), self.cluster_mut(cluster)?);
+            if state.engine.shift(&Shift { workload, to: None, secondary: None }, strategy, Care::Checked).is_ok() {
+                answer.moves.push(Transfer::new(name.clone(), placed.node.clone(), state.workload(&name)?.node));
+                moved.push(placed);
+            }
+        }
+        let names: BTreeSet<_> = moved.iter().map(|placed| &placed.workload.name).collect();
+        answer.lost.retain(|name| !names.contains(name));
+        answer.moves.sort_by(|a, b| a.workload.cmp(&b.workload));
+        self.leave_behind(cluster, &moved, false, now)
+    }
+
+    fn sum_up_cover(&mut self, cluster: &Name, answer: &mut Relocated) -> Result<(), Error> {
+        let state = self.cluster_mut(cluster)?;
+        state.engine.settle(Effort::Brief);
+        answer.redundant_after = state.is_redundant_now();
+        answer.uncovered_after = state.engine.uncovered().into_iter().map(|(it, _)| it.workload.name.clone()).collect();
+        Ok(())
+    }
+}
+
+/// Why a workload is stranded, for programs and for people.
+fn reason(obstacle: Option<&Obstacle>) -> (Name, Name) {
+    let (code, detail) = match obstacle {
+        Some(Obstacle::Barred(rules, secondary)) => {
+            let subject = secondary.as_ref().map_or("every other node".into(), |node| format!("its secondary {node}"));
+            let causes = rules
+                .iter()
+                .map(|rule| if *rule == crate::model::Rule::Domain { "removed too" } else { about(*rule).node_is });
+            (
+                "no_eligible_node",
+                if rules.is_empty() {
+                    "there is no other node".into()
+                } else {
+                    format!("{subject} is {}", causes.unique().join(", or "))
+                },
+            )
+        }
+        Some(Obstacle::NoSecondary) => ("no_eligible_node", "it has no secondary".into()),
+        Some(Obstacle::Short(node, missing, _)) if !missing.is_empty() => {
+            ("no_room", format!("the closest node, {node}, lacks {}", missing.in_words()))
+        }
+        Some(Obstacle::Short(..) | Obstacle::Displaced(_)) | None => {
+            ("unknown", "no node was found that holds it and its data".into())
+        }
+    };
+    (code.into(), detail.into())
 }

@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 use smol_str::format_smolstr;
 
-use super::{AllocationRequest, Context, Error, Pool, Sight};
+use super::{Context, Error, Pool, Sight};
+use crate::model::AllocationRequest;
 use crate::{
     engine::Reason,
     model::{Load, Name, Resources, Snapshot, Time, limits},
@@ -25,6 +26,8 @@ pub struct ForecastRequest {
     pub limit: Option<usize>,
     pub tiers: Option<Tiers>,
     pub include_snapshot: bool,
+    /// The nodes to suppose gone or added first.
+    pub changes: Option<super::WhatIf>,
 }
 
 /// A resource shrinks only if it has a step, and never below its minimum.
@@ -62,13 +65,23 @@ struct Fill {
 impl Pool {
     /// Consumes a fork. `proceed` is told the count so far, and stops the fill by returning false.
     pub fn forecast(
-        self,
+        mut self,
         request: &ForecastRequest,
         sight: &Sight,
         now: Time,
         mut proceed: impl FnMut(usize) -> bool,
     ) -> Result<Forecast, Error> {
-        let (revision, before) = (self.revision, self.usage(sight, now));
+        let revision = self.revision;
+        if let Some(changes) = &request.changes {
+            let Ok(cluster) = self.clusters.keys().cloned().exactly_one() else {
+                return Err(Error::invalid("cluster", "`add` and `remove` are about one cluster; name it"));
+            };
+            let (stranded, proven) = self.suppose(&cluster, changes, sight, now).map(|it| (it.stranded, it.proven))?;
+            if !stranded.is_empty() {
+                return Err(Error::Stranded { stranded, proven });
+            }
+        }
+        let before = self.usage(sight, now);
         let mut size = request.allocation.workloads[0].workload.shape.resources.clone();
         let context = Context { sight: sight.clone(), ..Context::new(now, Name::default()) };
         let mut fill = Fill { pool: self, request: request.allocation.clone(), context, serial: 0 };
@@ -108,7 +121,7 @@ impl Pool {
     fn usage(&self, sight: &Sight, now: Time) -> Usage {
         let mut usage = Usage { load: self.view(sight, now).load().clone(), ..Usage::default() };
         for cluster in self.clusters().filter(|cluster| sight.queues.is_none() && !cluster.is_stale(now)) {
-            let (free, reserve) = cluster.engine.free_and_reserve();
+            let crate::engine::Idle { free, reserve, .. } = cluster.engine.idle();
             usage.free.add(&free);
             usage.failover_reserve.add(&reserve);
         }

@@ -10,7 +10,10 @@ use itertools::Itertools;
 use super::{ClusterState, Error, Pool, Sight};
 use crate::{
     engine::{Cluster, Effort, Member, Obstacle, Refusal, Rehearsed},
-    model::{AnyOrder, FailureDomain, Gap, Lifecycle, Name, Placed, Recovery, RecoveryBy, Time, Verdict, Workload},
+    model::{
+        AnyOrder, FailureDomain, Gap, Lifecycle, Name, NodeRecord, Placed, Policy, Recovery, RecoveryBy, Time, Verdict,
+        Workload,
+    },
 };
 
 /// Why a protected workload counts against the verdict. Work that is down comes first.
@@ -20,6 +23,8 @@ pub enum Cause {
     /// It has no node, and fits on none.
     Pending,
     Unmodelled,
+    /// It would be covered if no node were silent.
+    Silence,
 }
 
 impl Cause {
@@ -27,7 +32,7 @@ impl Cause {
         match self {
             Self::Gap(Gap::Displaced) | Self::Pending => Verdict::Down,
             Self::Gap(Gap::NoEligibleNode | Gap::NoRoom) => Verdict::AtRisk,
-            Self::Gap(Gap::Unknown) | Self::Unmodelled => Verdict::Unknown,
+            Self::Gap(Gap::Unknown) | Self::Unmodelled | Self::Silence => Verdict::Unknown,
         }
     }
 }
@@ -67,6 +72,8 @@ pub struct Judgement {
     pub is_proved: bool,
     /// Some loss was neither proved nor simulated.
     pub is_cut_short: bool,
+    /// It survives any one loss, and `at_risk` or `is_cut_short` is about several at once.
+    pub is_about_several: bool,
     /// By owner and loss, the most protected replicas that would not come back.
     missing: BTreeMap<Name, BTreeMap<Name, usize>>,
 }
@@ -88,6 +95,7 @@ impl Judgement {
     pub fn any_order(&self) -> Option<AnyOrder> {
         match self.at_risk.is_empty() {
             _ if !self.is_by_scheduler => None,
+            _ if self.is_about_several => None,
             false => Some(AnyOrder::Fails),
             true if self.is_cut_short => None,
             true => Some(if self.is_proved { AnyOrder::Proved } else { AnyOrder::Likely }),
@@ -205,6 +213,8 @@ impl ClusterState {
 
     pub(super) fn is_judged_by_plans(&self) -> bool {
         *self.outlook == Default::default()
+            && self.engine.policy().failures < 2
+            && (self.silent.is_empty() || self.engine.uncovered_count() == 0)
     }
 
     /// Copies of the cluster that were made before the change keep the old one to themselves.
@@ -217,7 +227,8 @@ impl ClusterState {
 
     /// `judgement` and `workloads` are what the caller may see.
     pub fn verdict(&self, judgement: &Judgement, workloads: usize, now: Time) -> Verdict {
-        let is_unknown = judgement.is_cut_short || self.is_stale(now) || self.lacks_domain_label();
+        let is_unknown =
+            judgement.is_cut_short || self.is_stale(now) || !self.silent.is_empty() || self.lacks_domain_label();
         let findings = [
             (Verdict::AtRisk, !judgement.at_risk.is_empty()),
             (Verdict::Unknown, is_unknown),
@@ -237,7 +248,9 @@ impl ClusterState {
     pub(super) fn is_plainly_redundant(&self) -> Option<bool> {
         let is_covered = self.engine.uncovered_count() == 0;
         match self.outlook.recovery_by {
-            _ if self.lacks_domain_label() || self.engine.in_doubt().next().is_some() => Some(false),
+            _ if self.lacks_domain_label() || !self.silent.is_empty() || self.engine.in_doubt().next().is_some() => {
+                Some(false)
+            }
             RecoveryBy::Plan if self.is_judged_by_plans() => Some(is_covered),
             _ if self.engine.has_displaced() => Some(false),
             _ => None,
@@ -254,6 +267,7 @@ impl ClusterState {
 
     fn search(&mut self) -> Judgement {
         let (mark, is_by_scheduler) = (self.engine.mark(), self.outlook.recovery_by == RecoveryBy::Scheduler);
+        let without_silent = self.suppose_all_heard();
         let homeless = self.place_pending(is_by_scheduler);
         let (mut judgement, spare) = (Judgement::of_plans(&self.engine), self.spare_replicas());
         judgement.exposures.extend(homeless);
@@ -272,9 +286,46 @@ impl ClusterState {
         } else {
             judgement.follow_plans(&spare);
         }
+        if judgement.exposures.is_empty() && judgement.at_risk.is_empty() && !judgement.is_cut_short {
+            self.judge_several(&mut judgement);
+        }
         judgement.explain(&self.engine, usize::MAX);
+        let listed: BTreeSet<_> = judgement.exposures.iter().map(|it| it.workload.name.clone()).collect();
+        let is_covered =
+            |it: &Exposure| self.engine.workload(&it.workload.name).is_some_and(|placed| placed.is_covered());
+        let only_silent = without_silent.into_iter().filter(|it| !listed.contains(&it.workload.name) && is_covered(it));
+        judgement.exposures.extend(only_silent.map(|it| Exposure { cause: Cause::Silence, ..it }));
         self.engine.roll_back(mark);
         judgement
+    }
+
+    /// Returns what lacks cover while they are silent.
+    fn suppose_all_heard(&mut self) -> Vec<Exposure> {
+        if self.silent.is_empty() {
+            return Vec::new();
+        }
+        let exposures = Judgement::of_plans(&self.engine).exposures;
+        for name in &self.silent {
+            self.engine.put_node(NodeRecord { is_silent: false, ..NodeRecord::clone(&self.records[name]) }.effective());
+        }
+        self.engine.settle(Effort::Thorough);
+        exposures
+    }
+
+    /// What a scheduler's order does to several losses is not simulated, so there the best answer is that it is not known.
+    fn judge_several(&mut self, judgement: &mut Judgement) {
+        let Policy { failures, ref failure_domain, .. } = *self.engine.policy();
+        if failures < 2 || *failure_domain == FailureDomain::None {
+            return;
+        }
+        let outcome = self.engine.survives(failures);
+        judgement.is_about_several = outcome.is_err() || judgement.is_by_scheduler;
+        match outcome.err().and_then(|shortfall| shortfall.witness) {
+            Some((domains, workload)) => {
+                judgement.at_risk.push(InLoss { loss: domains.join(" and ").into(), workloads: vec![workload] })
+            }
+            None => judgement.is_cut_short = judgement.is_about_several,
+        }
     }
 
     /// Returns those that fit nowhere.
@@ -294,7 +345,7 @@ impl ClusterState {
             let refusal = match refusals.get(&kind) {
                 Some(known) => Arc::clone(known),
                 None => {
-                    let member = Member { workload: workload.clone(), nodes: None };
+                    let member = Member::new(workload.clone(), None);
                     let refusal = Arc::new(self.engine.place_in_emergency(&[member], strategy).err()?);
                     refusals.entry(kind).or_insert(refusal).clone()
                 }

@@ -8,6 +8,19 @@ use crate::{
     model::{Effect, Name, Placed, Policy, QueueSettings, Resources, Status, Time, Weight, Workload, limits},
 };
 
+impl super::ClusterState {
+    /// The size that a workload is to have, or what is wrong with it.
+    pub(super) fn resized(&self, workload: &Workload, changes: &Resources) -> Result<Resources, String> {
+        self.check_devices(changes).map_err(|(_, detail)| detail)?;
+        let mut size = workload.details().resizing_to.as_ref().unwrap_or(&workload.shape.resources).clone();
+        changes.iter().for_each(|(resource, amount)| size.insert(resource.clone(), *amount));
+        if size.len() > limits::RESOURCE_NAMES {
+            return Err(format!("a workload names at most {} resources", limits::RESOURCE_NAMES));
+        }
+        Ok(size)
+    }
+}
+
 impl Pool {
     pub fn set_policy(&mut self, cluster: &Name, policy: &Policy, now: Time) -> Result<u64, Error> {
         self.cluster(cluster)?;
@@ -23,6 +36,7 @@ impl Pool {
 
     pub fn delete_cluster(&mut self, cluster: &Name, now: Time) -> Result<u64, Error> {
         self.remove_cluster(cluster, Some(now))?;
+        self.drop_waiters_of(cluster, now);
         Ok(self.advance(now))
     }
 
@@ -58,13 +72,7 @@ impl Pool {
     fn resize_placed(&mut self, cluster: &Name, placed: Placed, changes: &Resources, now: Time) -> Result<u64, Error> {
         let state = self.cluster(cluster)?;
         let charged = &placed.workload.shape.resources;
-        let mut size = placed.workload.details().resizing_to.as_ref().unwrap_or(charged).clone();
-        changes.iter().for_each(|(resource, amount)| size.insert(resource.clone(), *amount));
-
-        if size.len() > limits::RESOURCE_NAMES {
-            let detail = format!("a workload names at most {} resources", limits::RESOURCE_NAMES);
-            return Err(Error::invalid("resources", detail));
-        }
+        let size = state.resized(&placed.workload, changes).map_err(|detail| Error::invalid("resources", detail))?;
 
         let mut workload = Workload::clone(&placed.workload);
         let is_listed_on = |node: &Name| state.stray(node, &placed.workload.name).is_some();
@@ -72,7 +80,10 @@ impl Pool {
             moving.former_status == Status::Running || moving.from.as_ref().is_some_and(is_listed_on)
         });
         // A reserved one may have been started already, and a report of its former size may be on its way.
-        if (workload.status == Status::Running || is_moving || !size.less(charged).is_zero())
+        if (workload.status == Status::Running
+            || is_moving
+            || workload.details().is_kept
+            || !size.less(charged).is_zero())
             && (size != *charged || workload.details().resizing_to.is_some())
         {
             workload.shape = workload.shape.with_resources(charged.union_max(&size));
@@ -88,7 +99,12 @@ impl Pool {
         } else {
             state.require_fresh(now)?;
             self.queues.check_quota([(&workload.queue, &growth)].into_iter())?;
-            self.cluster_mut(cluster)?.engine.resize(Arc::new(workload))?;
+            let state = self.cluster_mut(cluster)?;
+            let kept = state.gathering.as_ref().map(|gathering| gathering.room.clone()).unwrap_or_default();
+            state.engine.keep_room(&kept, 1);
+            let outcome = state.engine.resize(Arc::new(workload));
+            state.engine.keep_room(&kept, -1);
+            outcome.map_err(|refusal| crate::engine::Refusal { is_behind_others: !kept.is_empty(), ..refusal })?;
         }
         self.settle_and_commit(cluster, Effort::Brief, now)
     }
@@ -113,7 +129,7 @@ impl Pool {
 
     fn configure_queue(&mut self, name: &Name, settings: Option<QueueSettings>, now: Time) -> u64 {
         let former = self.queues.get(name).and_then(|queue| queue.settings.clone());
-        self.queues.configure(name, settings.clone());
+        self.configure(name, settings.clone());
         let effect = |settings| Effect::Queue { name: name.clone(), settings };
         self.record(effect(settings), effect(former));
         self.advance(now)

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
+use super::claims::claims_after_report;
 use crate::{
     engine::Cluster,
     model::{
-        Claim, Cover, DEFAULT_TTL_SECONDS, Details, Gap, Move, Name, Placed, Recovery, ReportedWorkload, Resources,
+        Cover, DEFAULT_TTL_SECONDS, Details, Gap, Move, Name, Placed, Policy, Recovery, ReportedWorkload, Resources,
         Shape, Status, Stray, Time, Workload, deadline,
     },
 };
@@ -42,7 +43,7 @@ impl<'a> Merger<'a> {
         let old = former.map_or(&self.blank, |placed| &placed.workload);
         let mut details = self.details(old.details(), line);
         let queue = line.queue.as_ref().unwrap_or(&old.queue);
-        let shape = match shape(&old.shape, line, &details, queue) {
+        let shape = match shape(&old.shape, line, &details, queue, self.engine.policy()) {
             None => old.shape.clone(),
             Some(shape) => self.shapes.get(&shape).cloned().unwrap_or_else(|| {
                 let shared = self.engine.share(&Arc::new(shape));
@@ -50,6 +51,9 @@ impl<'a> Merger<'a> {
                 shared
             }),
         };
+        if shape.preemptible && !old.shape.preemptible {
+            details.born = self.now;
+        }
         let failover = match shape.recovery {
             Recovery::Mirrored => secondary(former, line, node, &mut details)?,
             Recovery::Restart => match former {
@@ -64,7 +68,8 @@ impl<'a> Merger<'a> {
         let workload = unchanged.map(|placed| placed.workload.clone()).unwrap_or_else(|| {
             let mut workload = Workload::new(line.name.clone(), shape, status);
             (workload.queue, workload.allocation) = (queue.clone(), old.allocation.clone());
-            workload.expires_at = deadline(self.now, DEFAULT_TTL_SECONDS).filter(|_| status == Status::Reserved);
+            workload.expires_at =
+                deadline(self.now, DEFAULT_TTL_SECONDS).filter(|_| status == Status::Reserved && !details.is_kept);
             workload.set_details(details);
             Arc::new(workload)
         });
@@ -74,19 +79,21 @@ impl<'a> Merger<'a> {
         let is_planned = self.reads_status && line.covered == Some(true) && failover.is_some();
         let fresh = if is_planned { Cover::Covered } else { Cover::Uncovered(Gap::Unknown) };
         let cover = same_plan.map_or(fresh, |placed| placed.cover);
-        Ok(Placed { workload, node: node.clone(), failover, cover })
+        let rare = line.rare.as_deref();
+        let known = former.filter(|placed| placed.node == *node).map(|placed| &placed.devices);
+        let devices = rare.and_then(|rare| rare.devices.as_ref()).or(known).cloned().unwrap_or_default();
+        let planned = rare.and_then(|rare| rare.failover_devices.as_ref()).filter(|_| is_planned);
+        let failover_devices =
+            same_plan.map(|placed| &placed.failover_devices).or(planned).cloned().unwrap_or_default();
+        Ok(Placed { workload, node: node.clone(), failover, cover, devices, failover_devices })
     }
 
     fn details(&self, old: &Details, line: &ReportedWorkload) -> Details {
-        let mut claim = old.claim.clone();
         let server = line.server.as_ref().map(|given| given.over(old.server.as_ref()));
-        if let Some(server) =
-            server.as_ref().filter(|_| line.server.as_ref().is_some_and(|given| given.state.is_some()))
-        {
-            let is_over = |claim: &Claim| claim.confirmed || claim.expires_at.is_some_and(|end| self.now >= end);
-            claim = claim.filter(|claim| !(server.is_ready() && is_over(claim)));
-            claim.iter_mut().for_each(|claim| claim.confirmed |= server.is_allocated());
-        }
+        let claims = match server.as_ref().zip(line.server.as_ref()) {
+            Some((server, given)) => claims_after_report(old, server, given.state.is_some(), self.now),
+            None => old.claims.clone(),
+        };
         let is_shown =
             |size: &Resources| line.resources.as_ref().is_some_and(|reported| reported.positive().eq(size.positive()));
         Details {
@@ -94,7 +101,11 @@ impl<'a> Merger<'a> {
             owner: line.owner_over(old.owner.as_ref()),
             resources_used: line.resources_used.as_ref().unwrap_or(&old.resources_used).clone(),
             server: server.or_else(|| old.server.clone()),
-            claim,
+            claims,
+            annotations: line.rare.as_ref().and_then(|it| it.annotations.as_ref()).unwrap_or(&old.annotations).clone(),
+            is_kept: old.is_kept || (self.reads_status && line.is_kept),
+            born: old.born,
+            evicted: old.evicted || (self.reads_status && line.evicted),
             moving: None,
             resizing_to: old.resizing_to.clone().filter(|size| !is_shown(size)),
             released: old.released || (self.reads_status && line.released),
@@ -111,15 +122,16 @@ pub(super) fn take_over(former: &Placed, stray: &Stray, node: &Name, is_node: im
     (workload.shape, workload.allocation) = (workload.shape.with_resources(size), former.workload.allocation.clone());
     workload.status = Status::Running;
     workload.edit_details(|details| {
-        (details.claim, details.resizing_to, details.released) =
-            (old.claim.clone(), old.resizing_to.clone(), old.released);
+        details.moving = None;
+        (details.claims, details.resizing_to, details.released) =
+            (old.claims.clone(), old.resizing_to.clone(), old.released);
     });
     let failover = said.failover.clone().filter(|failover| failover != node && is_node(failover));
-    Placed::unplanned(Arc::new(workload), node.clone(), failover)
+    Placed { devices: stray.devices.clone(), ..Placed::unplanned(Arc::new(workload), node.clone(), failover) }
 }
 
 /// `None` if the line changes nothing in it.
-fn shape(old: &Shape, line: &ReportedWorkload, details: &Details, queue: &Name) -> Option<Shape> {
+fn shape(old: &Shape, line: &ReportedWorkload, details: &Details, queue: &Name, policy: &Policy) -> Option<Shape> {
     fn differs<T: PartialEq>(given: &Option<T>, old: &T) -> bool {
         given.as_ref().is_some_and(|given| given != old)
     }
@@ -134,10 +146,13 @@ fn shape(old: &Shape, line: &ReportedWorkload, details: &Details, queue: &Name) 
             differs(&rare.volumes, &old.rules.volumes)
                 || (rare.scheduling.is_some() && rare.scheduling != old.scheduling)
                 || differs(&rare.node_only, &old.node_only)
+                || differs(&rare.preemptible, &old.preemptible)
+                || differs(&rare.priority, &old.priority)
                 || differs(&rare.unmodelled, &old.unmodelled)
         });
     changes.then(|| {
         let mut shape = line.shape_over(old, queue);
+        policy.round_devices(&mut shape.resources);
         if let Some(size) = &details.resizing_to {
             shape.resources = shape.resources.union_max(size);
         }
@@ -165,7 +180,7 @@ fn secondary(
     let moving = former.workload.details().moving.as_ref();
     let vacated = moving.and_then(|moving| moving.from.as_ref().or(moving.former_secondary.as_ref()));
     if kept.is_some() && vacated.is_some() && line.failover.as_ref().is_none_or(|given| Some(given) == vacated) {
-        details.moving = Some(Move { from: None, former_secondary: vacated.cloned(), former_status: Status::Running });
+        details.moving = Some(Move::new(None, vacated.cloned(), Status::Running));
         return Ok(kept);
     }
     Ok(line.failover.clone().or(kept))

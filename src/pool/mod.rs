@@ -4,19 +4,27 @@
 //! takes one revision and leaves the effects that repeat it and those that undo it. The service and the offline
 //! commands both drive it.
 
+mod accounting;
 mod allocate;
+mod assignments;
 mod claims;
 mod cluster;
 mod comparison;
+mod departures;
 mod effects;
+mod empty;
 mod error;
 mod evacuate;
+mod eviction;
 mod forecast;
 mod judgement;
 mod manage;
 mod merge;
+mod moves;
+mod nodes;
 mod queues;
 mod receipts;
+mod remedies;
 mod report;
 mod servers;
 mod sight;
@@ -25,22 +33,29 @@ mod summary;
 mod supposed;
 #[cfg(test)]
 mod tests;
+mod waiting;
 mod withdrawals;
 
 use std::collections::BTreeMap;
 
-pub use allocate::{Allocated, Allocation, AllocationRequest, Template};
+pub use accounting::Statement;
+pub use allocate::{Allocated, Allocation};
+pub use assignments::{Assignments, StopReason};
 pub use claims::{ClaimRequest, HeldClaim};
 pub use cluster::ClusterState;
 pub use effects::Batch;
 pub use error::Error;
-pub use evacuate::{AddedNodes, EvacuationPlan, Selection};
+pub use evacuate::{Conditions, Evacuation, EvacuationPlan, Selection, WhatIf};
 pub use forecast::{Forecast, ForecastRequest, Tiers, Usage};
 pub use judgement::{Cause, Exposure, InLoss, Judgement, OwnerCase};
+pub use moves::{MoveRequest, WantedMove};
 pub use receipts::Idempotency;
+pub use remedies::{RepairRequest, WavesRequest};
+pub use servers::{ServerCounts, Wanted};
 pub use sight::Sight;
 pub use summary::{QueueSummary, View};
-pub use supposed::HOSTNAME_LABEL;
+pub use supposed::{AddedNodes, HOSTNAME_LABEL};
+pub use waiting::Waiting;
 
 pub use crate::engine::Interrupt;
 use crate::model::{Name, Time};
@@ -52,6 +67,13 @@ pub struct Pool {
     clusters: BTreeMap<Name, ClusterState>,
     queues: queues::QueueTree,
     receipts: receipts::Receipts,
+    line: waiting::Line,
+    meters: accounting::Meters,
+    /// Since when reports could have come. Silence is counted only where this is known.
+    up_since: Option<Time>,
+    /// Before this, [`Self::tick`] has nothing to do for nodes.
+    next_chore: Time,
+    placed_from_line: u64,
     /// These two follow from the workloads, and are not stored.
     allocations: BTreeMap<Name, allocate::Members>,
     claims: BTreeMap<Name, claims::Location>,
@@ -81,12 +103,14 @@ impl Context {
 
 impl Pool {
     pub fn new(name: Name) -> Self {
-        Self { name, recording: true, ..Self::default() }
+        let mut pool = Self { name, recording: true, ..Self::default() };
+        pool.meters.are_kept = true;
+        pool
     }
 
     /// A pool that nobody stores, and that therefore keeps no effects.
     pub fn unrecorded(name: Name) -> Self {
-        Self { recording: false, ..Self::new(name) }
+        Self { name, ..Self::default() }
     }
 
     pub fn name(&self) -> &Name {
@@ -99,7 +123,40 @@ impl Pool {
 
     /// A pool exists for its users while it has a cluster or a configured queue.
     pub fn exists(&self) -> bool {
-        !self.clusters.is_empty() || !self.queues.is_empty()
+        !self.clusters.is_empty() || !self.queues.is_empty() || !self.line.waiters.is_empty()
+    }
+
+    pub fn set_up_since(&mut self, time: Time) {
+        self.up_since = Some(time);
+    }
+
+    /// Does what no request asks for: marks silent nodes, hands out devices to what was stored without, and serves the
+    /// line. Each of those takes a revision. Returns how many workloads it has placed.
+    pub fn tick(&mut self, now: Time) -> Result<u64, Error> {
+        if now >= self.next_chore {
+            self.next_chore = Time::MAX;
+            self.hand_out_devices(now)?;
+            for name in Vec::from_iter(self.clusters.keys().cloned()) {
+                if self.mark_silent(&name, now)? {
+                    self.settle_and_commit(&name, crate::engine::Effort::Thorough, now)?;
+                }
+                self.next_chore = self.next_chore.min(self.clusters[&name].next_silence);
+            }
+        }
+        self.serve_line(now)?;
+        Ok(std::mem::take(&mut self.placed_from_line))
+    }
+
+    /// For the workloads that were stored without.
+    pub fn hand_out_devices(&mut self, now: Time) -> Result<(), Error> {
+        let lacking =
+            self.clusters().filter(|cluster| cluster.engine.lacks_devices()).map(|cluster| cluster.name.clone());
+        Vec::from_iter(lacking).iter().try_for_each(|name| self.review_cover(name, now).map(drop))
+    }
+
+    /// Whether the line has more to place at once.
+    pub fn is_stirred(&self) -> bool {
+        self.line.is_stirred
     }
 
     /// To a caller who is limited to clusters, it exists only while it has one of them.
@@ -130,6 +187,8 @@ impl Pool {
             revision: self.revision,
             clusters: clusters.collect(),
             queues: self.queues.clone(),
+            line: self.line.heads(),
+            allocations: self.preemptible_gangs(),
             ..Self::unrecorded(self.name.clone())
         })
     }
@@ -154,6 +213,8 @@ impl Pool {
 
     fn advance(&mut self, now: Time) -> u64 {
         self.forget_receipts(now);
+        self.meters.enter(now);
+        self.batch.at = now;
         self.revision += 1;
         self.revision
     }

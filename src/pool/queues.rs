@@ -35,6 +35,25 @@ impl Queue {
         self.total.running.amount(resource) + self.total.reserved.amount(resource)
     }
 
+    pub fn has_min(&self) -> bool {
+        self.settings.as_ref().is_some_and(|settings| !settings.min.is_zero())
+    }
+
+    /// What was released counts for neither a share nor a guarantee, since it is on its way out.
+    fn in_use(&self, resource: &str) -> Amount {
+        self.allocated(resource).less(self.total.released.amount(resource))
+    }
+
+    /// Whether, without `taken`, it holds less than its guarantee of every resource that has one.
+    pub fn is_below_min(&self, taken: &Resources) -> bool {
+        let mut min = self.settings.iter().flat_map(|settings| settings.min.positive());
+        self.has_min() && min.all(|(name, min)| self.in_use(name).less(taken.amount(name)) < min)
+    }
+
+    pub fn dominant_share(&self, available: &Resources) -> f64 {
+        available.positive().map(|(name, all)| self.in_use(name).as_f64() / all.as_f64()).fold(0.0, f64::max)
+    }
+
     /// In billionths, so that sums of weights do not drift.
     fn exact_weight(&self) -> i128 {
         (self.weight() * 1e9).round() as i128
@@ -190,6 +209,29 @@ impl QueueTree {
         self.lineage(name).any(|(_, queue)| queue.settings.as_ref().is_some_and(|settings| !settings.max.is_empty()))
     }
 
+    /// Whether these queues could not take that much even if they held nothing.
+    pub fn exceeds_max(&self, requests: &BTreeMap<&Name, Resources>) -> bool {
+        let mut totals = BTreeMap::<&Name, (&Queue, Resources)>::new();
+        for (asked_by, request) in requests {
+            self.lineage(asked_by)
+                .for_each(|(name, queue)| totals.entry(name).or_insert((queue, Resources::new())).1.add(request));
+        }
+        totals.values().any(|(queue, total)| queue.max().any(|(resource, max)| total.amount(resource) > *max))
+    }
+
+    /// For each parent, and under `None` for the top, what its children are guaranteed together.
+    pub fn guarantees(&self) -> BTreeMap<Option<&Name>, Resources> {
+        let mut sums = BTreeMap::<_, Resources>::new();
+        for name in self.configured.iter().filter(|name| self.queues[*name].has_min()) {
+            let mut lineage = self.lineage(name);
+            let min = lineage.next().and_then(|(_, queue)| queue.settings.as_ref()).map(|settings| &settings.min);
+            // A parent without a guarantee of its own passes its children's on.
+            let guarantor = lineage.find(|(_, queue)| queue.has_min()).map(|(name, _)| name);
+            sums.entry(guarantor).or_default().add(min.unwrap_or(&Resources::new()));
+        }
+        sums
+    }
+
     /// Whether these queues can take that much more, all together.
     pub fn check_quota<'a>(&self, requests: impl Iterator<Item = (&'a Name, &'a Resources)>) -> Result<(), Error> {
         let mut limited = BTreeMap::<&Name, (usize, &Name, &Queue, Resources)>::new();
@@ -208,6 +250,7 @@ impl QueueTree {
                 resource: resource.clone(),
                 max_and_allocated: Some((*max, queue.allocated(resource))),
                 requested: request.amount(resource),
+                is_never: false,
             };
             Some((order, quota))
         });

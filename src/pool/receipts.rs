@@ -47,7 +47,7 @@ fn is_in_sight(outcome: &Outcome, sight: &Sight) -> bool {
     match outcome {
         Outcome::Placed { cluster, .. } => sight.has_cluster(cluster),
         Outcome::Claimed(claimed) => sight.has_cluster(&claimed.cluster) && sight.has_queue(&claimed.queue),
-        Outcome::Evacuated(_) | Outcome::Ended => true,
+        Outcome::Waiting | Outcome::Evacuated(_) | Outcome::Ended => true,
     }
 }
 
@@ -77,7 +77,7 @@ impl Pool {
 
     pub(super) fn remember(&mut self, route: Route, context: &Context, outcome: impl FnOnce() -> Outcome) {
         let Some(Idempotency { caller, key, digest }) = context.idempotency.clone() else { return };
-        let forget_at = (route == Route::Evacuations).then_some(context.now + EVACUATION_MS);
+        let forget_at = matches!(route, Route::Evacuations | Route::Moves).then_some(context.now + EVACUATION_MS);
         let receipt = Receipt { digest, id: context.id.clone(), outcome: outcome(), forget_at };
         self.set_receipt(ReceiptKey { route, caller, key }, Some(Arc::new(receipt)));
     }
@@ -119,6 +119,7 @@ impl Pool {
         now: Option<Time>,
     ) {
         let (left, joined) = (before.and_then(|w| w.allocation.as_ref()), after.and_then(|w| w.allocation.as_ref()));
+        self.count_preemptible(before, -1);
         if left != joined {
             if let Some(id) = left.filter(|id| self.leave_allocation(id)) {
                 self.end_receipt(id, now);
@@ -127,20 +128,36 @@ impl Pool {
                 self.join_allocation(id, cluster, &workload.name);
             }
         }
-        let claim = |workload: Option<&Workload>| Some(workload?.details().claim.as_ref()?.id.clone());
-        let (freed, claimed) = (claim(before), claim(after));
-        if freed != claimed {
-            if let Some(id) = freed {
-                self.claims.remove(&id);
-                self.end_receipt(&id, now);
-            }
-            if let Some((id, workload)) = claimed.zip(after) {
-                self.claims.insert(id, Location { cluster: cluster.clone(), server: workload.name.clone() });
-            }
+        self.count_preemptible(after, 1);
+        let [former, present] = [before, after].map(|workload| workload.map_or(&[][..], |it| &it.details().claims));
+        if former.iter().map(|claim| &claim.id).eq(present.iter().map(|claim| &claim.id)) {
+            return;
+        }
+        let [former, present] =
+            [former, present].map(|claims| BTreeSet::from_iter(claims.iter().map(|claim| &claim.id)));
+        for &id in former.difference(&present) {
+            self.claims.remove(id);
+            self.end_receipt(id, now);
+        }
+        for (&id, workload) in present.difference(&former).filter_map(|id| Some((id, after?))) {
+            self.claims.insert(id.clone(), Location { cluster: cluster.clone(), server: workload.name.clone() });
         }
     }
 
-    fn end_receipt(&mut self, id: &Name, now: Option<Time>) {
+    pub fn require_owned(&self, id: &Name) -> Result<(), Error> {
+        let is_known =
+            self.allocations.contains_key(id) || self.claims.contains_key(id) || self.line.waiters.contains_key(id);
+        is_known.then_some(()).ok_or_else(|| Error::unknown("allocation or claim", id))
+    }
+
+    /// For an allocation that has waited.
+    pub(super) fn update_receipt(&mut self, id: &Name, outcome: Outcome) {
+        let Some(key) = self.receipts.live_by_id.get(id).cloned() else { return };
+        let receipt = Receipt { outcome, ..Receipt::clone(&self.receipts.by_key[&key]) };
+        self.set_receipt(key, Some(Arc::new(receipt)));
+    }
+
+    pub(super) fn end_receipt(&mut self, id: &Name, now: Option<Time>) {
         let Some((now, key)) = now.zip(self.receipts.live_by_id.get(id).cloned()) else { return };
         let digest = self.receipts.by_key[&key].digest.clone();
         let ended = Receipt { digest, id: id.clone(), outcome: Outcome::Ended, forget_at: Some(now + ENDED_MS) };

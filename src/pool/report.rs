@@ -7,10 +7,11 @@ use super::{
     ClusterState, Error, Pool, Sight,
     comparison::{Difference, compare},
     size::check_weight,
+    withdrawals::STARTING_MS,
 };
 use crate::{
     engine::Effort,
-    model::{Name, NodeState, Placed, Pulse, Recovery, Report, Time, Weight, limits},
+    model::{NodeState, Placed, Pulse, Report, Time, Weight, limits},
 };
 
 const MOST_AHEAD_MS: Time = 5 * 60 * 1000;
@@ -25,6 +26,11 @@ pub struct Reported {
 impl Pool {
     pub fn report(&mut self, report: &Report, sight: &Sight, now: Time) -> Result<Reported, Error> {
         sight.require_report(self, report)?;
+        self.take_in(report, Some(sight), now)
+    }
+
+    /// Without a `sender`, it is a state that was set through the API, and no sign of life.
+    pub(super) fn take_in(&mut self, report: &Report, sender: Option<&Sight>, now: Time) -> Result<Reported, Error> {
         let name = &report.cluster;
         let blank = (!self.clusters.contains_key(name)).then(|| ClusterState::new(name.clone(), report.policy.clone()));
         let cluster = blank.as_ref().unwrap_or_else(|| &self.clusters[name]);
@@ -34,23 +40,43 @@ impl Pool {
         }
         check_time(cluster, report, now)?;
         let node_count = cluster.check_report(report)?;
-        let Difference { records, puts, removals, settled, outrun, hints, omitted, mut warnings } =
-            compare(cluster, report, now, blank.is_some())?;
+        let Difference {
+            records,
+            puts,
+            removals,
+            settled,
+            outrun,
+            hints,
+            omitted,
+            heard,
+            taken_at,
+            adopted,
+            mut warnings,
+        } = compare(cluster, report, sender, now, blank.is_some())?;
         cluster.check_growth(cluster.growth_by(&puts, &removals, &records))?;
         let outlook = report.outlook_over(&cluster.outlook);
         check_weight(outlook.weight())?;
-        if !sight.is_limited() {
+        if sender.is_some_and(|sight| !sight.is_limited()) {
             warnings.extend(self.misspelt_queues(&puts));
         }
         let hints: Vec<_> = hints.into_iter().map(|(workload, node)| (workload.clone(), node.clone())).collect();
         let is_full = report.nodes.is_some() && !report.partial;
         let pulse = Pulse {
-            received_at: now,
+            received_at: if sender.is_some() { now } else { cluster.pulse.received_at },
+            full_received_at: if is_full { now } else { cluster.pulse.full_received_at },
             report_time: report.time.max(cluster.pulse.report_time),
             full_report_time: report.time.filter(|_| is_full).or(cluster.pulse.full_report_time),
             ..cluster.pulse
         };
 
+        let offline = records.iter().filter(|it| it.reported.state == NodeState::Offline).map(|it| &it.reported.name);
+        let fallen = BTreeSet::from_iter(offline.chain(&omitted).filter(|node| !cluster.is_offline(node)).cloned());
+        // A copy that died with its node is not migrated if the node returns, since it may have been started elsewhere.
+        let moves = cluster.news.moves.iter().take_while(|_| !fallen.is_empty());
+        let incoming = moves
+            .filter(|(_, sources)| sources.keys().any(|it| fallen.contains(it)))
+            .flat_map(|(node, _)| cluster.engine.workloads_on(node));
+        let cut_off = Vec::from_iter(incoming.filter(|it| it.source().is_some_and(|source| fallen.contains(source))));
         if blank.is_some() {
             self.set_cluster(name, Arc::new(report.policy.clone()));
         }
@@ -61,19 +87,36 @@ impl Pool {
         }
         self.cluster_mut(name)?.engine.prepare_for(node_count);
         records.into_iter().try_for_each(|record| self.put_node(name, Arc::new(record)))?;
-        outrun.iter().try_for_each(|(node, it)| self.withdraw(name, (node, &it.name), Some(&it.queue), now))?;
-        settled.iter().try_for_each(|(node, workload)| self.set_withdrawal(name, (node, workload), None))?;
+        heard.iter().try_for_each(|node| self.hear(name, node, taken_at, now))?;
+        outrun.iter().try_for_each(|(node, it)| self.withdraw(name, (node, &it.name), Some(&it.queue), None, now))?;
+        for (node, workload) in &settled {
+            if self
+                .cluster(name)?
+                .withdrawals
+                .get(node, workload)
+                .is_some_and(|it| it.unheard.is_none() || taken_at >= it.at + STARTING_MS)
+            {
+                self.set_withdrawal(name, (node, workload), None)?;
+            }
+        }
+        adopted.iter().try_for_each(|placed| self.call_off(name, placed, Some(&placed.workload.queue), false, now))?;
         self.withdraw_copies(name, &removals, now)?;
         for Placed { workload, node, .. } in removals.iter().filter(|placed| placed.workload.details().released) {
-            self.withdraw(name, (node, &workload.name), Some(&workload.queue), now)?;
+            self.withdraw(name, (node, &workload.name), Some(&workload.queue), None, now)?;
         }
         let engine = &mut self.cluster_mut(name)?.engine;
         removals.iter().for_each(|placed| engine.remove_workload(&placed.workload.name));
         puts.into_iter().try_for_each(|placed| engine.put_workload(placed))?;
-        omitted.iter().try_for_each(|node| self.retire(name, node, now))?;
+        omitted.iter().try_for_each(|node| self.drop_node(name, node, now))?;
+        cut_off.iter().try_for_each(|placed| self.make_cold(name, &placed.workload.name))?;
+        if sender.is_none() {
+            self.cluster_mut(name)?.next_silence = 0;
+        }
+        self.mark_silent(name, now)?;
         let engine = &mut self.cluster_mut(name)?.engine;
         hints.iter().for_each(|(workload, node)| engine.suggest_failover(workload, node));
         engine.settle(Effort::Thorough);
+        warnings.splice(..0, self.fail_over(name, &fallen, now)?);
 
         if warnings.len() > MOST_WARNINGS {
             let more = warnings.len() - MOST_WARNINGS;
@@ -94,26 +137,6 @@ impl Pool {
         let near = new.filter_map(|queue| Some((queue, self.queues.meant_by(queue)?)));
         near.map(|(queue, meant)| format!("queue {queue:?} is new, and is not held to the quota of {meant:?}"))
             .collect()
-    }
-
-    /// Drops a node that a report omits, unless a reservation or a mirror still needs it to be there.
-    fn retire(&mut self, cluster: &Name, node: &Name, now: Time) -> Result<(), Error> {
-        let engine = &self.cluster(cluster)?.engine;
-        let is_mirror = |placed: &Placed| placed.workload.shape.recovery == Recovery::Mirrored;
-        if engine.workloads_on(node).len() == 0 && !engine.workloads_relying_on(node).iter().any(is_mirror) {
-            self.remove_node(cluster, node)?;
-            // It may return with what was released. Those withdrawals stay, as ones that newer ones may push out.
-            let withdrawn = self.cluster(cluster)?.withdrawals.on(node);
-            let withdrawn = Vec::from_iter(withdrawn.map(|(name, it)| (name.clone(), it.released_from.clone())));
-            return withdrawn.iter().try_for_each(|(workload, queue)| match queue {
-                Some(queue) => self.withdraw(cluster, (node, workload), Some(queue), now),
-                None => self.set_withdrawal(cluster, (node, workload), None),
-            });
-        }
-        self.edit_node(cluster, node, |record| {
-            Arc::make_mut(&mut record.reported).state = NodeState::Offline;
-            record.strays.clear();
-        })
     }
 }
 

@@ -13,13 +13,20 @@ use crate::{
 pub struct Sight {
     pub clusters: Option<Arc<BTreeSet<Name>>>,
     pub queues: Option<Arc<BTreeSet<Name>>>,
+    /// Only executors are limited to nodes.
+    pub nodes: Option<Arc<BTreeSet<Name>>>,
 }
 
 impl Sight {
-    pub const ALL: &Self = &Self { clusters: None, queues: None };
+    pub const ALL: &Self = &Self { clusters: None, queues: None, nodes: None };
 
     pub fn is_limited(&self) -> bool {
-        self.clusters.is_some() || self.queues.is_some()
+        self.clusters.is_some() || self.queues.is_some() || self.nodes.is_some()
+    }
+
+    pub fn require_node(&self, node: &str) -> Result<(), Error> {
+        let has_node = self.nodes.as_ref().is_none_or(|nodes| nodes.contains(node));
+        has_node.then_some(()).ok_or(Error::Forbidden("is limited to another node"))
     }
 
     pub fn has_cluster(&self, cluster: &str) -> bool {
@@ -64,6 +71,14 @@ impl Sight {
     /// A report replaces what a cluster holds, so all of that must be the caller's, before it and after.
     pub fn require_report(&self, pool: &Pool, report: &Report) -> Result<(), Error> {
         self.require_cluster(&report.cluster)?;
+        let says_more = report.totals.is_some()
+            || report.recovery_by.is_some()
+            || report.pending.is_some()
+            || report.min_available.is_some();
+        if self.nodes.is_some() && (!report.partial || says_more) {
+            return Err(Error::Forbidden("is limited to a node, and may send only partial reports of that"));
+        }
+        report.nodes.iter().flatten().try_for_each(|listed| self.require_node(&listed.node.name))?;
         if self.queues.is_none() {
             return Ok(());
         }
@@ -102,6 +117,8 @@ impl Sight {
             used: Resources::sum([&workload_total, &node.baseline]),
             workload_total,
             failover_reserve: Resources::new(),
+            devices: Vec::new(),
+            is_overcommitted: false,
             node,
             ..ledger
         };
@@ -157,7 +174,9 @@ pub(super) fn keep_only(answer: &mut Relocated, known: &BTreeSet<Name>) {
     for transfers in [&mut answer.moves, &mut answer.new_secondaries] {
         transfers.retain(|transfer| known.contains(&transfer.workload));
     }
-    for names in [&mut answer.stranded, &mut answer.lost] {
+    let mut stranded = answer.stranded.iter();
+    answer.reasons.retain(|_| stranded.next().is_some_and(|name| known.contains(name)));
+    for names in [&mut answer.stranded, &mut answer.lost, &mut answer.evicted, &mut answer.uncovered_after] {
         names.retain(|name| known.contains(name));
     }
 }

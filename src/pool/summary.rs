@@ -1,5 +1,5 @@
-//! Totals of pools, clusters and queues, as one caller may see them. None of them costs a pass over nodes or
-//! workloads.
+//! Totals of pools, clusters and queues, as one caller may see them. Only what is idle costs a pass over the
+//! nodes.
 
 use std::{
     borrow::Cow,
@@ -9,7 +9,8 @@ use std::{
     sync::Arc,
 };
 
-use super::{AllocationRequest, ClusterState, Error, Pool, Sight, queues::QueueTree};
+use super::{ClusterState, Error, Pool, Sight, queues::QueueTree};
+use crate::model::AllocationRequest;
 use crate::model::{Load, Name, QueueSettings, QueueUsage, Resources, Sample, Snapshot, Time, Verdict, Weight, limits};
 
 /// What the resources that every queue of a list names may weigh: in all, or else for each queue.
@@ -26,6 +27,12 @@ pub struct QueueSummary {
     pub quota_left: Resources,
     pub share: f64,
     pub fair_share: f64,
+    /// With its descendants'.
+    pub waiting: usize,
+    /// By how much the guarantees of it and its peers exceed what they share.
+    pub min_shortfall: Resources,
+    /// `None` for a caller who may not see all that it counts.
+    pub resource_seconds: Option<Resources>,
 }
 
 /// A pool as if it held only what is in sight.
@@ -37,6 +44,8 @@ pub struct View<'a> {
     load: OnceCell<Load>,
     /// The resources that every queue's headroom names, with what is left of them.
     common: OnceCell<Resources>,
+    waiting: OnceCell<BTreeMap<&'a Name, usize>>,
+    guarantees: OnceCell<BTreeMap<Option<&'a Name>, Resources>>,
 }
 
 impl ClusterState {
@@ -71,8 +80,9 @@ impl ClusterState {
 
 impl Pool {
     pub fn view<'a>(&'a self, sight: &'a Sight, now: Time) -> View<'a> {
-        let (load, common) = Default::default();
-        let mut view = View { pool: self, now, sight, queues: Cow::Borrowed(&self.queues), load, common };
+        let (load, common, waiting, guarantees) = Default::default();
+        let mut view =
+            View { pool: self, now, sight, queues: Cow::Borrowed(&self.queues), load, common, waiting, guarantees };
         if sight.is_limited() {
             let held: Vec<_> = view.clusters().flat_map(|cluster| view.usage(cluster)).collect();
             let own = sight.queues.iter().flat_map(|queues| queues.iter());
@@ -110,7 +120,46 @@ impl<'a> View<'a> {
 
     /// Every queue that is configured or holds something, in name order.
     pub fn queue_summaries(&self) -> Vec<QueueSummary> {
-        self.queues.names().map(|name| self.summarise(name, None, true)).collect()
+        let names: BTreeSet<_> = self.queues.names().chain(self.waiting().keys().copied()).collect();
+        names.into_iter().map(|name| self.summarise(name, None, true)).collect()
+    }
+
+    fn waiting(&self) -> &BTreeMap<&'a Name, usize> {
+        self.waiting.get_or_init(|| {
+            let mut counts = BTreeMap::new();
+            let mut add = |queue: &'a Name, count| {
+                let line = [queue].into_iter().chain(self.pool.queues.lineage(queue).skip(1).map(|(name, _)| name));
+                line.filter(|name| self.sight.has_queue(name))
+                    .for_each(|name| *counts.entry(name).or_default() += count);
+            };
+            let own = self
+                .pool
+                .line
+                .counts()
+                .filter(|(queue, _)| self.sight.has_queue(queue) && self.sight.clusters.is_none());
+            own.for_each(|(queue, count)| add(queue, count));
+            counts
+        })
+    }
+
+    /// Protected work is what a guarantee is usually for, so the pool honours only what is under its load line.
+    fn min_shortfall(&self, name: &Name) -> Resources {
+        let mut lineage = self.pool.queues.lineage(name);
+        let own = lineage.next().filter(|(_, queue)| queue.has_min() && !self.sight.is_limited());
+        let Some(own) = own.and_then(|(_, queue)| queue.settings.as_ref()) else { return Resources::new() };
+        let guarantor = lineage.find(|(_, queue)| queue.has_min());
+        let promised = &self.guarantees.get_or_init(|| self.pool.queues.guarantees())[&guarantor.map(|(name, _)| name)];
+        let shared =
+            guarantor.and_then(|(_, queue)| queue.settings.as_ref()).map_or(&self.load().load_line, |it| &it.min);
+        let mut short = promised.less(shared);
+        guarantor.inspect(|(name, _)| short = short.union_max(&self.min_shortfall(name)));
+        short.retain(|resource, amount| !amount.is_zero() && !own.min.amount(resource).is_zero());
+        short
+    }
+
+    /// `None` for a caller who is limited to queues, since it tells of everybody's work.
+    pub fn idle_of(&self, cluster: &ClusterState) -> Option<crate::engine::Idle> {
+        self.sight.queues.is_none().then(|| cluster.engine.idle())
     }
 
     pub fn queue_summary(&self, name: &Name) -> Result<QueueSummary, Error> {
@@ -252,6 +301,12 @@ impl<'a> View<'a> {
             settings: queue.and_then(|queue| queue.settings.clone()).unwrap_or_default(),
             share: shares.fold(0.0, f64::max),
             fair_share: queues.fair_share(name),
+            waiting: self.waiting().get(name).copied().unwrap_or(0),
+            min_shortfall: self.min_shortfall(name),
+            resource_seconds: self
+                .pool
+                .may_read_meter(name, self.sight)
+                .then(|| self.pool.meters.total(name, self.now)),
             headroom,
             quota_left,
             usage,

@@ -4,7 +4,17 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use itertools::Itertools;
 
-use super::{AddedNodes, ClusterState};
+use smol_str::format_smolstr;
+
+use super::{ClusterState, Error, Pool};
+use crate::model::NodeRecord;
+
+#[derive(Clone, Debug)]
+pub struct AddedNodes {
+    pub count: usize,
+    /// An empty name asks for one to be made.
+    pub node: Node,
+}
 use crate::{
     model::{Lifecycle, Name, Node, NodeState, Resources, Shape},
     quantity::Amount,
@@ -79,5 +89,45 @@ impl Peers {
             node.labels.insert(HOSTNAME_LABEL.into(), node.name.clone());
         }
         node
+    }
+}
+
+impl ClusterState {
+    pub(super) fn check_added(&self, add: &[AddedNodes]) -> Result<(), Error> {
+        let count = self.records.len() + add.iter().map(|added| added.count).sum::<usize>();
+        let sizes = add.iter().flat_map(|added| [&added.node.capacity, &added.node.baseline]);
+        let names = sizes.flat_map(|size| size.positive()).map(|(name, _)| name).collect();
+        self.check_breadth(count, names, true).map_err(|error| Error::invalid("add", error.to_string()))
+    }
+}
+
+impl Pool {
+    pub(super) fn add_supposed_nodes(&mut self, cluster: &Name, add: &[AddedNodes]) -> Result<(), Error> {
+        let state = self.cluster(cluster)?;
+        let count = state.records.len() + add.iter().map(|added| added.count).sum::<usize>();
+        if !add.is_empty() {
+            state.check_added(add)?;
+            self.cluster_mut(cluster)?.engine.prepare_for(count);
+        }
+        let (mut serial, peers) = (0.., Peers::of(self.cluster(cluster)?, add));
+        for (index, AddedNodes { count, node }) in add.iter().enumerate() {
+            let node = peers.equip(node);
+            for number in 0..*count {
+                let records = &self.cluster(cluster)?.records;
+                let name = match (node.name.as_str(), count) {
+                    ("", _) => {
+                        serial.by_ref().map(|n| format_smolstr!("added-{n}")).find(|name| !records.contains_key(name))
+                    }
+                    (_, 1) => Some(node.name.clone()),
+                    (stem, _) => Some(format_smolstr!("{stem}-{number}")),
+                };
+                let Some(name) = name.filter(|name| !records.contains_key(name)) else {
+                    let detail = format!("the name {:?} is taken", node.name);
+                    return Err(Error::invalid(format!("add[{index}].name"), detail));
+                };
+                self.put_node(cluster, Arc::new(NodeRecord::new(Arc::new(peers.named(&node, name)))))?;
+            }
+        }
+        Ok(())
     }
 }

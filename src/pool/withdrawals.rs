@@ -3,13 +3,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashMap;
+use std::sync::Arc;
+
+use crate::model::Unheard;
 
 use super::{Error, Pool};
 use crate::model::{Effect, Name, NodeState, Placed, Time, Withdrawal};
 
 /// How long after a withdrawal its node may still be starting the workload.
-const STARTING_MS: Time = 10 * 60 * 1000;
+pub(super) const STARTING_MS: Time = 10 * 60 * 1000;
 /// Only reports end withdrawals, and a cluster may send few. Those of offline nodes do not count.
 const MOST_KEPT: usize = 100_000;
 
@@ -19,6 +21,8 @@ pub(super) struct Withdrawals {
     /// The workload and the node: of those that were only sent elsewhere, and of the others.
     redirected: BTreeSet<(Name, Name)>,
     released: BTreeSet<(Name, Name)>,
+    /// The same of those that are unheard.
+    unheard: BTreeSet<(Name, Name)>,
     by_age: BTreeSet<(Time, (Name, Name))>,
 }
 
@@ -39,6 +43,11 @@ impl Withdrawals {
     /// The nodes that were to run a workload that now belongs elsewhere.
     pub fn former_destinations<'a>(&'a self, workload: &'a Name) -> impl Iterator<Item = &'a Name> {
         nodes_of(&self.redirected, workload)
+    }
+
+    /// The nodes that may run a workload without having said so.
+    pub fn unheard_of<'a>(&'a self, workload: &'a Name) -> impl Iterator<Item = &'a Name> {
+        nodes_of(&self.unheard, workload)
     }
 
     /// The queue from which a workload was released, if it left any node after that time.
@@ -68,18 +77,20 @@ impl Withdrawals {
             self.by_age.remove(&(former.at, key.clone()));
             self.redirected.remove(&by_workload());
             self.released.remove(&by_workload());
+            self.unheard.remove(&by_workload());
         }
         if let Some(withdrawal) = withdrawal {
             self.by_age.extend((withdrawal.at != Withdrawal::WHILE_OFFLINE).then(|| (withdrawal.at, key.clone())));
             let index = if withdrawal.released_from.is_some() { &mut self.released } else { &mut self.redirected };
             index.insert(by_workload());
+            self.unheard.extend(withdrawal.unheard.is_some().then(by_workload));
             self.by_node.insert(key, withdrawal);
         }
         former
     }
 }
 
-fn nodes_of<'a>(index: &'a BTreeSet<(Name, Name)>, workload: &'a Name) -> impl Iterator<Item = &'a Name> {
+pub(super) fn nodes_of<'a>(index: &'a BTreeSet<(Name, Name)>, workload: &'a Name) -> impl Iterator<Item = &'a Name> {
     let later = (!index.is_empty()).then(|| index.range((workload.clone(), Name::default())..));
     later.into_iter().flatten().take_while(move |(other, _)| other == workload).map(|(_, node)| node)
 }
@@ -91,8 +102,11 @@ impl Pool {
         (node, workload): (&Name, &Name),
         withdrawal: Option<Withdrawal>,
     ) -> Result<(), Error> {
-        let former =
-            self.cluster_mut(cluster)?.withdrawals.replace((node.clone(), workload.clone()), withdrawal.clone());
+        let (revision, state) = (self.revision + 1, self.cluster_mut(cluster)?);
+        let former = state.withdrawals.replace((node.clone(), workload.clone()), withdrawal.clone());
+        if former != withdrawal {
+            state.tell_of_copy(node, workload, revision);
+        }
         if former != withdrawal && self.recording {
             let (cluster, node, workload) = (|| cluster.clone(), || node.clone(), || workload.clone());
             let effect =
@@ -102,22 +116,62 @@ impl Pool {
         Ok(())
     }
 
-    /// Notes that the node is no longer to run the workload. A queue says that it was released from there.
+    /// Notes that the node is no longer to run the workload. A queue says that it was released from there. A copy that is
+    /// unheard stays so.
     pub(super) fn withdraw(
         &mut self,
         cluster: &Name,
         (node, workload): (&Name, &Name),
         released_from: Option<&Name>,
+        unheard: Option<Unheard>,
         now: Time,
     ) -> Result<(), Error> {
-        let is_offline = self.cluster(cluster)?.is_offline(node);
+        let state = self.cluster(cluster)?;
+        let (is_offline, known) =
+            (state.is_offline(node), state.withdrawals.get(node, workload).and_then(|it| it.unheard.clone()));
+        let may_send = known.as_ref().is_some_and(|known| known.may_send);
+        let unheard = unheard.map(|it| Arc::new(Unheard { may_send: it.may_send || may_send, ..it })).or(known);
         let at = if is_offline && released_from.is_some() { Withdrawal::WHILE_OFFLINE } else { now };
-        self.set_withdrawal(cluster, (node, workload), Some(Withdrawal { at, released_from: released_from.cloned() }))?;
+        self.set_withdrawal(
+            cluster,
+            (node, workload),
+            Some(Withdrawal { at, released_from: released_from.cloned(), unheard }),
+        )?;
         let by_age = &self.cluster(cluster)?.withdrawals.by_age;
         match by_age.first().filter(|_| by_age.len() > MOST_KEPT).cloned() {
             Some((_, (node, workload))) => self.set_withdrawal(cluster, (&node, &workload), None),
             None => Ok(()),
         }
+    }
+
+    /// Takes it that a node has listed all that it ran at that time. While another node may yet send it a workload, that
+    /// settles nothing, and once that one has been heard this one must be heard again.
+    pub(super) fn hear(&mut self, cluster: &Name, node: &Name, taken_at: Time, now: Time) -> Result<(), Error> {
+        let withdrawals = &self.cluster(cluster)?.withdrawals;
+        let due = withdrawals.on(node).filter(|(_, it)| it.unheard.is_some() && it.at <= taken_at);
+        for (workload, withdrawal) in Vec::from_iter(due.map(|(name, it)| (name.clone(), it.clone()))) {
+            let state = self.cluster(cluster)?;
+            let may_send = |it: &Withdrawal| it.unheard.as_ref().is_some_and(|copy| copy.may_send);
+            let others = state
+                .withdrawals
+                .unheard_of(&workload)
+                .filter(|it| *it != node && state.records.contains_key(*it) && !state.is_offline(it));
+            let others =
+                others.filter_map(|other| Some((other.clone(), state.withdrawals.get(other, &workload)?.clone())));
+            let others = Vec::from_iter(others);
+            if may_send(&withdrawal) {
+                for (other, theirs) in &others {
+                    self.set_withdrawal(cluster, (other, &workload), Some(Withdrawal { at: now, ..theirs.clone() }))?;
+                }
+            }
+            let is_awaited = others.iter().any(|(_, theirs)| may_send(theirs));
+            let unheard = withdrawal
+                .unheard
+                .filter(|_| is_awaited)
+                .map(|it| Arc::new(Unheard { may_send: false, ..Unheard::clone(&it) }));
+            self.set_withdrawal(cluster, (node, &workload), Some(Withdrawal { unheard, ..withdrawal }))?;
+        }
+        Ok(())
     }
 
     /// Withdraws workloads that have ended from every other node that may hold a copy.
@@ -128,26 +182,22 @@ impl Pool {
             let nodes = state.withdrawals.former_destinations(&workload.name);
             copies.extend(nodes.map(|node| (node.clone(), workload)));
         }
-        if !ended.is_empty() && !state.nodes_with_strays.is_empty() {
-            let by_name: HashMap<_, _> = ended.iter().map(|placed| (&placed.workload.name, &placed.workload)).collect();
-            for node in &state.nodes_with_strays {
-                let strays = state.records[node].strays.iter().filter_map(|stray| by_name.get(&stray.name));
-                copies.extend(strays.map(|workload| (node.clone(), *workload)));
-            }
+        for Placed { workload, .. } in ended {
+            copies.extend(nodes_of(&state.copies, &workload.name).map(|node| (node.clone(), workload)));
         }
-        copies.iter().try_for_each(|(node, it)| self.withdraw(cluster, (node, &it.name), Some(&it.queue), now))
+        copies.iter().try_for_each(|(node, it)| self.withdraw(cluster, (node, &it.name), Some(&it.queue), None, now))
     }
 
     /// For a workload that has just been sent to a node. If that node may have had one of its name before, a report that was
     /// taken before now says nothing about this one.
     pub(super) fn note_arrival(&mut self, cluster: &Name, placed: &Placed, now: Time) -> Result<(), Error> {
         let (state, name) = (self.cluster(cluster)?, &placed.workload.name);
-        let released_from = match state.withdrawals.get(&placed.node, name) {
-            Some(withdrawal) => withdrawal.released_from.clone(),
-            None if placed.workload.details().moving.is_some() => None,
+        let (released_from, unheard) = match state.withdrawals.get(&placed.node, name) {
+            Some(withdrawal) => (withdrawal.released_from.clone(), withdrawal.unheard.clone()),
+            None if placed.workload.details().moving.is_some() => (None, None),
             None => return Ok(()),
         };
-        self.set_withdrawal(cluster, (&placed.node, name), Some(Withdrawal { at: now, released_from }))
+        self.set_withdrawal(cluster, (&placed.node, name), Some(Withdrawal { at: now, released_from, unheard }))
     }
 }
 

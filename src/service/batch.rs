@@ -21,6 +21,8 @@ pub(super) struct Decided {
     pub batch: Batch,
     /// `None` if they changed nothing.
     pub append: Option<Append>,
+    /// How many workloads that had been waiting were placed.
+    pub placed: u64,
 }
 
 /// Takes at `most` so many jobs from the front, after planning the `unsound` clusters afresh. If a job meets a bug,
@@ -38,9 +40,12 @@ pub(super) fn decide(
         // Another replica may have deleted it since.
         let _ = pool.review_cover(cluster, at);
     }
-    let mut count = 0;
+    let (mut count, mut placed) = (0, 0);
+    // Room that a job frees goes to the line before the next job can take it.
+    let mut tick = |pool: &mut Pool| pool.tick(at).map(|count| placed += count).is_ok();
     while count < most && (count == 0 || started.elapsed() < LONGEST_DECIDING) {
-        if !catch_unwind(AssertUnwindSafe(|| waiting[count].run(pool, at))).unwrap_or(false) {
+        let run = || (count > 0 || tick(pool)) && waiting[count].run(pool, at) && tick(pool);
+        if !catch_unwind(AssertUnwindSafe(run)).unwrap_or(false) {
             return Err(count);
         }
         count += 1;
@@ -58,5 +63,5 @@ pub(super) fn decide(
             in_use: (pool.exists() != existed).then_some(!existed),
         }
     });
-    Ok(Decided { jobs: waiting.drain(..count).collect(), batch, append })
+    Ok(Decided { jobs: waiting.drain(..count).collect(), batch, append, placed })
 }

@@ -70,7 +70,7 @@ impl Service {
             if let Some(logged) = logged {
                 pool = logged.build(pool.name().clone())?.0;
             } else if let Some((revision, payload)) = archived {
-                load::apply(&mut pool, &payload, revision)?;
+                load::apply(&mut pool, &payload, revision, 0)?;
             }
             Ok::<_, StoreError>(pool.cluster(&name).ok().map(|cluster| sight.snapshot(&pool, cluster)))
         });

@@ -10,6 +10,7 @@ use tokio::sync::mpsc::{self, error::TrySendError};
 use super::{
     Action, Error,
     job::{self, Intent, Job, Jobs},
+    watchers::Watchers,
 };
 use crate::model::Name;
 
@@ -21,6 +22,7 @@ pub(super) const SMALLEST_EARLY_BATCH: usize = 20;
 #[derive(Clone)]
 pub(super) struct Door {
     pub tag: Name,
+    pub watchers: Arc<Watchers>,
     queue: mpsc::Sender<Box<dyn Job>>,
     in_use: Arc<AtomicBool>,
 }
@@ -29,6 +31,7 @@ pub(super) struct Door {
 pub(super) struct Inbox {
     /// Those that are next.
     pub jobs: Jobs,
+    pub watchers: Arc<Watchers>,
     last_batch: usize,
     queue: mpsc::Receiver<Box<dyn Job>>,
     in_use: Arc<AtomicBool>,
@@ -36,8 +39,9 @@ pub(super) struct Inbox {
 
 pub(super) fn open(tag: Name, waiting_requests: usize) -> (Door, Inbox) {
     let ((sender, receiver), in_use) = (mpsc::channel(waiting_requests), Arc::<AtomicBool>::default());
-    let door = Door { tag, queue: sender, in_use: in_use.clone() };
-    (door, Inbox { jobs: Jobs::new(), last_batch: 0, queue: receiver, in_use })
+    let door = Door { tag, watchers: Arc::default(), queue: sender, in_use: in_use.clone() };
+    let watchers = door.watchers.clone();
+    (door, Inbox { watchers, jobs: Jobs::new(), last_batch: 0, queue: receiver, in_use })
 }
 
 impl Door {

@@ -29,6 +29,25 @@ pub(super) trait Job: Send {
     fn finish(self: Box<Self>, outcome: Result<(), Error>);
 }
 
+/// Has the keeper catch up with other replicas and do what is due, when no request does.
+pub(super) struct Tick;
+
+impl Job for Tick {
+    fn intent(&self) -> &Intent {
+        &Intent::Read
+    }
+
+    fn is_abandoned(&self) -> bool {
+        false
+    }
+
+    fn run(&mut self, _: &mut Pool, _: Time) -> bool {
+        true
+    }
+
+    fn finish(self: Box<Self>, _: Result<(), Error>) {}
+}
+
 struct Call<T, A> {
     intent: Intent,
     action: Arc<A>,

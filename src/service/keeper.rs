@@ -12,7 +12,7 @@ use super::{
     batch::{self, Decided},
     chores::Chores,
     inbox::{Inbox, LARGEST_BATCH, SMALLEST_EARLY_BATCH},
-    job::{Intent, Job, Jobs},
+    job::{Intent, Job, Jobs, Tick},
     load::{self, Stored},
 };
 use crate::{
@@ -27,7 +27,14 @@ use crate::{
 const MOST_EFFECTS_DROPPED_INLINE: usize = 8 * LARGEST_BATCH;
 const TAKES_TURNS_FOR_MS: Time = 3_000;
 
+/// While callers wait for a change, this is how often the store is asked for other replicas' commits.
+const POLL: std::time::Duration = std::time::Duration::from_millis(25);
+/// After a failure, so that waiters do not fill the log while the database is away.
+const SLOW_POLL: std::time::Duration = std::time::Duration::from_secs(1);
+
 struct Keeper {
+    /// Since when reports could have been stored. A node's silence before that does not count.
+    up_since: Time,
     name: Name,
     shared: Arc<Shared>,
     inbox: Inbox,
@@ -45,17 +52,45 @@ struct Keeper {
 
 pub(super) async fn keep(name: Name, shared: Arc<Shared>, inbox: Inbox) {
     let (head, chores, unsound) = (Head::default(), Chores::default(), Vec::new());
-    let mut keeper =
-        Keeper { name, shared, inbox, pool: None, head, confirmed: head, unsound, takes_turns_until: 0, chores };
-    while keeper.inbox.gather(1).await {
+    let up_since = shared.clock.now();
+    let mut keeper = Keeper {
+        up_since,
+        name,
+        shared,
+        inbox,
+        pool: None,
+        head,
+        confirmed: head,
+        unsound,
+        takes_turns_until: 0,
+        chores,
+    };
+    let mut pause = POLL;
+    while keeper.await_work(pause).await {
+        pause = POLL;
         if let Err(error) = keeper.serve().await {
             keeper.inbox.fail_all(&error);
+            (keeper.up_since, pause) = (keeper.shared.clock.now(), SLOW_POLL);
         }
+        keeper.pool.iter().for_each(|pool| keeper.inbox.watchers.wake(pool));
         keeper.inbox.set_in_use(keeper.pool.as_ref().is_some_and(|pool| pool.exists()));
     }
 }
 
 impl Keeper {
+    /// False if no more can come.
+    async fn await_work(&mut self, pause: std::time::Duration) -> bool {
+        let is_stirred = self.pool.as_ref().is_some_and(|pool| pool.is_stirred());
+        if !is_stirred && self.inbox.watchers.is_empty() {
+            return self.inbox.gather(1).await;
+        }
+        let pause = if is_stirred && pause == POLL { std::time::Duration::ZERO } else { pause };
+        tokio::time::timeout(pause, self.inbox.gather(1)).await.unwrap_or_else(|_| {
+            self.inbox.jobs.push(Box::new(Tick));
+            true
+        })
+    }
+
     /// Answers some of the jobs, and leaves the rest to be tried again.
     async fn serve(&mut self) -> Result<(), Error> {
         if self.pool.is_none() {
@@ -75,9 +110,12 @@ impl Keeper {
         }
         let mut next = store.holding(turn.as_mut(), self.decide(self.head)).await?;
         let mut has_caught_up = !writes;
-        while let Some(Decided { jobs, batch, append }) = next {
+        while let Some(Decided { jobs, batch, append, placed }) = next {
             let Some(append) = append else { return self.answer_if_current(jobs, &batch, turn, has_caught_up).await };
+            let head = append.entry.head;
             next = self.commit(jobs, batch, append, turn.take()).await?;
+            shared.metrics.placements.inc_by(if self.head == head { placed } else { 0 });
+            self.pool.iter().for_each(|pool| self.inbox.watchers.wake(pool));
             has_caught_up = false;
         }
         Ok(())
@@ -224,7 +262,11 @@ impl Keeper {
     async fn decide(&mut self, base: Head) -> Result<Option<Decided>, Error> {
         let (most, shared) = (self.inbox.size_next_batch(), self.shared.clone());
         let (mut taken, unsound) = (std::mem::take(&mut self.inbox.jobs), self.unsound.clone());
-        let work = move |pool: &mut Pool| (batch::decide(pool, &unsound, &mut taken, most, &shared.clock, base), taken);
+        let up_since = self.up_since;
+        let work = move |pool: &mut Pool| {
+            pool.set_up_since(up_since);
+            (batch::decide(pool, &unsound, &mut taken, most, &shared.clock, base), taken)
+        };
         let decided;
         (decided, self.inbox.jobs) = self.with_pool(work).await?;
         if let Err(culprit) = decided {
@@ -290,7 +332,8 @@ impl Keeper {
 /// The clusters in which the verifier finds a broken promise.
 fn find_unsound(pool: &Pool, metrics: &Metrics) -> Vec<Name> {
     let mut unsound = Vec::new();
-    for cluster in pool.clusters() {
+    // One that was stored without devices is planned afresh anyway.
+    for cluster in pool.clusters().filter(|cluster| !cluster.engine().lacks_devices()) {
         let faults = verify::audit(&pool.snapshot_of(cluster)).broken_promises;
         if let Some(first) = faults.first() {
             let (cluster, count) = (cluster.name().as_str(), faults.len());

@@ -55,7 +55,7 @@ impl Stored {
     pub fn build(self, name: Name) -> Result<(Pool, usize), StoreError> {
         let mut pool = Pool::new(name);
         if let Some(checkpoint) = self.checkpoint {
-            apply(&mut pool, &checkpoint.payload, checkpoint.head.revision)?;
+            apply(&mut pool, &checkpoint.payload, checkpoint.head.revision, checkpoint.at)?;
         }
         let weight = replay(&mut pool, self.entries)?;
         Ok((pool, weight))
@@ -70,14 +70,14 @@ pub(super) fn follow(base: Head, entries: &[Entry]) -> bool {
 
 /// Returns the weight of the entries.
 pub(super) fn replay(pool: &mut Pool, entries: Vec<Entry>) -> Result<usize, StoreError> {
-    entries.into_iter().map(|entry| apply(pool, &entry.payload, entry.head.revision)).sum()
+    entries.into_iter().map(|entry| apply(pool, &entry.payload, entry.head.revision, entry.at)).sum()
 }
 
-pub(super) fn apply(pool: &mut Pool, payload: &[u8], revision: u64) -> Result<usize, StoreError> {
+pub(super) fn apply(pool: &mut Pool, payload: &[u8], revision: u64, at: Time) -> Result<usize, StoreError> {
     let effects = decode_effects(payload)?;
     let weight = weight(effects.len(), payload);
     let inconsistent = |error| StoreError::Corrupt(format!("revision {revision} cannot be applied: {error}"));
-    pool.replay(effects, revision).map_err(inconsistent)?;
+    pool.replay(effects, revision, at).map_err(inconsistent)?;
     Ok(weight)
 }
 

@@ -15,6 +15,7 @@ mod load;
 mod operations;
 #[cfg(test)]
 mod tests;
+mod watchers;
 mod workers;
 
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
@@ -22,7 +23,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 pub use clock::Clock;
 use foldhash::HashMap;
 pub use load::load_pool;
-pub use operations::{NodeChange, Target};
+pub use operations::{NodeChange, Target, Wait, Watched};
 use sha2::{Digest, Sha256};
 use smol_str::format_smolstr;
 pub use workers::Workers;
@@ -71,6 +72,7 @@ pub struct Service {
     /// Which pool each cluster was last seen in. The pool itself has the last word.
     directory: RwLock<HashMap<Name, Name>>,
     waiting_requests: usize,
+    is_stopping: tokio::sync::watch::Sender<bool>,
 }
 
 /// What keepers and their chores work with.
@@ -129,7 +131,13 @@ impl Service {
     pub fn new(store: Store, metrics: Arc<Metrics>, clock: Clock, history: History, waiting_requests: usize) -> Self {
         let shared = Arc::new(Shared { store, metrics, clock, history, workers: Workers::new() });
         tokio::spawn(history::thin_for_ever(Arc::downgrade(&shared)));
-        Self { shared, doors: RwLock::default(), directory: RwLock::default(), waiting_requests }
+        Self {
+            shared,
+            doors: RwLock::default(),
+            directory: RwLock::default(),
+            waiting_requests,
+            is_stopping: Default::default(),
+        }
     }
 
     pub fn workers(&self) -> &Workers {

@@ -115,7 +115,14 @@ async fn an_evacuation_searches_outside_the_queue_and_its_retry_not_at_all() {
     // The spare has room for only one of the two workloads, and it takes a search to know that.
     let remove = pool::Selection { nodes: vec!["a".into(), "b".into()], ..Default::default() };
     let key = pool::Idempotency { caller: "me".into(), key: "k".into(), digest: "d".into() };
-    let evacuate = || service.evacuate("c".into(), (remove.clone(), true), Sight::default(), Some(key.clone()));
+    let evacuate = || {
+        service.evacuate(
+            "c".into(),
+            pool::Evacuation { remove: remove.clone(), partial: true, ..Default::default() },
+            Sight::default(),
+            Some(key.clone()),
+        )
+    };
     let (slots, mut evacuating) = (take_all_threads().await, Box::pin(evacuate()));
     tokio::select! {
         biased;

@@ -26,6 +26,8 @@ impl Planted {
             ..Node::new(name.into(), cpu(8))
         };
         let workloads = [("x", "a"), ("y", "b")].map(|(name, node)| Placed {
+            devices: Default::default(),
+            failover_devices: Default::default(),
             workload: Arc::new(Workload::new(
                 name.into(),
                 Arc::new(Shape { resources: cpu(4), ..Shape::default() }),

@@ -19,8 +19,8 @@ pub struct OwnerFilter {
 }
 
 impl OwnerFilter {
-    pub fn admits<'a>(&self, cluster: &model::Name, queues: impl IntoIterator<Item = &'a model::Name>) -> bool {
-        self.cluster.as_ref().is_none_or(|wanted| wanted.0 == *cluster)
+    pub fn admits<'a>(&self, cluster: Option<&model::Name>, queues: impl IntoIterator<Item = &'a model::Name>) -> bool {
+        self.cluster.as_ref().zip(cluster).is_none_or(|(wanted, cluster)| wanted.0 == *cluster)
             && self.queue.as_ref().is_none_or(|wanted| queues.into_iter().any(|queue| wanted.0 == *queue))
     }
 }

@@ -2,7 +2,9 @@
 //! Requests and replies can both be read and written, so that the server and the command line share them.
 
 mod allocation;
+mod assignments;
 mod claim;
+mod devices;
 mod json;
 mod listing;
 mod loose;
@@ -11,17 +13,21 @@ mod policy;
 mod problem;
 mod question;
 mod redundancy;
+mod remedy;
 mod report;
 mod rules;
 mod scalar;
 mod scheduling;
 mod slips;
 mod summary;
+mod usage;
 mod verdict;
 mod workload;
 
-pub use allocation::{Allocation, AllocationReply, AllocationRequest};
-pub use claim::{Claim, ClaimRequest};
+pub use allocation::{Allocation, AllocationReply, AllocationRequest, AllocationStatus};
+pub use assignments::{Assignments, MoveRequest, MovesReply, MovesRequest, StateRequest};
+pub use claim::{Claim, ClaimRequest, ClaimSelector, Seats, ServerCounts, ServerState};
+pub use devices::Devices;
 pub use json::{ReadError, read_report, read_strict, renew_budget};
 pub use listing::{OwnerFilter, PageParams, Paging, Search, WorkloadFilter};
 pub use loose::Loose;
@@ -29,15 +35,22 @@ pub use node::{Node, NodeLedger, NodeState};
 pub use policy::{Policy, Strategy, WhenDegraded};
 pub use problem::{Code, Problem, ReasonCount, reason_name};
 pub use question::{
-    AddedNodes, EvacuationRequest, Forecast, ForecastRequest, Relocation, Removal, Tiered, WhatIfRequest,
+    AddedNodes, EvacuationRequest, Forecast, ForecastRequest, Move, Relocation, Removal, Tiered, WhatIfRequest,
 };
 pub use redundancy::{Owner, Redundancy};
+pub use remedy::{
+    Consolidation, ConsolidationRequest, Rebalance, RebalanceRequest, Remedy, Repair, RepairRequest, Tolerance,
+    ToleranceQuestion, Waves, WavesRequest,
+};
 pub use report::{Acceptance, RecoveryBy, ReportReply, UsageReport};
 pub use rules::{AntiAffinity, Expression, Operator, Selector, Taint, Term, Toleration, TolerationOperator};
 pub use scalar::{Labels, Name, Quantity, Resources, Text, Timestamp};
 pub use scheduling::{HostPort, Lifecycle, PeerTerm, PreemptionPolicy, Protocol, Scheduling, Spread, Volume};
 pub use slips::find_slip;
-pub use summary::{Capacity, Cluster, HistoryPoint, Load, Page, Pool, Queue, QueueRequest, Revision, WithRevision};
+pub use summary::{
+    Capacity, Cluster, HistoryPoint, Idle, Load, Page, Pool, Queue, QueueRequest, Revision, WithRevision, WithWarnings,
+};
+pub use usage::UsageStatement;
 pub use verdict::{Standing, Verdict, name_a_few};
 pub use workload::{OwnDomain, Recovery, ResizeRequest, Status, Workload, WorkloadRequest};
 

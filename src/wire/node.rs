@@ -64,6 +64,14 @@ pub struct NodeLedger {
     pub free: Resources,
     /// The most that one domain's loss sends here, plus the room kept for displaced workloads.
     pub failover_reserve: Resources,
+    /// When a report last listed it.
+    pub reported_at: super::Timestamp,
+    /// No report has listed it for too long, so it takes nothing. What runs there stays charged.
+    pub silent: bool,
+    /// For each resource that comes in devices, what each device holds.
+    pub devices: std::collections::BTreeMap<String, Vec<super::Quantity>>,
+    /// It holds more than its limit, in sum or on a device.
+    pub overcommitted: bool,
 }
 
 impl Node {
@@ -81,18 +89,22 @@ impl Node {
             baseline: self.baseline.is_none(),
         });
         let node = model::Node {
-            name: self.name.0,
             labels: self.labels.unwrap_or_default().0,
             taints: self.taints.into_iter().flatten().map(Into::into).collect(),
             group: self.group.map_or(DEFAULT, Into::into),
             state: self.state.map(Into::into).unwrap_or_default(),
-            capacity: self.capacity.unwrap_or_default().0,
             baseline: self.baseline.unwrap_or_default().0,
+            ..model::Node::new(self.name.0, self.capacity.unwrap_or_default().0)
         };
         Ok(ReportedNode { node: Arc::new(node), workloads, left_out })
     }
 
     pub(super) fn of(node: &model::Node, workloads: Vec<Workload>) -> Self {
+        // A baseline takes whole devices from the last, which is not where these copies are.
+        let mut baseline = node.baseline.clone();
+        node.on_devices
+            .iter()
+            .for_each(|it| baseline.add_amount(&it.resource, crate::quantity::Amount::from_milli((-it.share).into())));
         Self {
             name: (&node.name).into(),
             labels: Labels::unless_empty(&node.labels),
@@ -100,7 +112,7 @@ impl Node {
             group: Some((&node.group).into()),
             state: Some(node.state.into()),
             capacity: Some(Resources(node.capacity.clone())),
-            baseline: (!node.baseline.is_empty()).then(|| Resources(node.baseline.clone())),
+            baseline: (!baseline.is_empty()).then(|| Resources(baseline)),
             workloads: Some(workloads),
         }
     }
@@ -114,18 +126,26 @@ pub(super) fn first_repeat<'a>(names: impl Iterator<Item = &'a model::Name>) -> 
 impl NodeLedger {
     pub fn of(cluster: &ClusterState, name: &str, sight: &Sight) -> Result<Self, pool::Error> {
         let (ledger, free) = sight.ledger(cluster, name)?;
-        let node = &ledger.node;
+        let (node, record) = (&ledger.node, cluster.record(name)?);
+        let devices = ledger
+            .devices
+            .iter()
+            .map(|(name, held)| (name.to_string(), held.iter().copied().map(super::Quantity).collect()));
         Ok(Self {
+            reported_at: super::Timestamp::at(cluster.node_reported_at(record)),
+            silent: cluster.is_silent(record),
+            devices: devices.collect(),
+            overcommitted: ledger.is_overcommitted,
             name: (&node.name).into(),
-            state: node.state.into(),
-            cordoned: cluster.record(name)?.cordoned,
+            state: record.state().into(),
+            cordoned: record.cordoned,
             group: (&node.group).into(),
             domain: Text(ledger.domain),
             labels: Labels(node.labels.clone()),
             taints: node.taints.iter().map(Into::into).collect(),
             capacity: Resources::total(node.capacity.clone()),
             limit: Resources(ledger.limit),
-            baseline: Resources::total(node.baseline.clone()),
+            baseline: Resources::total(model::Resources::sum([&node.baseline, &node.leaving])),
             workload_count: ledger.workload_count,
             uncovered_count: ledger.uncovered_count,
             workload_total: Resources(ledger.workload_total),

@@ -30,6 +30,18 @@ pub struct Policy {
     pub when_degraded: Option<WhenDegraded>,
     /// Counted from when the last report arrived. Zero is never.
     pub stale_after_seconds: Option<u32>,
+    /// How long a node may go unlisted before it is silent. Zero is never, and without it `staleAfterSeconds` counts.
+    pub node_stale_after_seconds: Option<u32>,
+    /// Moves the work of a node that goes offline to its failover nodes.
+    pub auto_failover: Option<bool>,
+    /// With more domains failing over at once, nothing moves.
+    pub max_auto_failover_domains: Option<u32>,
+    /// How many domains may be lost together.
+    #[schema(minimum = 1, maximum = 16)]
+    pub failures: Option<u32>,
+    /// The resources that come in whole units. One `*` stands for any text.
+    #[serde(default, deserialize_with = "short_list")]
+    pub devices: Option<Vec<Name>>,
     /// Set in the reply to a change, and ignored in a request, as is `warnings`.
     pub revision: Option<u64>,
     pub warnings: Option<Vec<String>>,
@@ -53,7 +65,24 @@ impl Policy {
             return Err(Invalid::new(format!("overcommit.{name}"), detail));
         }
         let soft = self.soft_on_failover.map(|names| names.into_iter().map(Into::into).collect());
+        let failures = self.failures.unwrap_or(defaults.failures);
+        if !(1..=limits::FAILURES).contains(&failures) {
+            return Err(Invalid::new(
+                "failures",
+                format!("must be from 1 to {}; to check nothing, set failureDomain to none", limits::FAILURES),
+            ));
+        }
+        if let Some(index) = self.devices.iter().flatten().position(|pattern| pattern.matches('*').count() > 1) {
+            return Err(Invalid::new(format!("devices[{index}]"), "a pattern has at most one `*`"));
+        }
         Ok(model::Policy {
+            node_stale_after_seconds: self.node_stale_after_seconds.or(defaults.node_stale_after_seconds),
+            auto_failover: self.auto_failover.unwrap_or(defaults.auto_failover),
+            max_auto_failover_domains: self.max_auto_failover_domains.unwrap_or(defaults.max_auto_failover_domains),
+            failures,
+            devices: self
+                .devices
+                .map_or_else(|| defaults.devices.clone(), |all| all.into_iter().map(Into::into).collect()),
             failure_domain: self
                 .failure_domain
                 .map_or_else(|| defaults.failure_domain.clone(), |name| FailureDomain::named(&name)),
@@ -75,6 +104,11 @@ impl From<&model::Policy> for Policy {
             soft_on_failover: Some(policy.soft_on_failover.iter().map(Into::into).collect()),
             when_degraded: Some(policy.when_degraded.into()),
             stale_after_seconds: Some(policy.stale_after_seconds),
+            node_stale_after_seconds: policy.node_stale_after_seconds,
+            auto_failover: Some(policy.auto_failover),
+            max_auto_failover_domains: Some(policy.max_auto_failover_domains),
+            failures: Some(policy.failures),
+            devices: Some(policy.devices.iter().map(Into::into).collect()),
             revision: None,
             warnings: None,
         }

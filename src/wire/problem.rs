@@ -43,6 +43,8 @@ codes! {
     StaleReport = 409 "stale_report",
     PoolMismatch = 409 "pool_mismatch",
     QueueHasChildren = 409 "queue_has_children",
+    NodeInUse = 409 "node_in_use",
+    RevisionChanged = 409 "revision_changed",
     TooLarge = 413 "too_large",
     UnsupportedEncoding = 415 "unsupported_encoding",
     Invalid = 422 "invalid",
@@ -77,6 +79,10 @@ pub struct ProblemDetails {
     pub proven: Option<bool>,
     /// For `refused`: each node counts once, under the first thing that stops it.
     pub reasons: Option<Vec<ReasonCount>>,
+    /// For an allocation: it would be turned down even if nothing ran, so it is no use to wait or to try again.
+    pub never: Option<bool>,
+    /// For a refusal that moves or more nodes might mend: the route that works them out.
+    pub remedy: Option<String>,
     /// For a refused evacuation.
     pub stranded: Option<Vec<Name>>,
     /// For `quota_exceeded`: the limiting queue and resource.
@@ -152,12 +158,15 @@ impl From<Error> for Problem {
         match error {
             Error::Refused(refusal) => {
                 (details.proven, details.reasons) = (Some(refusal.proven), Some(reasons(&refusal)));
+                details.never = Some(refusal.is_never);
+                details.remedy = Some("POST /v1/clusters/{cluster}/repairs with these `workloads`".into());
                 details.workload = Some(Name(refusal.workload));
             }
             Error::Stranded { stranded, proven } => {
                 (details.proven, details.stranded) = (Some(proven), Some(stranded.into_iter().map(Name).collect()));
             }
             Error::QuotaExceeded(quota) => {
+                details.never = Some(quota.is_never);
                 (details.queue, details.resource) = (Some(Name(quota.queue)), Some(Name(quota.resource)))
             }
             Error::NameTaken { workload, .. } => details.workload = Some(Name(workload)),
@@ -178,8 +187,10 @@ impl Code {
             Error::StaleCluster { .. } => Self::StaleCluster,
             Error::NoNodes(_) => Self::NoNodes,
             Error::NameTaken { .. } => Self::NameTaken,
-            Error::Refused(_) | Error::Stranded { .. } => Self::Refused,
-            Error::QuotaExceeded(_) => Self::QuotaExceeded,
+            Error::Refused(_) | Error::Stranded { .. } | Error::NotRedundant | Error::Moved { .. } => Self::Refused,
+            Error::NodeInUse(_) => Self::NodeInUse,
+            Error::RevisionChanged(_) => Self::RevisionChanged,
+            Error::QuotaExceeded(_) | Error::LineFull(_) => Self::QuotaExceeded,
             Error::NoneReady => Self::NoneReady,
             Error::Ended(_) => Self::AllocationEnded,
             Error::HasChildren { .. } => Self::QueueHasChildren,

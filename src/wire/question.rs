@@ -29,6 +29,10 @@ pub struct ForecastRequest {
     pub ignore_failover: Option<bool>,
     pub include_snapshot: Option<bool>,
     pub tiered: Option<Tiered>,
+    /// These two are supposed first, as in a what-if question.
+    pub remove: Option<Removal>,
+    #[serde(default, deserialize_with = "short_list")]
+    pub add: Option<Vec<AddedNodes>>,
 }
 
 /// A resource shrinks if either map names it. One that only one of them names takes that value for both.
@@ -105,7 +109,10 @@ pub struct AddedNodes {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct WhatIfRequest {
+    /// For planned work: workloads with `recovery: none` move too, where that costs nobody cover.
+    pub move_unprotected: Option<bool>,
     pub remove: Option<Removal>,
     #[serde(default, deserialize_with = "short_list")]
     pub add: Option<Vec<AddedNodes>>,
@@ -113,10 +120,16 @@ pub struct WhatIfRequest {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct EvacuationRequest {
     pub remove: Removal,
     /// Moves what can be moved even if something is stranded.
     pub partial: Option<bool>,
+    /// For planned work: workloads with `recovery: none` move too, where that costs nobody cover.
+    pub move_unprotected: Option<bool>,
+    pub require_redundant: Option<bool>,
+    /// The pool's revision that it was planned on.
+    pub if_revision: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -131,16 +144,45 @@ pub struct Relocation {
     /// Mirrors that get a new secondary in place of the node `from`.
     pub new_secondaries: Vec<Move>,
     pub stranded: Vec<Name>,
-    /// Workloads with `recovery: none`, which are not moved.
+    /// Why each of those is.
+    pub reasons: Vec<StrandedReason>,
+    /// Workloads with `recovery: none` that are not moved.
     pub lost: Vec<Name>,
+    /// The preemptible workloads that give way.
+    pub evicted: Vec<Name>,
     pub redundant_after: bool,
+    pub uncovered_after: Vec<Name>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct StrandedReason {
+    pub workload: Name,
+    /// `no_eligible_node`, `no_room` or `unknown`.
+    pub reason: String,
+    pub detail: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Move {
     pub workload: Name,
     pub from: Name,
     pub to: Name,
+    /// A mirror's secondary afterwards. Where only that changes, `to` is `from`.
+    pub failover_node: Option<Name>,
+}
+
+impl Move {
+    pub(super) fn all(transfers: Vec<model::Transfer>) -> Vec<Self> {
+        let one = |it: model::Transfer| Self {
+            workload: Name(it.workload),
+            from: Name(it.from),
+            to: Name(it.to),
+            failover_node: it.secondary.map(Name),
+        };
+        transfers.into_iter().map(one).collect()
+    }
 }
 
 impl ForecastRequest {
@@ -154,17 +196,19 @@ impl ForecastRequest {
         if template.workload.shape.resources.is_zero() {
             return Err(Invalid::new("workload.resources", "a workload that needs nothing would fit without end"));
         }
+        let changes = WhatIfRequest { remove: self.remove, add: self.add, move_unprotected: None };
+        let is_supposed = changes.remove.is_some() || changes.add.as_ref().is_some_and(|add| !add.is_empty());
         Ok(pool::ForecastRequest {
+            changes: is_supposed.then(|| changes.into_model()).transpose()?,
             tiers: self.tiered.map(|tiered| tiered.into_model(&template.workload.shape.resources)).transpose()?,
             limit: self.limit,
             include_snapshot: self.include_snapshot.unwrap_or(false),
-            allocation: pool::AllocationRequest {
+            allocation: model::AllocationRequest {
                 cluster: self.cluster.map(Into::into),
                 strategy: self.strategy.map(Into::into),
-                dry_run: false,
                 ignore_failover: self.ignore_failover.unwrap_or(false),
-                ttl_seconds: 0,
                 workloads: vec![template],
+                ..Default::default()
             },
         })
     }
@@ -230,43 +274,59 @@ impl From<Removal> for pool::Selection {
     }
 }
 
-impl WhatIfRequest {
-    pub fn into_model(self) -> Result<(pool::Selection, Vec<pool::AddedNodes>), Invalid> {
-        let mut total = 0_usize;
-        let added = each("add", self.add.unwrap_or_default(), |added| {
-            let AddedNodes { count, name, capacity, baseline, labels, taints, group } = added;
-            let count = count.unwrap_or(1);
-            total = total.saturating_add(count);
-            if count == 0 || total > limits::ADDED_NODES {
-                let detail = format!("add at least 1 node, and at most {} in all", limits::ADDED_NODES);
-                return Err(Invalid::new("count", detail));
-            }
-            let node = Node {
-                name: name.unwrap_or_default(),
-                capacity: Some(capacity),
-                baseline,
-                labels,
-                taints,
-                group,
-                ..Node::default()
-            };
-            Ok(pool::AddedNodes { count, node: Arc::unwrap_or_clone(node.into_model()?.node) })
-        })?;
-        super::allocation::check_weight("add", added.iter().map(|added| added.count * added.node.weight()).sum())?;
-        let selection = pool::Selection::from(self.remove.unwrap_or_default());
-        if added.is_empty() {
-            require_nodes(&selection)?;
+impl From<&pool::AddedNodes> for AddedNodes {
+    fn from(added: &pool::AddedNodes) -> Self {
+        let Node { labels, taints, group, capacity, baseline, .. } = Node::of(&added.node, Vec::new());
+        let (capacity, labels) = (capacity.unwrap_or_default(), Some(labels.unwrap_or_default()));
+        Self { count: Some(added.count), name: None, capacity, baseline, labels, taints, group }
+    }
+}
+
+pub(super) fn added_nodes(kinds: Vec<AddedNodes>) -> Result<Vec<pool::AddedNodes>, Invalid> {
+    let mut total = 0_usize;
+    let added = each("add", kinds, |added| {
+        let AddedNodes { count, name, capacity, baseline, labels, taints, group } = added;
+        let count = count.unwrap_or(1);
+        total = total.saturating_add(count);
+        if count == 0 || total > limits::ADDED_NODES {
+            let detail = format!("add at least 1 node, and at most {} in all", limits::ADDED_NODES);
+            return Err(Invalid::new("count", detail));
         }
-        Ok((selection, added))
+        let node = Node {
+            name: name.unwrap_or_default(),
+            capacity: Some(capacity),
+            baseline,
+            labels,
+            taints,
+            group,
+            ..Node::default()
+        };
+        Ok(pool::AddedNodes { count, node: Arc::unwrap_or_clone(node.into_model()?.node) })
+    })?;
+    super::allocation::check_weight("add", added.iter().map(|added| added.count * added.node.weight()).sum())?;
+    Ok(added)
+}
+
+impl WhatIfRequest {
+    pub fn into_model(self) -> Result<pool::WhatIf, Invalid> {
+        let (add, remove) = (added_nodes(self.add.unwrap_or_default())?, self.remove.unwrap_or_default().into());
+        if add.is_empty() {
+            require_nodes(&remove)?;
+        }
+        Ok(pool::WhatIf { remove, add, moves_unprotected: self.move_unprotected.unwrap_or(false) })
     }
 }
 
 impl EvacuationRequest {
-    /// Also returns whether it may be partial.
-    pub fn into_model(self) -> Result<(pool::Selection, bool), Invalid> {
-        let selection = self.remove.into();
-        require_nodes(&selection)?;
-        Ok((selection, self.partial.unwrap_or(false)))
+    pub fn into_model(self) -> Result<pool::Evacuation, Invalid> {
+        let remove = self.remove.into();
+        require_nodes(&remove)?;
+        let conditions = pool::Conditions {
+            require_redundant: self.require_redundant.unwrap_or(false),
+            if_revision: self.if_revision,
+        };
+        let (partial, moves_unprotected) = (self.partial.unwrap_or(false), self.move_unprotected.unwrap_or(false));
+        Ok(pool::Evacuation { remove, partial, moves_unprotected, conditions })
     }
 }
 
@@ -279,14 +339,20 @@ fn require_nodes(selection: &pool::Selection) -> Result<(), Invalid> {
 
 impl Relocation {
     pub fn of(answer: Relocated, revision: u64) -> Self {
-        let one = |it: model::Transfer| Move { workload: Name(it.workload), from: Name(it.from), to: Name(it.to) };
-        let moves = |transfers: Vec<_>| transfers.into_iter().map(one).collect();
+        let reasons = answer.stranded.iter().zip(answer.reasons).map(|(name, (reason, detail))| StrandedReason {
+            workload: name.into(),
+            reason: reason.into(),
+            detail: detail.into(),
+        });
         Self {
             revision,
             fits: answer.stranded.is_empty(),
             proven: answer.proven,
-            moves: moves(answer.moves),
-            new_secondaries: moves(answer.new_secondaries),
+            reasons: reasons.collect(),
+            evicted: answer.evicted.into_iter().map(Name).collect(),
+            uncovered_after: answer.uncovered_after.into_iter().map(Name).collect(),
+            moves: Move::all(answer.moves),
+            new_secondaries: Move::all(answer.new_secondaries),
             stranded: answer.stranded.into_iter().map(Name).collect(),
             lost: answer.lost.into_iter().map(Name).collect(),
             redundant_after: answer.redundant_after,

@@ -87,7 +87,7 @@ pub struct Uncovered {
     pub rule: Option<String>,
     pub shortfall: Option<Shortfall>,
     #[serde(skip)]
-    remedy: String,
+    pub remedy: String,
 }
 
 /// What the closest node that the rules allow lacks.
@@ -209,6 +209,10 @@ impl Uncovered {
         const MORE_ROOM: &str = "add a node that it can use, or free room on one";
         let (Exposure { workload, cause, .. }, mut rule, mut shortfall) = (exposure, None, None);
         let (detail, remedy): (String, String) = match (&exposure.obstacle, cause) {
+            (_, Cause::Silence) => (
+                "its only room is on a node that has gone silent".into(),
+                "have that node report, or mark it offline".into(),
+            ),
             (_, Cause::Unmodelled) => {
                 let rules = workload.shape.unmodelled.join("; ");
                 (format!("not checked: {rules}"), "supply what is missing, or see to this rule yourself".into())
@@ -274,7 +278,7 @@ impl Uncovered {
             reason: match cause {
                 Cause::Gap(Gap::NoEligibleNode) => Reason::NoEligibleNode,
                 Cause::Gap(Gap::NoRoom) => Reason::NoRoom,
-                Cause::Gap(Gap::Unknown) => Reason::Unknown,
+                Cause::Gap(Gap::Unknown) | Cause::Silence => Reason::Unknown,
                 Cause::Gap(Gap::Displaced) => Reason::Displaced,
                 Cause::Pending => Reason::Pending,
                 Cause::Unmodelled => Reason::Unmodelled,

@@ -201,7 +201,7 @@ impl UsageReport {
                     running: queue.resources.unwrap_or_default().0,
                     used: queue.resources_used.unwrap_or_default().0,
                     pods_by_phase: queue.count_of_pods_by_phase.into_iter().flatten().collect(),
-                    reserved: model::Resources::new(),
+                    ..QueueUsage::default()
                 };
                 all.add_times(&usage, 1);
                 queues.entry(queue.name.map_or(DEFAULT, Into::into)).or_default().add_times(&usage, 1);

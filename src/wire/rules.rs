@@ -83,6 +83,26 @@ pub struct Selector {
     pub match_expressions: Option<Vec<Expression>>,
 }
 
+impl std::str::FromStr for Selector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let terms = text.split(',').map(str::trim).filter(|term| !term.is_empty());
+        let expressions = terms.map(|term| {
+            let (key, operator, value) = match (term.split_once("!="), term.split_once('='), term.strip_prefix('!')) {
+                (Some((key, value)), ..) => (key, Operator::NotIn, Some(value)),
+                (_, Some((key, value)), _) => (key, Operator::In, Some(value.trim_start_matches('='))),
+                (.., Some(key)) => (key, Operator::DoesNotExist, None),
+                _ if term.contains(['(', ' ']) => return Err("write key=value, key!=value, key or !key".into()),
+                _ => (term, Operator::Exists, None),
+            };
+            let values = value.map(|value| value.trim().parse().map(|value| vec![value])).transpose()?;
+            Ok(Expression { key: key.trim().parse()?, operator, values })
+        });
+        Ok(Self { match_labels: None, match_expressions: Some(expressions.collect::<Result<_, String>>()?) })
+    }
+}
+
 /// Two workloads with the same entry never share a value of the node label `topologyKey`, or without one, a node.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -95,6 +95,8 @@ impl FromStr for Text {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, SerializeDisplay)]
 pub struct Quantity(pub Amount);
 
+described_by!(Quantity, {"type": "string", "description": "A Kubernetes Quantity."});
+
 impl FromStr for Quantity {
     type Err = String;
 

@@ -40,7 +40,6 @@ pub struct Scheduling {
     /// What becomes of it when its node is lost.
     pub lifecycle: Option<Lifecycle>,
     /// Higher ones get cover first, and under `recoveryBy: scheduler` they preempt lower ones.
-    pub priority: Option<i32>,
     pub preemption_policy: Option<PreemptionPolicy>,
 }
 
@@ -127,7 +126,7 @@ impl Scheduling {
             anti_affinity: few("podAntiAffinity", self.pod_anti_affinity, PeerTerm::into_model)?,
             host_ports: ports.into_iter().sorted_unstable().dedup().collect(),
             lifecycle: self.lifecycle.map(Into::into),
-            priority: self.priority.unwrap_or(0),
+
             never_preempts: self.preemption_policy == Some(PreemptionPolicy::Never),
         })
     }
@@ -143,7 +142,7 @@ impl From<&model::Scheduling> for Scheduling {
             pod_anti_affinity: non_empty(it.anti_affinity.iter().map(Into::into)),
             host_ports: non_empty(it.host_ports.iter().map(port)),
             lifecycle: it.lifecycle.map(Into::into),
-            priority: (it.priority != 0).then_some(it.priority),
+
             preemption_policy: it.never_preempts.then_some(PreemptionPolicy::Never),
         }
     }

@@ -45,11 +45,77 @@ pub struct Load {
     pub load_line: Resources,
 }
 
+/// A thing as a write has left it, with what that write has to say.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct WithWarnings<T> {
+    #[serde(flatten)]
+    pub value: T,
+    pub revision: u64,
+    pub warnings: Vec<String>,
+}
+
+/// What ready nodes have beside protected work. All of it is empty for a token that is limited to queues.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Idle {
+    /// What plans rely on.
+    pub failover_reserve: Resources,
+    /// The part of that which preemptible work is using.
+    pub reserve_in_use: Resources,
+    pub preemptible: Resources,
+    /// For each resource that comes in devices, what is free and none of the common shapes can take.
+    pub stranded: BTreeMap<String, Stranded>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Stranded {
+    pub total: super::Quantity,
+    /// Too small a part of a device.
+    pub slivers: super::Quantity,
+    /// On nodes that are out of another resource, by that resource.
+    pub out_of: Resources,
+}
+
+impl Idle {
+    fn of(idle: crate::engine::Idle) -> Self {
+        let stranded = idle.stranded.into_iter().map(|(name, mut causes)| {
+            let (total, slivers) = (causes.iter().map(|(_, amount)| *amount).sum(), causes.amount(&name));
+            causes.retain(|cause, _| *cause != name);
+            (
+                name.to_string(),
+                Stranded {
+                    total: super::Quantity(total),
+                    slivers: super::Quantity(slivers),
+                    out_of: Resources(causes),
+                },
+            )
+        });
+        let [failover_reserve, reserve_in_use, preemptible] =
+            [idle.reserve, idle.reserve_in_use, idle.preemptible].map(Resources::total);
+        Self { failover_reserve, reserve_in_use, preemptible, stranded: stranded.collect() }
+    }
+
+    fn sum<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let sum = |part: fn(&Self) -> &Resources| Resources(model::Resources::sum(parts.clone().map(|it| &part(it).0)));
+        let mut stranded = BTreeMap::<String, Stranded>::new();
+        for (name, own) in parts.clone().flat_map(|it| &it.stranded) {
+            let all = stranded.entry(name.clone()).or_default();
+            (all.total.0, all.slivers.0) = (all.total.0 + own.total.0, all.slivers.0 + own.slivers.0);
+            all.out_of.0.add(&own.out_of.0);
+        }
+        let (failover_reserve, reserve_in_use) = (sum(|it| &it.failover_reserve), sum(|it| &it.reserve_in_use));
+        Self { failover_reserve, reserve_in_use, preemptible: sum(|it| &it.preemptible), stranded }
+    }
+}
+
 /// Over all clusters that are not stale.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Capacity {
     #[serde(flatten)]
     pub load: Load,
+    #[serde(flatten)]
+    pub idle: Idle,
     pub pools: Vec<Pool>,
 }
 
@@ -60,6 +126,8 @@ pub struct Pool {
     pub revision: u64,
     #[serde(flatten)]
     pub load: Load,
+    #[serde(flatten)]
+    pub idle: Idle,
     pub clusters: Vec<Cluster>,
     pub queues: Vec<Queue>,
 }
@@ -79,8 +147,13 @@ pub struct Cluster {
     pub failure_domain: Name,
     pub node_count: usize,
     pub workload_count: usize,
+    pub silent_node_count: usize,
+    /// Protected workloads whose node is offline.
+    pub displaced_count: usize,
     #[serde(flatten)]
     pub load: Load,
+    #[serde(flatten)]
+    pub idle: Idle,
     pub queues: Vec<Queue>,
 }
 
@@ -108,18 +181,33 @@ pub struct Queue {
     pub quota_left: Resources,
     /// Its dominant share of the pool's `available`.
     pub share: f64,
-    /// Advisory: its share by weight among the siblings that hold work.
+    /// Its share by weight among the siblings that hold work. Room goes first to the waiting queue furthest below it.
     pub fair_share: f64,
+    /// Its guarantee.
+    pub min: Resources,
+    /// By how much the guarantees of it and its peers exceed their parent's, or the pool's load line. Where this names
+    /// anything, not all of them can be honoured.
+    pub min_shortfall: Resources,
+    /// Allocations that wait for room.
+    pub waiting: usize,
+    pub max_waiting: u32,
+    /// The running total of what it has held. `null` for a token that may not see all that this counts.
+    pub resource_seconds: Option<Resources>,
 }
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct QueueRequest {
     pub parent: Option<Name>,
     #[schema(minimum = 0.000001, maximum = 1_000_000_000)]
     pub weight: Option<f64>,
     /// A resource that is left out is unlimited, and an explicit 0 forbids it.
     pub max: Option<Resources>,
+    /// A guarantee, which it may take back from others' preemptible work.
+    pub min: Option<Resources>,
+    /// How many allocations may wait in it. The default, and the most, is 100,000.
+    pub max_waiting: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -159,17 +247,23 @@ impl Capacity {
         let sum = |part: fn(&Load) -> &Resources| model::Resources::sum(pools.iter().map(|pool| &part(&pool.load).0));
         let (capacity, available) = (sum(|load| &load.capacity), sum(|load| &load.available));
         let (allocated, load_line) = (sum(|load| &load.allocated), sum(|load| &load.load_line));
-        Self { load: model::Load { capacity, available, allocated, load_line }.into(), pools }
+        Self {
+            load: model::Load { capacity, available, allocated, load_line }.into(),
+            idle: Idle::sum(pools.iter().map(|pool| &pool.idle)),
+            pools,
+        }
     }
 }
 
 impl Pool {
     pub fn of(view: &pool::View) -> Self {
+        let clusters: Vec<_> = view.clusters().map(|cluster| Cluster::of(view, cluster)).collect();
         Self {
+            idle: Idle::sum(clusters.iter().filter(|cluster| !cluster.stale).map(|cluster| &cluster.idle)),
             name: view.pool.name().into(),
             revision: view.pool.revision(),
             load: view.load().clone().into(),
-            clusters: view.clusters().map(|cluster| Cluster::of(view, cluster)).collect(),
+            clusters,
             queues: view.queue_summaries().into_iter().map(Into::into).collect(),
         }
     }
@@ -189,6 +283,9 @@ impl Cluster {
             node_count: cluster.engine().node_count(),
             workload_count: cluster.workload_count(view.sight()),
             load: view.load_of(cluster).into(),
+            idle: view.idle_of(cluster).map(Idle::of).unwrap_or_default(),
+            silent_node_count: cluster.silent_nodes().len(),
+            displaced_count: cluster.engine().displaced().filter(|placed| view.sight().has(placed)).count(),
             queues: view.queues_in(cluster).map(Into::into).collect(),
         }
     }
@@ -196,7 +293,18 @@ impl Cluster {
 
 impl From<QueueSummary> for Queue {
     fn from(summary: QueueSummary) -> Self {
-        let QueueSummary { name, settings, usage, headroom, quota_left, share, fair_share } = summary;
+        let QueueSummary {
+            name,
+            settings,
+            usage,
+            headroom,
+            quota_left,
+            share,
+            fair_share,
+            waiting,
+            min_shortfall,
+            resource_seconds,
+        } = summary;
         let phases = usage.pods_by_phase.iter().filter(|(_, pods)| **pods != 0);
         Self {
             name: Name(name),
@@ -206,6 +314,11 @@ impl From<QueueSummary> for Queue {
             reserved: Resources::total(usage.reserved),
             used: Resources::total(usage.used),
             max: Resources(settings.max),
+            min: Resources(settings.min),
+            min_shortfall: Resources(min_shortfall),
+            waiting,
+            max_waiting: settings.max_waiting,
+            resource_seconds: resource_seconds.map(Resources),
             weight: settings.weight,
             headroom: Resources::total(headroom),
             quota_left: Resources(quota_left),
@@ -222,7 +335,18 @@ impl QueueRequest {
             let detail = format!("must be positive, from {} to {}", WEIGHTS.start(), WEIGHTS.end());
             return Err(Invalid::new("weight", detail));
         }
-        Ok(QueueSettings { parent: self.parent.map(Into::into), weight, max: self.max.unwrap_or_default().0 })
+        let (min, max) = (self.min.unwrap_or_default().0, self.max.unwrap_or_default().0);
+        if let Some((name, most)) = max.iter().find(|(name, most)| min.amount(name) > **most) {
+            return Err(Invalid::new(
+                format!("min.{name}"),
+                format!("the guarantee is above the queue's max of {most}"),
+            ));
+        }
+        let max_waiting = self.max_waiting.unwrap_or(model::limits::WAITING_PER_QUEUE);
+        if max_waiting > model::limits::WAITING_PER_QUEUE {
+            return Err(Invalid::new("maxWaiting", format!("must be at most {}", model::limits::WAITING_PER_QUEUE)));
+        }
+        Ok(QueueSettings { parent: self.parent.map(Into::into), weight, max, min, max_waiting })
     }
 }
 

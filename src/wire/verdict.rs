@@ -71,7 +71,7 @@ impl Standing {
 
 fn summary(cluster: &ClusterState, judgement: &Judgement, verdict: model::Verdict, now: Time) -> String {
     use model::Verdict::*;
-    let policy = &cluster.engine().policy().failure_domain;
+    let (policy, failures) = (&cluster.engine().policy().failure_domain, cluster.engine().policy().failures);
     let (domain, own) = (policy.name(), judgement.exposures.iter().filter(|it| it.cause.verdict() == verdict));
     let (owners, first) = (owners_of(own.clone().map(|it| &it.workload)), own.clone().next());
     match (verdict, first) {
@@ -82,6 +82,10 @@ fn summary(cluster: &ClusterState, judgement: &Judgement, verdict: model::Verdic
         (AtRisk, Some(_)) => {
             let losses = name_a_few(&own.filter_map(|it| it.loss.as_ref()).sorted_unstable().dedup().collect_vec());
             format!("A loss ({losses}) would leave {owners} with no node to go to.")
+        }
+        (AtRisk, None) if judgement.is_about_several => {
+            let (owners, loss) = (owners_of(&judgement.at_risk[0].workloads), &judgement.at_risk[0].loss);
+            format!("Losing {loss} together would leave {owners} with no node to go to.")
         }
         (AtRisk, None) => {
             let owners = owners_of(judgement.at_risk.iter().flat_map(|it| &it.workloads));
@@ -101,6 +105,20 @@ fn summary(cluster: &ClusterState, judgement: &Judgement, verdict: model::Verdic
             let advice = nearest.map_or("label them, or check by node".into(), |it| format!("the nearest is {it}"));
             format!("No node has the label {domain} that names failure domains; {advice}.")
         }
+        (Unknown, _) if !cluster.silent_nodes().is_empty() => {
+            format!(
+                "No report has listed {} for too long; have each report, or mark it offline.",
+                name_a_few(&cluster.silent_nodes())
+            )
+        }
+        (Unknown, None) if judgement.is_about_several && judgement.is_by_scheduler => {
+            format!(
+                "It survives one loss. What a scheduler makes of {failures} at once is not simulated; run the extender."
+            )
+        }
+        (Unknown, None) if judgement.is_about_several => {
+            format!("It survives one loss, and the search for {failures} at once gave up; more room would settle it.")
+        }
         (Unknown, Some(first)) if first.cause == Cause::Unmodelled => {
             let rules = name_a_few(&own.flat_map(|it| &it.workload.shape.unmodelled).unique().collect_vec());
             format!("Not everything could be checked for {owners}: {rules}.")
@@ -115,7 +133,9 @@ fn summary(cluster: &ClusterState, judgement: &Judgement, verdict: model::Verdic
                 all => format!(", with fewer replicas of {}, as accepted", owners_of(all)),
             };
             let doubt = if verdict == Likely { ", in every simulated order; that is no proof" } else { "" };
-            format!("It survives the loss of any one {domain}{accepted}{doubt}.")
+            let loss =
+                if failures > 1 { format!("{failures} domains ({domain}) at once") } else { format!("one {domain}") };
+            format!("It survives the loss of any {loss}{accepted}{doubt}.")
         }
     }
 }

@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
 use super::{
-    AntiAffinity, Invalid, Labels, Name, Resources, Scheduling, Term, Text, Toleration, Volume, each,
+    AntiAffinity, Devices, Invalid, Labels, Name, Resources, Scheduling, Term, Text, Toleration, Volume, each,
     json::{long_list, short_list},
     non_empty,
     scalar::wire_enum,
 };
-use crate::{
-    model::{self, Placed, Port, RarelyReported, ReportedWorkload, limits},
-    pool::Template,
-};
+use crate::model::{self, Placed, Port, RarelyReported, ReportedWorkload, Template, limits};
 
 wire_enum!(Recovery for model::Recovery { Restart = "restart", Mirrored = "mirrored", None = "none" });
 wire_enum!(Status for model::Status { Reserved = "reserved", Running = "running" });
@@ -33,6 +32,27 @@ pub struct Server {
     #[serde(default, deserialize_with = "super::loose::values")]
     pub ports: Option<Vec<serde_json::Value>>,
     pub deleting: Option<bool>,
+    /// Seats, by name. In a reply, a count includes the seats that claims have taken since the last report.
+    #[serde(default, deserialize_with = "counters")]
+    pub counters: Option<BTreeMap<String, Counter>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Counter {
+    pub count: Option<u32>,
+    pub capacity: Option<u32>,
+}
+
+fn counters<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<BTreeMap<String, Counter>>, D::Error> {
+    #[derive(Deserialize)]
+    struct Counters(#[serde(deserialize_with = "read")] model::SortedMap<Counter>);
+
+    fn read<'de, D: serde::Deserializer<'de>>(input: D) -> Result<model::SortedMap<Counter>, D::Error> {
+        super::scalar::read_map::<_, Name, _, _>(input, limits::COUNTERS, |counter: Counter| counter)
+    }
+    Ok(Option::<Counters>::deserialize(input)?
+        .map(|all| all.0.iter().map(|(name, it)| (name.to_string(), *it)).collect()))
 }
 
 /// Serde's `flatten` would hide unknown keys, so the fields that reports and requests share come from here.
@@ -73,6 +93,12 @@ macro_rules! with_workload_fields {
             #[serde(alias = "failure_domain")]
             pub failure_domain: Option<OwnDomain>,
             pub server: Option<Box<Server>>,
+            /// It may use any free room, the failover reserve too, and gives way. It implies `recovery: none`.
+            pub preemptible: Option<bool>,
+            /// Higher ones get cover and room first, and are evicted last. The default is 0.
+            pub priority: Option<i32>,
+            /// Text that is kept for whoever starts it, and never read.
+            pub annotations: Option<Labels>,
         }
 
         impl $type {
@@ -84,12 +110,18 @@ macro_rules! with_workload_fields {
                     return Err(Invalid::new("nodeAffinity", format!("more than {} expressions in all", limits::EXPRESSIONS)));
                 }
                 let scheduling = self.scheduling.take().map(|it| Arc::unwrap_or_clone(it).into_model(self.labels.as_ref().map(|it| &it.0)));
+                if self.preemptible == Some(true) && self.recovery.is_some_and(|recovery| recovery != Recovery::None) {
+                    return Err(Invalid::new("recovery", "a preemptible workload is not recovered; leave this out, or say `none`"));
+                }
                 let rare = RarelyReported {
+                    preemptible: self.preemptible,
+                    priority: self.priority,
+                    annotations: self.annotations.take().map(|annotations| annotations.0),
                     owner: self.owner.take().map(|owner| owner.0),
                     volumes: self.volumes.take().map(|volumes| each("volumes", volumes, Volume::into_model)).transpose()?,
                     scheduling: scheduling.transpose().map_err(|fault| fault.within("scheduling"))?.map(Arc::new),
                     node_only: self.failure_domain.map(|domain| domain == OwnDomain::Node),
-                    unmodelled: None,
+                    ..RarelyReported::default()
                 };
                 Ok(ReportedWorkload {
                     rare: (rare != RarelyReported::default()).then(|| Box::new(rare)),
@@ -125,13 +157,24 @@ with_workload_fields! {
         /// Hard rules that its reader saw and could not express. With any, nothing is promised for it.
         #[serde(default, deserialize_with = "short_list")]
         pub unmodelled: Option<Vec<Text>>,
-        /// Whether the promise holds for it. Set by the service, as are the next five.
+        /// The devices that it is on. A report may give them; otherwise the service chooses.
+        pub devices: Option<Box<Devices>>,
+        /// Whether the promise holds for it. Set by the service, as is the rest.
         pub covered: Option<bool>,
         pub allocation: Option<Name>,
+        /// Its newest claim.
         pub claim: Option<Name>,
+        /// What its claims have given, the newer over the older.
+        #[serde(default, deserialize_with = "super::loose::value")]
+        pub metadata: Option<serde_json::Value>,
+        #[serde(alias = "failover_devices")]
+        pub failover_devices: Option<Box<Devices>>,
+        pub keep_until_released: Option<bool>,
+        /// It was released to make room.
+        pub evicted: Option<bool>,
         /// Its allocation was released, and it stays charged until its node stops listing it.
         pub released: Option<bool>,
-        /// The node that an evacuation is moving it from.
+        /// The node that it is moving from.
         pub moving_from: Option<Name>,
         /// The size that was asked for and that no report has shown yet.
         pub resizing_to: Option<Resources>,
@@ -165,7 +208,8 @@ impl Server {
             return Err(Invalid::new(format!("server.ports[{index}]"), detail));
         }
         let (state, address) = (self.state.map(Into::into), self.address.map(Into::into));
-        Ok(model::ReportedServer { state, address, ports, deleting: self.deleting })
+        let counters = self.counters.into_iter().flatten().map(|(name, it)| (name, (it.count, it.capacity))).collect();
+        Ok(model::ReportedServer { counters, state, address, ports, deleting: self.deleting })
     }
 }
 
@@ -179,7 +223,14 @@ impl Workload {
         if let Some(rules) = self.unmodelled {
             description.rare.get_or_insert_default().unmodelled = Some(rules.into_iter().map(Into::into).collect());
         }
+        if self.devices.is_some() || self.failover_devices.is_some() {
+            let rare = description.rare.get_or_insert_default();
+            [rare.devices, rare.failover_devices] =
+                [self.devices, self.failover_devices].map(|it| it.map(|it| it.into_model()));
+        }
         Ok(ReportedWorkload {
+            evicted: self.evicted.unwrap_or(false),
+            is_kept: self.keep_until_released.unwrap_or(false),
             name: self.name.0,
             failover: self.failover_node.map(Into::into),
             status: self.status.map(Into::into),
@@ -197,6 +248,8 @@ impl From<&Placed> for Workload {
             failover_node: placed.failover.as_ref().map(Into::into),
             status: Some(placed.workload.status.into()),
             covered: Some(placed.is_covered()),
+            devices: Devices::unless_empty(&placed.devices).map(Box::new),
+            failover_devices: Devices::unless_empty(&placed.failover_devices).map(Box::new),
             ..Self::from(&*placed.workload)
         }
     }
@@ -218,7 +271,15 @@ impl From<&model::Workload> for Workload {
             owner: details.owner.as_ref().map(Into::into),
             failure_domain: shape.node_only.then_some(OwnDomain::Node),
             allocation: workload.allocation.as_ref().map(Into::into),
-            claim: details.claim.as_ref().map(|claim| (&claim.id).into()),
+            claim: details.claims.last().map(|claim| (&claim.id).into()),
+            metadata: super::claim::metadata(&details.claims),
+            devices: None,
+            failover_devices: None,
+            keep_until_released: details.is_kept.then_some(true),
+            evicted: details.evicted.then_some(true),
+            preemptible: shape.preemptible.then_some(true),
+            priority: (shape.priority != 0).then_some(shape.priority),
+            annotations: Labels::unless_empty(&details.annotations),
             released: details.released.then_some(true),
             moving_from: details.moving.as_ref().and_then(|moving| moving.from.as_ref()).map(Into::into),
             resizing_to: details.resizing_to.clone().map(Resources),
@@ -238,6 +299,12 @@ impl From<&model::Workload> for Workload {
                     address: server.address.as_ref().map(Into::into),
                     ports: non_empty(ports(&server.ports)),
                     deleting: Some(server.deleting),
+                    counters: (!server.counters.is_empty()).then(|| {
+                        let all =
+                            server.counters.names().filter_map(|name| Some((name.to_string(), details.counter(name)?)));
+                        all.map(|(name, it)| (name, Counter { count: Some(it.count), capacity: Some(it.capacity) }))
+                            .collect()
+                    }),
                 })
             }),
         }
@@ -266,6 +333,9 @@ impl WorkloadRequest {
             owner: workload.owner,
             failure_domain: workload.failure_domain,
             server: workload.server,
+            preemptible: workload.preemptible,
+            priority: workload.priority,
+            annotations: workload.annotations,
         }
     }
     /// `queue` is the request's, which the workload's own overrides.

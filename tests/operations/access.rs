@@ -12,7 +12,18 @@ use crate::{
 const PUBLIC: &str = "anyone";
 
 /// Who may call each route, besides an admin. It is written from the manual, not from the code.
-pub const ROUTES: [(&str, &str); 40] = [
+pub const ROUTES: [(&str, &str); 51] = [
+    ("GET /v1/clusters/{cluster}/nodes/{node}/assignments", "controller executor viewer"),
+    ("PUT /v1/clusters/{cluster}/nodes/{node}/state", "executor"),
+    ("DELETE /v1/clusters/{cluster}/nodes/{node}", ""),
+    ("POST /v1/clusters/{cluster}/moves", "controller viewer"),
+    ("POST /v1/clusters/{cluster}/repairs", "viewer"),
+    ("POST /v1/clusters/{cluster}/rebalances", "viewer"),
+    ("POST /v1/clusters/{cluster}/consolidations", "viewer"),
+    ("POST /v1/clusters/{cluster}/waves", "viewer"),
+    ("GET /v1/clusters/{cluster}/tolerance", "viewer"),
+    ("GET /v1/clusters/{cluster}/servers", "controller viewer"),
+    ("GET /v1/pools/{pool}/usage", "viewer"),
     ("GET /healthz", PUBLIC),
     ("GET /readyz", PUBLIC),
     ("GET /metrics", "viewer"),

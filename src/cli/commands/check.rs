@@ -79,7 +79,16 @@ impl Check {
         let (mut all, mut deploy) = (Vec::new(), None);
         for mut loaded in clusters {
             if self.apply.is_empty() {
-                all.push(Checked::of(&mut Local::load(loaded)?, served.take())?);
+                let mut local = Local::load(loaded)?;
+                let mut checked = Checked::of(&mut local, served.take())?;
+                if matches!(checked.reply.standing.verdict, Verdict::Down | Verdict::AtRisk) {
+                    checked.repair = super::remedies::ask_locally(
+                        &local,
+                        crate::wire::RepairRequest { brief: Some(true), ..Default::default() },
+                    )
+                    .ok();
+                }
+                all.push(checked);
             } else {
                 let before = loaded.clone();
                 let applied = self.target.reading.apply(&self.apply, &mut loaded, self.namespace.as_ref())?;
@@ -135,6 +144,17 @@ impl Outcome<'_> {
                 page.heading(format!("Cluster {}", each.name));
             }
             each.draw(page, is_whole);
+            match &each.repair {
+                Some(repair) if repair.redundant_after && !repair.moves.is_empty() => {
+                    page.heading(format!("Fix: {}", super::remedies::steps_of(repair)));
+                    super::remedies::draw_repair(page, repair);
+                    repair.warnings.iter().for_each(|note| page.line(format!("Note: {note}.")));
+                }
+                Some(_) => {
+                    page.line("`plimsoll repair` searches longer for moves, and with --add for the nodes to buy.")
+                }
+                None => {}
+            }
         }
         self.applied.inspect(|deploy| deploy.draw_changes(page));
         page.list("Assumed", self.assumptions);

@@ -35,6 +35,15 @@ pub struct Evacuate {
     /// Move what can be moved, even if some workloads are stranded
     #[arg(long)]
     partial: bool,
+    /// Move workloads that have no failover promise too, where there is room
+    #[arg(long)]
+    move_unprotected: bool,
+    /// Refuse unless the cluster is redundant afterwards
+    #[arg(long)]
+    require_redundant: bool,
+    /// Refuse unless the pool is still at this revision
+    #[arg(long, value_name = "REVISION")]
+    if_revision: Option<u64>,
     /// Show the moves, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -52,16 +61,26 @@ impl Evacuate {
         let remove = args::removal(&[self.nodes, self.node].concat(), &self.label)?;
         let client = self.server.connect()?;
         let cluster = choose_cluster(&client, self.cluster.as_ref())?;
+        let (move_unprotected, require_redundant) = (Some(self.move_unprotected), Some(self.require_redundant));
         let (reply, success, failure) = if self.dry_run {
-            let request = WhatIfRequest { remove: Some(remove), add: None };
+            let request = WhatIfRequest { remove: Some(remove), add: None, move_unprotected };
             (client.post(&["clusters", &cluster, "what-if"], &request), "WOULD FIT", "WOULD NOT FIT")
         } else {
-            let (request, key) = (EvacuationRequest { remove, partial: Some(self.partial) }, self.idempotency_key);
+            let (request, key) = (
+                EvacuationRequest {
+                    remove,
+                    partial: Some(self.partial),
+                    move_unprotected,
+                    require_redundant,
+                    if_revision: self.if_revision,
+                },
+                self.idempotency_key,
+            );
             let reply = client.create(&["clusters", &cluster, "evacuations"], &request, key.as_deref());
             (reply, "EVACUATED", "PARTLY EVACUATED")
         };
         let Some(answer) = self.output.unless_refused::<Relocation>(reply)? else { return Ok(Answer::No) };
         self.output.show(&answer, |page| what_if::draw(page, &answer, success, failure))?;
-        Ok(answer.fits.into())
+        Ok((answer.fits && (answer.redundant_after || !self.require_redundant)).into())
     }
 }

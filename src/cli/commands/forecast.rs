@@ -45,6 +45,12 @@ pub struct Forecast {
     /// Count raw room, with none kept for failover
     #[arg(long)]
     ignore_failover: bool,
+    /// Suppose these nodes added first, as for what-if
+    #[arg(long, value_name = "KEY=VALUE,...", conflicts_with = "pool")]
+    add: Vec<String>,
+    /// Suppose this node, or those with this KEY=VALUE label, removed first
+    #[arg(long, value_name = "NODE", value_delimiter = ',', conflicts_with = "pool")]
+    remove: Vec<String>,
     /// balanced, packed or distributed [default: the cluster's]
     #[arg(long)]
     strategy: Option<Strategy>,
@@ -75,7 +81,21 @@ impl Forecast {
         let subject = self.pool.is_none().then(|| self.target.open()).transpose()?;
         let workload = self.workload(subject.as_ref().and_then(Subject::context).unwrap_or(&Context::default()))?;
         let size = workload.resources.clone().unwrap_or_default();
+        let is_changed = !self.add.is_empty() || !self.remove.is_empty();
+        let nodes = subject
+            .as_ref()
+            .filter(|_| is_changed)
+            .map(Subject::snapshot)
+            .transpose()?
+            .and_then(|it| it.nodes)
+            .unwrap_or_default();
+        let add = self
+            .add
+            .iter()
+            .map(|text| super::what_if::added_nodes(text, &nodes).map_err(|cause| format!("--add {text}: {cause}")));
         let request = ForecastRequest {
+            add: Some(add.collect::<std::result::Result<_, _>>()?),
+            remove: (!self.remove.is_empty()).then(|| super::args::removal(&self.remove, &[])).transpose()?,
             cluster: None,
             pool: self.pool.clone(),
             queue: self.queue.clone(),

@@ -9,19 +9,23 @@ mod cordon;
 mod evacuate;
 mod forecast;
 mod gate;
+mod hosts;
 mod kube_extender;
 mod kube_report;
 mod local;
+mod moves;
 mod nodes;
 mod owners;
 mod place;
 mod policy;
 mod queues;
 mod release;
+mod remedies;
 mod replay;
 mod report;
 mod status;
 mod terminal;
+mod usage;
 mod verdict;
 mod what_if;
 
@@ -41,13 +45,28 @@ pub enum Command {
     Forecast(forecast::Forecast),
     #[command(alias = "whatif")]
     WhatIf(what_if::WhatIf),
+    Repair(remedies::Repair),
+    Rebalance(remedies::Rebalance),
+    Consolidate(remedies::Consolidate),
+    Waves(remedies::Waves),
+    Tolerance(remedies::Tolerance),
     Replay(replay::Replay),
     Convert(convert::Convert),
     Report(report::Report),
     #[command(alias = "allocate")]
     Place(place::Place),
     Release(release::Release),
+    Move(moves::Move),
     Claim(claim::Claim),
+    Servers(claim::Servers),
+    Allocations(place::Allocations),
+    Usage(usage::Usage),
+    Assignments(hosts::Assignments),
+    #[command(aliases = ["state", "set-state"])]
+    Mark(hosts::Mark),
+    /// Remove a node that holds nothing
+    #[command(after_help = "Example:\n  plimsoll retire n1 --cluster lon-1")]
+    Retire(hosts::Host),
     #[command(alias = "clusters")]
     Status(status::Status),
     #[command(alias = "queue")]
@@ -117,6 +136,18 @@ impl Command {
             Self::Place(command) => command.run(),
             Self::Release(command) => command.run(),
             Self::Claim(command) => command.run(),
+            Self::Repair(command) => command.run(),
+            Self::Rebalance(command) => command.run(),
+            Self::Consolidate(command) => command.run(),
+            Self::Waves(command) => command.run(),
+            Self::Tolerance(command) => command.run(),
+            Self::Move(command) => command.run(),
+            Self::Servers(command) => command.run(),
+            Self::Allocations(command) => command.run(),
+            Self::Usage(command) => command.run(),
+            Self::Assignments(command) => command.run(),
+            Self::Mark(command) => command.run(),
+            Self::Retire(command) => command.retire(),
             Self::Status(command) => command.run(),
             Self::Queues(command) => command.run(),
             Self::Nodes(command) => command.run(),

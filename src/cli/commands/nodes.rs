@@ -46,6 +46,12 @@ impl Nodes {
             return self.output.done(&node, |page| {
                 draw_list(page, std::slice::from_ref(&node));
                 draw_ledger(page, &node);
+                for (name, held) in &node.devices {
+                    page.line(format!(
+                        "Each {name} holds: {}",
+                        held.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+                    ));
+                }
             });
         }
         let selector = model::Selector { labels: notation::labels(self.selector)?.0, expressions: Vec::new() };
@@ -74,8 +80,13 @@ fn draw_list(page: &mut Page, nodes: &[NodeLedger]) {
             (used, limit) if used.is_zero() && limit.is_zero() => "-".into(),
             (used, limit) => bar(share(used, limit)),
         });
-        let facts =
-            [(&node.name).into(), tone.on(node.state), (&node.domain).into(), node.workload_count.into(), uncovered];
+        let facts = [
+            (&node.name).into(),
+            if node.silent { Tone::Bad.on("silent") } else { tone.on(node.state) },
+            (&node.domain).into(),
+            node.workload_count.into(),
+            uncovered,
+        ];
         table.row(facts.into_iter().chain(bars));
     }
     page.table(table);

@@ -26,6 +26,12 @@ pub struct Queues {
     /// Set a limit; the others stay
     #[arg(long, value_name = "NAME=AMOUNT", value_delimiter = ',', value_parser = named_amount, requires = "queue")]
     max: Vec<(Name, String)>,
+    /// Set a guarantee, which it may take back from others' preemptible work
+    #[arg(long, value_name = "NAME=AMOUNT", value_delimiter = ',', value_parser = named_amount, requires = "queue")]
+    min: Vec<(Name, String)>,
+    /// Set how many allocations may wait in it
+    #[arg(long, value_name = "N", requires = "queue")]
+    max_waiting: Option<u32>,
     /// Set its weight among its siblings
     #[arg(long, requires = "queue")]
     weight: Option<f64>,
@@ -33,7 +39,7 @@ pub struct Queues {
     #[arg(long, requires = "queue")]
     parent: Option<Name>,
     /// Remove its limits, weight and parent; its workloads stay
-    #[arg(long, requires = "queue", conflicts_with_all = ["max", "weight", "parent"])]
+    #[arg(long, requires = "queue", conflicts_with_all = ["max", "min", "max_waiting", "weight", "parent"])]
     delete: bool,
     #[command(flatten)]
     output: Output,
@@ -72,12 +78,23 @@ impl Queues {
                 .done(&reply, |page| page.verdict(Tone::Good, "DELETED", format!("the settings of queue {name}")));
         }
         let current = client.get::<Queue>(&path);
-        if self.max.is_empty() && self.weight.is_none() && self.parent.is_none() {
+        if self.max.is_empty()
+            && self.min.is_empty()
+            && self.max_waiting.is_none()
+            && self.weight.is_none()
+            && self.parent.is_none()
+        {
             let queue = current?;
             return self.output.done(&queue, |page| draw(page, vec![(pool, &queue)]));
         }
         let mut request = match current {
-            Ok(queue) => QueueRequest { parent: queue.parent, weight: Some(queue.weight), max: Some(queue.max) },
+            Ok(queue) => QueueRequest {
+                parent: queue.parent,
+                weight: Some(queue.weight),
+                max: Some(queue.max),
+                min: Some(queue.min),
+                max_waiting: Some(queue.max_waiting),
+            },
             Err(client::Error::Problem(problem)) if problem.status == 404 => QueueRequest::default(),
             Err(error) => return Err(error.into()),
         };
@@ -85,8 +102,12 @@ impl Queues {
             return Err("--weight must be a positive number".into());
         }
         (request.parent, request.weight) = (self.parent.clone().or(request.parent), self.weight.or(request.weight));
-        for (resource, amount) in args::resources(&self.max)?.0.iter() {
-            request.max.get_or_insert_default().0.insert(resource.clone(), *amount);
+        request.max_waiting = self.max_waiting.or(request.max_waiting);
+        for (typed, setting) in [(&self.max, &mut request.max), (&self.min, &mut request.min)] {
+            args::resources(typed)?
+                .0
+                .iter()
+                .for_each(|(name, amount)| setting.get_or_insert_default().0.insert(name.clone(), *amount));
         }
         let reply: wire::WithRevision<Queue> = client.put(&path, &request)?;
         self.output.done(&reply, |page| draw(page, vec![(pool, &reply.value)]))
@@ -97,12 +118,20 @@ fn draw(page: &mut Page, queues: Vec<(&Name, &Queue)>) {
     if queues.is_empty() {
         return page.line("No queue holds work or has settings.");
     }
-    let mut table = Table::new(["pool", "queue", "parent", "share", ">fair", "allocated", "max", "headroom"]);
-    for (pool, queue) in queues {
-        let names = [pool, &queue.name, queue.parent.as_deref().unwrap_or("-")].map(Into::into);
+    let has_more = queues.iter().any(|(_, queue)| queue.waiting > 0 || !queue.min.0.is_empty());
+    let headings = ["pool", "queue", "parent", "share", ">fair", "allocated", "max", "headroom", "min", ">waiting"];
+    let mut table = Table::new(&headings[..if has_more { 10 } else { 8 }]);
+    for (pool, queue) in &queues {
+        let names = [&***pool, &*queue.name, queue.parent.as_deref().unwrap_or("-")].map(Into::into);
         let shares = [bar(queue.share), percent(queue.fair_share).into()];
         let resources = [&queue.allocated, &queue.max, &queue.headroom].map(|resources| resources.0.in_words().into());
-        table.row(names.into_iter().chain(shares).chain(resources));
+        let more = [queue.min.0.in_words().into(), queue.waiting.into()].into_iter().filter(|_| has_more);
+        table.row(names.into_iter().chain(shares).chain(resources).chain(more));
     }
     page.table(table);
+    let unmet = queues.iter().map(|(_, queue)| queue).filter(|queue| !queue.min_shortfall.0.is_empty());
+    let unmet = unmet.map(|queue| {
+        format!("{}: it and its peers are promised {} too much", queue.name, queue.min_shortfall.0.in_words())
+    });
+    page.list("Guarantees that cannot all be honoured", &unmet.collect::<Vec<_>>());
 }

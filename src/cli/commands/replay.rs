@@ -64,7 +64,7 @@ struct FirstRefusal {
 /// A request for one workload, and how many times it is made.
 struct Offer {
     name: Option<Name>,
-    request: pool::AllocationRequest,
+    request: crate::model::AllocationRequest,
     times: usize,
 }
 
@@ -110,7 +110,7 @@ fn run(local: &Local, offers: &[Offer], strategy: Strategy, advance: impl Fn()) 
     let mut pool = local.fork()?;
     let (mut admitted, mut refused, mut first_refusal) = (0, 0, None);
     for offer in offers {
-        let request = pool::AllocationRequest { strategy: Some(strategy.into()), ..offer.request.clone() };
+        let request = crate::model::AllocationRequest { strategy: Some(strategy.into()), ..offer.request.clone() };
         for _ in 0..offer.times {
             let position = admitted + refused + 1;
             let context = Context::new(NOW, format_smolstr!("replay-{position}"));

@@ -36,19 +36,19 @@ impl Status {
         let client = self.server.connect()?;
         if let Some(name) = self.name.or(self.cluster) {
             let cluster: wire::Cluster = client.get(&["clusters", &name])?;
-            self.output.done(&cluster, |page| draw(page, [&cluster], &cluster.load))
+            self.output.done(&cluster, |page| draw(page, [&cluster], &cluster.load, &cluster.idle))
         } else if let Some(name) = self.pool {
             let pool: wire::Pool = client.get(&["pools", &name])?;
-            self.output.done(&pool, |page| draw(page, &pool.clusters, &pool.load))
+            self.output.done(&pool, |page| draw(page, &pool.clusters, &pool.load, &pool.idle))
         } else {
             let fleet: wire::Capacity = client.get(&["capacity"])?;
             let clusters = fleet.pools.iter().flat_map(|pool| &pool.clusters);
-            self.output.done(&fleet, |page| draw(page, clusters, &fleet.load))
+            self.output.done(&fleet, |page| draw(page, clusters, &fleet.load, &fleet.idle))
         }
     }
 }
 
-fn draw<'a>(page: &mut Page, clusters: impl IntoIterator<Item = &'a wire::Cluster>, load: &Load) {
+fn draw<'a>(page: &mut Page, clusters: impl IntoIterator<Item = &'a wire::Cluster>, load: &Load, idle: &wire::Idle) {
     let mut clusters = clusters.into_iter().peekable();
     if clusters.peek().is_none() {
         return page.line("No cluster has reported yet; send one with `plimsoll report`.");
@@ -79,6 +79,21 @@ fn draw<'a>(page: &mut Page, clusters: impl IntoIterator<Item = &'a wire::Cluste
     }
     page.table(table);
     page.table(load_table(load));
+    if !idle.preemptible.0.is_empty() {
+        let [held, in_use, reserve] =
+            [&idle.preemptible, &idle.reserve_in_use, &idle.failover_reserve].map(|it| it.0.in_words());
+        page.line(format!("Preemptible work holds {held}. Of the failover reserve ({reserve}) it uses {in_use}."));
+    }
+    for (name, it) in idle.stranded.iter().filter(|(_, it)| !it.total.0.is_zero()) {
+        let causes =
+            it.out_of.0.iter().map(|(cause, amount)| format!(", {} on nodes out of {cause}", amount.in_words(name)));
+        page.line(format!(
+            "{} {name} is stranded: {} in slivers{}.",
+            it.total.0.in_words(name),
+            it.slivers.0.in_words(name),
+            causes.collect::<String>()
+        ));
+    }
 }
 
 /// The resource of which the largest share of the load line is allocated, and that share.

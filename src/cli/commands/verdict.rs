@@ -24,6 +24,9 @@ pub struct Checked {
     pub reply: Redundancy,
     #[serde(skip)]
     pub overloads: Vec<String>,
+    /// What a brief search found, if it is not redundant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<crate::wire::Repair>,
     #[serde(skip)]
     load: Load,
     #[serde(skip)]
@@ -126,7 +129,7 @@ impl Checked {
             count(snapshot.nodes.len(), "node"),
             count(snapshot.workloads.len(), "workload")
         );
-        Ok(Self { reply, name: snapshot.cluster, overloads, load: local.cluster()?.load().into(), size })
+        Ok(Self { repair: None, reply, name: snapshot.cluster, overloads, load: local.cluster()?.load().into(), size })
     }
 
     /// A page to hand on is whole, and a terminal gets the first rows.

@@ -43,6 +43,9 @@ pub struct WhatIf {
     /// Nodes to add: resources and labels as KEY=VALUE, with count, name, group, taint, or like=NODE to copy one
     #[arg(long, aliases = ["add-node", "add-nodes"], value_name = "KEY=VALUE,...")]
     add: Vec<String>,
+    /// Move workloads that have no failover promise too, where there is room
+    #[arg(long)]
+    move_unprotected: bool,
     #[command(flatten)]
     target: Target,
 }
@@ -57,15 +60,19 @@ impl WhatIf {
         }
         let add =
             self.add.iter().map(|text| added_nodes(text, &nodes).map_err(|cause| format!("--add {text}: {cause}")));
-        let request = WhatIfRequest { remove: Some(remove), add: Some(add.collect::<std::result::Result<_, _>>()?) };
+        let request = WhatIfRequest {
+            move_unprotected: Some(self.move_unprotected),
+            remove: Some(remove),
+            add: Some(add.collect::<std::result::Result<_, _>>()?),
+        };
         terminal::warn(&args::unchecked_rules(&nodes));
         let progress = terminal::progress("Moving workloads", None);
         let answer = match &subject {
             Subject::Remote(client, cluster) => client.post(&["clusters", cluster, "what-if"], &request)?,
             Subject::Local(local) => {
-                let ((remove, add), pool) = (request.into_model()?, local.fork()?);
+                let (question, pool) = (request.into_model()?, local.fork()?);
                 let revision = pool.revision();
-                let answer = pool.what_if(&local.name, &remove, &add, (Sight::ALL, &Default::default()), NOW)?;
+                let answer = pool.what_if(&local.name, &question, (Sight::ALL, &Default::default()), NOW)?;
                 Relocation::of(answer, revision)
             }
         };
@@ -75,7 +82,7 @@ impl WhatIf {
     }
 }
 
-fn added_nodes(text: &str, nodes: &[Node]) -> std::result::Result<AddedNodes, String> {
+pub fn added_nodes(text: &str, nodes: &[Node]) -> std::result::Result<AddedNodes, String> {
     let pairs = notation::list(text, notation::pair)?;
     let mut added = match pairs.iter().find(|(key, _)| &**key == "like") {
         Some((_, name)) => {
@@ -162,5 +169,7 @@ pub fn draw(page: &mut Page, answer: &Relocation, success: &str, failure: &str) 
         }
     }
     answer.lost.iter().for_each(|name| table.row([name.into(), Tone::Doubtful.on("ends with its node")]));
+    answer.evicted.iter().for_each(|name| table.row([name.into(), Tone::Doubtful.on("evicted")]));
     page.table(table);
+    page.list("Why", &answer.reasons.iter().map(|it| format!("{}: {}", it.workload, it.detail)).collect::<Vec<_>>());
 }

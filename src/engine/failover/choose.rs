@@ -2,11 +2,14 @@
 
 use smallvec::SmallVec;
 
+use itertools::Itertools;
+
 use crate::engine::{
     budget::*,
     rules::{self, Plan},
     state::*,
 };
+use crate::model::Cover;
 
 /// This many small domains start their search at the same node, and so share their spare nodes. More would hold
 /// less room back; fewer would make the loss of a spare cheaper to repair.
@@ -14,6 +17,10 @@ const DOMAINS_PER_SPARE: usize = 2048;
 /// A larger domain would have to walk past too many nodes that its own plan has filled.
 const LARGEST_SHARING_DOMAIN: usize = 64;
 const SPREAD_CHOICES: usize = 8;
+/// Above this use of any resource, room counts for more than a quick recovery, and plans are no longer spread.
+const TIGHT: f64 = 0.8;
+/// Up to this many nodes, a survivor may be sent as little as one workload. More would have many spares.
+const FINELY_SPREAD_NODES: usize = 256;
 
 /// Whether an eligible node, other than its present one, can be the workload's failover node as things stand.
 pub fn can_take(state: &State, id: WorkloadId, node: NodeId) -> bool {
@@ -31,20 +38,69 @@ pub fn fits_anywhere(state: &mut State, id: WorkloadId, lost: Option<Loss>) -> b
 /// can be filled without a repair. A large domain needs room nearly everywhere, so it spreads.
 pub fn choose_failover(state: &mut State, id: WorkloadId, budget: &mut Budget) -> Option<NodeId> {
     let (candidates, domain) = (rules::candidates(state, id, Plan::Standing), state.home(id).domain);
+    let within_share =
+        fair_share(state, domain, &candidates).and_then(|most| choose(state, id, &candidates, most, budget));
+    within_share.or_else(|| choose(state, id, &candidates, usize::MAX, budget))
+}
+
+/// How many of a domain's workloads one survivor should be sent: twice its even share. `None` if room is tight.
+fn fair_share(state: &State, domain: DomainId, candidates: &NodeSet) -> Option<usize> {
+    let is_tight = |it: &Column| it.share_sum as f64 > TIGHT * f64::from(SHARE_STEPS) * f64::from(it.ready_nodes);
+    let survivors = candidates.len().saturating_sub(state.domains().nodes(domain).len()).max(1);
+    let least = if state.node_count() <= FINELY_SPREAD_NODES { 1 } else { 2 };
+    let share = (2 * (state.domains().planned(domain) + 1)).div_ceil(survivors).max(least);
+    (!state.ledger().columns.iter().any(is_tight)).then_some(share)
+}
+
+fn sent_to(state: &State, domain: DomainId, node: NodeId) -> usize {
+    state.node(node).inflows.get(&domain).map_or(0, |inflow| inflow.members.len())
+}
+
+/// Among the nodes to which its domain sends fewer than `most`.
+fn choose(state: &mut State, id: WorkloadId, candidates: &NodeSet, most: usize, budget: &mut Budget) -> Option<NodeId> {
+    let domain = state.home(id).domain;
     let spreads = state.is_wide(domain) || state.domains().nodes(domain).len() > LARGEST_SHARING_DOMAIN;
-    let scan_order = if spreads { ScanOrder::scattered(state.roll()) } else { first_fit_order(state, id, &candidates) };
+    let scan_order = if spreads { ScanOrder::scattered(state.roll()) } else { first_fit_order(state, id, candidates) };
     let own_index = state.own_index(domain).filter(|_| state.narrow_home(id).is_none());
     let sought = state.sought(&state.workload(id).need.sent);
-    let mut scan = own_index.unwrap_or(&state.ledger().free).scan(&candidates, sought, scan_order);
+    let mut scan = own_index.unwrap_or(&state.ledger().free).scan(candidates, sought, scan_order);
     let mut looked_at = 0;
-    let mut nodes = scan.by_ref().inspect(|_| looked_at += 1);
+    let nodes = scan.by_ref().inspect(|_| looked_at += 1);
+    let takes = |node: NodeId| (most == usize::MAX || sent_to(state, domain, node) < most) && can_take(state, id, node);
     let found = match own_index {
-        Some(index) => best_by_index(state, id, index, nodes),
-        None if spreads => best_by_plan(state, id, nodes),
-        None => nodes.find(|node| can_take(state, id, *node)),
+        Some(index) => best_by_index(state, id, index, nodes, takes),
+        None if spreads => best_by_plan(state, id, nodes.filter(|node| takes(*node))),
+        None => {
+            // The first nodes have had their share, as a rule, and asking each would cost more than the rest of a placement.
+            let mut nodes = nodes;
+            let served: SmallVec<[_; 32]> = nodes.by_ref().take(state.domains().planned(domain) / most).collect();
+            nodes.chain(served).find(|node| takes(*node))
+        }
     };
     budget.spend(MOVE_COST + looked_at + scan.cost());
     found
+}
+
+/// Evens out plans that were made when there were fewer nodes, or less room.
+pub fn spread_out(state: &mut State, mut budget: Budget) {
+    let (span, first) = (state.node_span(), state.roll() as usize % state.node_span().max(1));
+    for node in (0..span).map(|step| NodeId::at((first + step) % span)) {
+        let (domain, residents) = (state.node(node).domain, state.node(node).residents.iter().copied());
+        budget.spend(1 + residents.len());
+        for id in residents.sorted_unstable() {
+            let is_planned = state.workload(id).cover == Cover::Covered && state.is_movable(id);
+            let sent = state.workload(id).failover.filter(|_| is_planned).map_or(0, |it| sent_to(state, domain, it));
+            if sent > 2 && !budget.is_spent() {
+                let candidates = rules::candidates(state, id, Plan::Standing);
+                let Some(most) = fair_share(state, domain, &candidates) else { return };
+                let better = (sent > most).then(|| choose(state, id, &candidates, most, &mut budget)).flatten();
+                better.into_iter().for_each(|node| state.set_failover(id, Some(node), Cover::Covered));
+            }
+        }
+        if budget.is_spent() {
+            return;
+        }
+    }
 }
 
 fn first_fit_order(state: &State, id: WorkloadId, candidates: &NodeSet) -> ScanOrder {
@@ -56,7 +112,7 @@ fn first_fit_order(state: &State, id: WorkloadId, candidates: &NodeSet) -> ScanO
 }
 
 fn best_by_plan(state: &State, id: WorkloadId, nodes: impl Iterator<Item = NodeId>) -> Option<NodeId> {
-    let scored = nodes.filter(|node| can_take(state, id, *node)).take(SPREAD_CHOICES).map(|node| {
+    let scored = nodes.take(SPREAD_CHOICES).map(|node| {
         let inflow = state.node(node).inflows.get(&state.home(id).domain);
         let room = |column| state.ledger().free_on(node, column) - inflow.map_or(0, |inflow| inflow.load(column));
         (imbalance_after(state, id, node, |column| approximate(room(column))), node)
@@ -70,12 +126,13 @@ fn best_by_index(
     id: WorkloadId,
     index: &RoomIndex,
     nodes: impl Iterator<Item = NodeId>,
+    takes: impl Fn(NodeId) -> bool,
 ) -> Option<NodeId> {
     let mut scored = nodes.map(|node| (imbalance_after(state, id, node, |column| index.amount(column, node)), node));
     loop {
         let mut choices: SmallVec<[_; SPREAD_CHOICES]> = scored.by_ref().take(SPREAD_CHOICES).collect();
         choices.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let found = choices.iter().map(|(_, node)| *node).find(|node| can_take(state, id, *node));
+        let found = choices.iter().map(|(_, node)| *node).find(|node| takes(*node));
         if found.is_some() || choices.is_empty() {
             return found;
         }

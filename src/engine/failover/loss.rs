@@ -5,14 +5,20 @@
 
 use std::collections::BTreeSet;
 
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
 use itertools::Itertools;
 
 use super::{
+    Obstacle,
+    choose::can_take,
+    obstacles,
     packer::solve_plan,
     settle::{Failures, Waiting, cover_directly, order, search_for, steady, withdraw_cover},
 };
 use crate::engine::{budget::*, rules, state::*};
-use crate::model::{Cover, Gap, Name, Recovery};
+use crate::model::{Cover, Devices, Gap, Name, Recovery};
 
 const SEARCH_UNITS: u32 = 4_000_000;
 
@@ -29,7 +35,11 @@ pub enum Approach<'a> {
 pub struct Relocation {
     /// Each workload that can move, and where to.
     pub moves: Vec<(Name, Name)>,
+    /// For those that take devices there.
+    pub devices: BTreeMap<Name, Devices>,
     pub stranded: Vec<Name>,
+    /// For as many of those as a budget allows.
+    pub obstacles: BTreeMap<Name, Obstacle>,
     /// Workloads that die with their node.
     pub lost: Vec<Name>,
     /// Either all can move, or it is proved that not all can.
@@ -51,6 +61,7 @@ pub fn relocation(state: &mut State, nodes: &BTreeSet<Name>, approach: Approach)
         let (protected, lost): (Vec<_>, Vec<_>) =
             ids.into_iter().partition(|id| state.workload(*id).need.recovery() != Recovery::None);
         let proven = plan_loss(state, &protected, approach);
+        spare_the_preemptible(state, &protected);
 
         let name = |id: &WorkloadId| state.workload(*id).record.name.clone();
         let mut relocation = Relocation { lost: lost.iter().map(name).collect(), proven, ..Relocation::default() };
@@ -59,13 +70,70 @@ pub fn relocation(state: &mut State, nodes: &BTreeSet<Name>, approach: Approach)
                 Some(node) => relocation.moves.push((name(id), state.node(node).facts.name.clone())),
                 None => relocation.stranded.push(name(id)),
             }
+            let devices = state.workload(*id).planned_devices();
+            relocation.devices.extend((!devices.is_empty()).then(|| (name(id), devices.clone())));
         }
+        let stranded = || protected.iter().filter(|id| destination(state, **id).is_none());
+        relocation.obstacles = stranded().map(name).zip(obstacles(state, stranded().copied())).collect();
         relocation
     });
     relocation.moves.sort_unstable();
     relocation.stranded.sort_unstable();
     relocation.lost.sort_unstable();
     relocation
+}
+
+/// Sends workloads whose destination is short of vacant room to a node that has it, if there is one.
+fn spare_the_preemptible(state: &mut State, ids: &[WorkloadId]) {
+    let mut hopeless = HashSet::default();
+    for &id in ids.iter().filter(|_| state.ledger().has_yielded()).collect_vec() {
+        let (need, domain) = (state.workload(id).need.clone(), state.home(id).domain);
+        let evicts = |state: &State, node: NodeId, times: i128| {
+            let inflow = state.node(node).inflows.get(&domain);
+            need.sent.on(state.node(node).lists_pods).iter().any(|part| {
+                let sent = inflow.map_or(0, |inflow| inflow.load(part.column)) + times * part.amount;
+                state.ledger().account(node, part.column).yielding > 0
+                    && sent > state.ledger().vacant_on(node, part.column)
+            })
+        };
+        let is_bound = !state.is_movable(id) || !rules::Question::about(state, id, rules::Plan::Standing).is_unbound();
+        if is_bound
+            || hopeless.contains(&state.class_of(id))
+            || !destination(state, id).is_some_and(|it| evicts(state, it, 0))
+        {
+            continue;
+        }
+        let candidates = rules::candidates(state, id, rules::Plan::Standing);
+        let mut nodes = state.ledger().vacant().scan(&candidates, state.sought(&need.sent), ScanOrder::IN_ORDER);
+        let found = nodes
+            .find(|node| state.has_room(*node, &need.sent) && !evicts(state, *node, 1) && can_take(state, id, *node));
+        drop(nodes);
+        match found {
+            Some(node) => state.set_failover(id, Some(node), Cover::Covered),
+            None => drop(hopeless.insert(state.class_of(id))),
+        }
+    }
+}
+
+/// Covers workloads of a supposed domain in the order that a certificate of several losses counts on, whatever their
+/// plans were. It fails at the first that finds no room.
+pub(super) fn cover_in_order(state: &mut State, mut ids: Vec<WorkloadId>) -> Result<(), (WorkloadId, Stuck)> {
+    ids.sort_by_cached_key(|id| (state.rank_of(&state.workload(*id).need), state.workload(*id).record.name.clone()));
+    state.reset_dice();
+    let mut budget = Budget::new(SEARCH_UNITS);
+    for &id in &ids {
+        search_for(state, id, &mut Failures::default(), &mut budget);
+        match state.workload(id).cover {
+            Cover::Covered => {}
+            // Where rules count, a later arrival might have helped.
+            Cover::Uncovered(Gap::NoRoom | Gap::NoEligibleNode) if state.census().is_empty() => {
+                return Err((id, Stuck::Proved));
+            }
+            _ => return Err((id, Stuck::GaveUp)),
+        }
+    }
+    steady(state, &mut budget);
+    ids.into_iter().find(|id| destination(state, *id).is_none()).map_or(Ok(()), |id| Err((id, Stuck::GaveUp)))
 }
 
 fn destination(state: &State, id: WorkloadId) -> Option<NodeId> {
@@ -108,6 +176,17 @@ fn plan_loss(state: &mut State, ids: &[WorkloadId], approach: Approach) -> bool 
     if stranded.is_empty() {
         return true;
     }
+    state.roll_back(start);
+    let (promised, rest): (Vec<_>, Vec<_>) =
+        waiting.iter().partition(|(id, _, was_covered)| *was_covered && !state.workload(*id).need.shape.node_only);
+    let is_certain = !proven || state.policy().failures > 1;
+    if is_certain && cover_in_order(state, promised.iter().map(|it: &&(WorkloadId, _, _)| it.0).collect()).is_ok() {
+        let rest = rest.iter().map(|it| Waiting { id: it.0, hint: None, was_covered: false });
+        let (left, _) = cover_loss(state, rest.collect(), true);
+        if left.is_empty() || state.policy().failures > 1 {
+            return proven || left.is_empty();
+        }
+    }
     // Not all fit, so the aim is now the count, for which the smallest go first.
     let (mut fewest, also_proven) = run(state, false);
     if fewest.len() >= stranded.len() {
@@ -123,6 +202,10 @@ fn has_room_held(state: &State, id: WorkloadId, node: NodeId) -> bool {
     rules::is_eligible(state, id, node)
         && rules::allows_failover(state, id, node, rules::Plan::Ignored)
         && parts.iter().all(|part| state.ledger().account(node, part.column).free >= 0)
+        && state.node(node).banked(&state.workload(id).need.sent).all(|(part, bank)| {
+            let mut own = state.workload(id).planned_devices().of(&state.ledger().columns[part.column].name);
+            own.all(|number| bank.devices.get(number).is_some_and(|device| device.free() >= 0))
+        })
 }
 
 /// Returns the stranded, and whether it is proved that some must be.

@@ -30,8 +30,7 @@ pub fn replace_secondary(state: &mut State, workload: &str) -> Option<Name> {
     let [.., mut budget] = Budget::for_placement(state.node_count(), 1);
     if choose_secondary(state, id, None, &mut budget).is_err() {
         let replica = state.workload(id).need.replica.clone();
-        let node =
-            any_secondary(state, id, None).filter(|node| state.ledger().fits_beside_reserve(*node, replica.on(false)));
+        let node = any_secondary(state, id, None).filter(|node| state.fits_beside_reserve(*node, &replica));
         if node.is_none() {
             state.roll_back(mark);
             return None;
@@ -85,7 +84,7 @@ pub fn mirror_on(state: &mut State, id: WorkloadId, node: NodeId, budget: &mut B
 
 fn can_mirror(state: &State, id: WorkloadId, node: NodeId, with_failover: bool) -> bool {
     let need = &state.workload(id).need;
-    state.ledger().fits(node, need.replica.on(false))
+    state.has_room(node, &need.replica)
         && (!with_failover || state.fits(node, &need.sent))
         && rules::allows_failover(state, id, node, rules::Plan::Standing)
 }

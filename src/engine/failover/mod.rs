@@ -8,12 +8,14 @@ mod mirror;
 mod packer;
 mod repair;
 mod settle;
+mod several;
 
 pub use explain::{Obstacle, obstacles};
 pub use loss::{Approach, Relocation, relocation};
 pub use mirror::{any_secondary, choose_secondary, mirror_on, replace_secondary};
 pub use repair::{clear_the_way, cover, foresee, restore};
 pub use settle::{Effort, settle};
+pub use several::{Shortfall, Tolerance, admit_losses, survives, tolerance};
 
 use super::budget::Stuck;
 use crate::model::Name;

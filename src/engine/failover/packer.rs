@@ -9,6 +9,7 @@ use crate::engine::{
     rules::{self, Plan, Question},
     state::*,
 };
+use crate::model::WHOLE_DEVICE;
 use crate::model::{Cover, Gap};
 
 /// Searches of larger plans almost never succeed where local repair has failed.
@@ -35,16 +36,22 @@ struct Referee<'a> {
     state: &'a mut State,
     ids: Vec<WorkloadId>,
     nodes: Vec<NodeId>,
+    /// The search for an arrangement on devices gave up somewhere.
+    is_unsure: bool,
 }
 
 impl Referee<'_> {
     fn enter(&mut self, item: usize, bin: usize) -> bool {
         let (id, node) = (self.ids[item], self.nodes[bin]);
         let is_allowed = rules::allows_failover(self.state, id, node, Plan::Partial);
-        if is_allowed {
-            self.state.set_failover(id, Some(node), Cover::Covered);
+        if !is_allowed {
+            return false;
         }
-        is_allowed
+        let mark = self.state.mark();
+        self.state.set_failover(id, Some(node), Cover::Covered);
+        let arranged = self.state.rearrange_plan(node, self.state.home(id).domain);
+        self.is_unsure |= arranged == Err(Stuck::GaveUp);
+        arranged.inspect_err(|_| self.state.roll_back(mark)).is_ok()
     }
 
     fn leave(&mut self, item: usize) {
@@ -99,18 +106,22 @@ pub fn solve_plan(
     }
     ids.sort_unstable();
     let (mut search, ids, nodes, complete) = pose(state, domain, ids, budget);
-    let (mark, mut referee) = (state.mark(), Referee { state, ids, nodes });
+    let (mark, mut referee) = (state.mark(), Referee { state, ids, nodes, is_unsure: false });
     (0..search.refereed).for_each(|item| referee.leave(item));
     let result = budget.lend(MOST_UNITS, |budget| search.descend(0, skips, &mut referee, budget));
-    let Referee { state, ids, nodes } = referee;
+    let Referee { state, ids, nodes, is_unsure } = referee;
     state.roll_back(mark);
-    result.map_err(|stuck| if complete { stuck } else { Stuck::GaveUp })?;
+    result.map_err(|stuck| if complete && !is_unsure { stuck } else { Stuck::GaveUp })?;
     budget.spend(ids.len() * MOVE_COST);
-    for (id, bin) in ids.into_iter().zip(search.chosen) {
+    for (id, bin) in ids.into_iter().zip(&search.chosen) {
         let cover = if bin.is_some() { Cover::Covered } else { Cover::Uncovered(Gap::Unknown) };
         state.set_failover(id, bin.map(|bin| nodes[bin]), cover);
     }
-    Ok(())
+    let mut used = search.chosen.into_iter().flatten();
+    used.try_for_each(|bin| state.rearrange_plan(nodes[bin], domain)).map_err(|_| {
+        state.roll_back(mark);
+        Stuck::GaveUp
+    })
 }
 
 /// The search, its items and bins in the engine's terms, and whether its failure would be a proof.
@@ -144,6 +155,9 @@ fn pose(
         nodes.extend(scan.filter(|node| is_bin_for(state, id, *node, domain)).take(most + 1));
         let has_wide_seat = need.bindings.seats.iter().any(|kind| kind.label.is_some());
         complete &= (assumed.symmetric && !has_wide_seat) || nodes.len() - before <= most;
+        // A seat can span groups, and the other groups' plans are taken as they stand.
+        let is_foreign = |node: &NodeId| state.node(*node).facts.group != state.home(id).facts.group;
+        complete &= !has_wide_seat || !state.domains().nodes(domain).iter().any(is_foreign);
         // The search adds up what the losses of different nodes send, which never comes at once.
         complete &= assumed.independent && state.narrow_home(id).is_none();
         budget.spend(candidates.blocks() + 2 * (nodes.len() - before));
@@ -152,9 +166,19 @@ fn pose(
     nodes.dedup();
     budget.spend(2 * nodes.len() * by_class.len());
 
-    let room = nodes.iter().map(|node| columns.iter().map(|column| bin_room(state, *node, domain, *column)).collect());
+    let is_shared = |column| {
+        ids.iter().any(|id| (1..WHOLE_DEVICE.into()).contains(&state.workload(*id).need.sent.amount(column, false)))
+    };
+    let whole_only = columns.iter().map(|column| !is_shared(*column)).collect_vec();
+    let room_on = |node, (column, is_whole): (&usize, &bool)| bin_room(state, node, domain, *column, *is_whole);
+    let room = nodes.iter().map(|node| columns.iter().zip(&whole_only).map(|it| room_on(*node, it)).collect());
     let room = room.collect();
-    let classes = by_class.iter().map(|class| class_of(state, class[0], domain, &columns, &nodes)).collect();
+    let mut classes = by_class.iter().map(|class| class_of(state, class[0], domain, &columns, &nodes)).collect_vec();
+    // Whole devices are only counted. Once one is shared, it matters which each workload takes.
+    let sent = |class: &[WorkloadId]| &state.workload(class[0]).need.sent;
+    if by_class.iter().any(|class| sent(class).has_shares()) {
+        classes.iter_mut().zip(&by_class).for_each(|(class, ids)| class.is_refereed |= sent(ids).has_devices());
+    }
     let search = Search::new(classes, &by_class.iter().map(Vec::len).collect::<Vec<_>>(), room);
     let ids = search.items.iter().filter_map(|class| by_class[*class].pop()).collect();
     (search, ids, nodes, complete)
@@ -173,13 +197,15 @@ fn class_of(state: &mut State, id: WorkloadId, domain: DomainId, columns: &[usiz
 fn is_bin_for(state: &State, id: WorkloadId, node: NodeId, domain: DomainId) -> bool {
     let other = state.node(node);
     let sent = state.workload(id).need.sent.on(other.lists_pods);
-    state.ledger().fits(node, sent)
-        && sent.iter().all(|part| part.amount <= bin_room(state, node, domain, part.column))
+    state.fits(node, &state.workload(id).need.sent)
+        && sent.iter().all(|part| part.amount <= bin_room(state, node, domain, part.column, false))
         && rules::allows_failover(state, id, node, Plan::Yielding)
-        && state.rivals(id, node).all(|rival| state.is_movable(rival))
+        && state
+            .rivals(id, node)
+            .all(|rival| state.is_movable(rival) && state.home(rival).facts.group == state.home(id).facts.group)
 }
 
-fn bin_room(state: &State, node: NodeId, domain: DomainId, column: usize) -> i128 {
+fn bin_room(state: &State, node: NodeId, domain: DomainId, column: usize, in_whole_devices: bool) -> i128 {
     let other = state.node(node);
     if column == POD_COLUMN && !other.lists_pods {
         return ENDLESS;
@@ -187,7 +213,9 @@ fn bin_room(state: &State, node: NodeId, domain: DomainId, column: usize) -> i12
     let members = other.inflows.get(&domain).into_iter().flat_map(|inflow| &inflow.members);
     let mirrors = members.filter(|id| !state.is_movable(**id));
     let fixed: i128 = mirrors.map(|id| state.workload(*id).need.sent.amount(column, other.lists_pods)).sum();
-    (state.ledger().account(node, column).free - fixed).max(0)
+    let free =
+        if in_whole_devices { state.free_in_whole_devices(node, column) } else { state.ledger().free_on(node, column) };
+    (free - fixed).max(0)
 }
 
 impl Search {

@@ -85,7 +85,7 @@ pub fn clear_the_way(
         return Err(blocked_by(state, *mirror, Stuck::Proved));
     }
     unseated.iter().for_each(|id| state.set_failover(*id, None, Cover::Exempt));
-    if state.ledger().is_overpromised(node) {
+    if state.is_overpromised(node) {
         // Repairs that cannot be finished would only be undone, so a spare is given up on early.
         let affordable = budget.left() / MOVE_COST;
         budget.spend(state.node(node).inflows.len() / INFLOWS_PER_UNIT);
@@ -142,9 +142,14 @@ pub fn restore(state: &mut State, budget: &mut Budget) -> Result<(), Blocked> {
 /// that is enough, or else the largest.
 pub fn in_the_way(state: &State, node: NodeId, domain: DomainId) -> SmallVec<[WorkloadId; 8]> {
     let other = state.node(node);
-    let overfull = other.inflows.get(&domain).and_then(|inflow| Some((inflow, state.excess(node, inflow)?)));
-    let Some((inflow, (column, excess))) = overfull else { return SmallVec::new() };
+    let Some(inflow) = other.inflows.get(&domain) else { return SmallVec::new() };
+    let on_device =
+        || other.device_excess(inflow).map(|(column, device, excess)| (column, Some(device), excess.into()));
+    let in_sum = state.excess(node, inflow).map(|(column, excess)| (column, None, excess));
+    let Some((column, device, excess)) = in_sum.or_else(on_device) else { return SmallVec::new() };
+    let name = &state.ledger().columns[column].name;
     let mut ranked: SmallVec<[_; 8]> = (inflow.members.iter())
+        .filter(|id| device.is_none_or(|device| state.workload(**id).planned_devices().of(name).contains(&device)))
         .map(|id| (*id, state.workload(*id).need.sent.amount(column, other.lists_pods)))
         .filter(|(_, amount)| *amount > 0)
         .map(|(id, amount)| (!state.is_movable(id), amount < excess, (amount - excess).abs(), id))
@@ -155,11 +160,14 @@ pub fn in_the_way(state: &State, node: NodeId, domain: DomainId) -> SmallVec<[Wo
 
 fn relieve(state: &mut State, node: NodeId, domain: DomainId, budget: &mut Budget) -> Result<(), Blocked> {
     loop {
+        let is_short_in_sum = state.node(node).inflows.get(&domain).is_some_and(|it| state.excess(node, it).is_some());
+        let arranged = if is_short_in_sum { Ok(()) } else { state.rearrange_plan(node, domain) };
         let mut ids = in_the_way(state, node, domain);
         let Some(&first) = ids.first() else { return Ok(()) };
         ids.retain(|id| state.is_movable(*id));
         if ids.is_empty() {
-            return Err(blocked_by(state, first, Stuck::Proved));
+            // On a device, a mirror might make way by taking that of another workload.
+            return Err(blocked_by(state, first, if arranged.is_ok() { Stuck::Proved } else { Stuck::GaveUp }));
         }
         let mut unmoved = SmallVec::new();
         if ids.iter().any(|id| move_unless_like(state, *id, &mut unmoved, budget)) {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::{
-    choose::{can_take, fits_anywhere},
+    choose::{can_take, fits_anywhere, spread_out},
     repair::{MOST_ROUNDS, cover, in_the_way, pin, withdraw_disturbed},
 };
 use crate::engine::{
@@ -21,6 +21,9 @@ use crate::model::{Cover, Gap, Name, NodeState, Recovery};
 const SEARCH_UNITS: u32 = 200_000;
 /// What every mirror gets for moving other plans' entries out of its way.
 const MIRROR_UNITS: u32 = 2_000;
+
+/// For spreading plans again once a node has come.
+const SPREADING_UNITS: u32 = 32_000;
 
 /// How much search a write can afford before it is answered.
 #[derive(Clone, Copy)]
@@ -50,7 +53,8 @@ pub struct Failures {
 
 pub fn settle(state: &mut State, effort: Effort) {
     state.prepare_indexes();
-    let mut waiting = review_workloads(state);
+    state.hand_out_devices();
+    let (mut waiting, doubted) = review_workloads(state);
     state.disturb_if_nodes_changed();
     let doubts = state.take_doubts();
     review_nodes(state, doubts.nodes, &mut waiting);
@@ -59,6 +63,9 @@ pub fn settle(state: &mut State, effort: Effort) {
     // Cover that is withdrawn frees room in a plan, too.
     if doubts.room_appeared || waiting.iter().any(|each| each.was_covered) {
         retry.left = state.uncovered().len();
+    }
+    if matches!(effort, Effort::Thorough) && doubts.room_appeared && 2 * doubted < state.workload_count() {
+        spread_out(state, Budget::new(if doubts.node_opened { SPREADING_UNITS } else { SPREADING_UNITS / 64 }));
     }
     for (id, node) in doubts.hints {
         follow_hint(state, id, node);
@@ -117,7 +124,7 @@ pub fn order(state: &State, waiting: &mut [Waiting], largest_first: bool) {
         let size = state.size_of(&need.sent).to_bits();
         let by_size = if largest_first { !size } else { size };
         let (scheduling, domain) = (need.shape.scheduling(), state.home(each.id).domain);
-        let rank = (Reverse(scheduling.priority), !scheduling.affinity.is_empty(), by_size);
+        let rank = (Reverse(need.shape.priority), !scheduling.affinity.is_empty(), by_size);
         (need.recovery() != Recovery::Mirrored, Reverse(each.was_covered), domain, rank, each.id)
     });
 }
@@ -162,7 +169,8 @@ pub fn search_for(state: &mut State, id: WorkloadId, failures: &mut Failures, bu
     }
 }
 
-fn review_workloads(state: &mut State) -> Vec<Waiting> {
+/// Also returns how many it looked at.
+fn review_workloads(state: &mut State) -> (Vec<Waiting>, usize) {
     let doubted = state.take_doubted_workloads();
     let (mut waiting, mut displaced) = (Vec::new(), Vec::new());
     for &(id, was_covered) in &doubted {
@@ -181,6 +189,7 @@ fn review_workloads(state: &mut State) -> Vec<Waiting> {
         } else if !state.checks_failover() {
             state.set_failover(id, failover.filter(|_| recovery == Recovery::Mirrored), Cover::Exempt);
         } else if cover != Cover::Covered
+            || !state.has_failover_devices(id)
             || !eligible.is_some_and(|failover| rules::allows_in_plan(state, id, failover))
         {
             withdraw_cover(state, id);
@@ -188,7 +197,7 @@ fn review_workloads(state: &mut State) -> Vec<Waiting> {
         }
     }
     hold_room_for_displaced(state, displaced);
-    for (id, _) in doubted {
+    for &(id, _) in &doubted {
         let entry = state.workload(id);
         let kept = entry.failover.filter(|_| entry.cover == Cover::DISPLACED);
         for node in [entry.node].into_iter().chain(kept) {
@@ -198,7 +207,7 @@ fn review_workloads(state: &mut State) -> Vec<Waiting> {
             }
         }
     }
-    waiting
+    (waiting, doubted.len())
 }
 
 /// Gives newly displaced workloads their room: where they were promised it, unless another has it already.
@@ -231,18 +240,19 @@ fn find_room_for_displaced(
     harmless: bool,
 ) -> Option<NodeId> {
     let (candidates, need) = (rules::candidates(state, id, Plan::Yielding), &state.workload(id).need);
-    let costs_no_cover = |node: NodeId| {
-        state.ledger().fits_beside_reserve(node, need.restart.on(state.node(node).lists_pods))
-            && state.unseated_by(id, node).is_empty()
-    };
+    let costs_no_cover =
+        |node: NodeId| state.fits_beside_reserve(node, &need.restart) && state.unseated_by(id, node).is_empty();
     let mut nodes = index(state).scan(&candidates, state.sought(&need.sent), ScanOrder::IN_ORDER);
     nodes.find(|node| can_hold_displaced(state, id, *node) && (!harmless || costs_no_cover(*node)))
 }
 
 /// Withdraws cover from as few workloads as it takes for each doubted node to hold what is sent to it.
 fn review_nodes(state: &mut State, nodes: Vec<NodeId>, waiting: &mut Vec<Waiting>) {
-    for node in nodes.into_iter().filter(|node| state.ledger().is_overpromised(*node)).sorted_unstable().dedup() {
+    let nodes = nodes.into_iter().filter(|it| !state.node(*it).banks.is_empty() || state.is_overpromised(*it));
+    for node in nodes.sorted_unstable().dedup() {
         for domain in state.overfull_plans(node, usize::MAX).into_iter().flatten() {
+            // What cannot be arranged is withdrawn below.
+            let _ = state.rearrange_plan(node, domain);
             while let Some(id) = in_the_way(state, node, domain).first().copied() {
                 withdraw_cover(state, id);
                 waiting.push(Waiting::again(id));

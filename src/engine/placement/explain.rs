@@ -8,13 +8,22 @@ use itertools::Itertools;
 use super::{Member, Reason, Refusal, place::Attempts, refusal::Shortage};
 use crate::engine::{budget::Stuck, rules, state::*};
 use crate::{
-    model::{Name, PODS, Rule, WhenDegraded},
+    model::{Name, PODS, Rule, WhenDegraded, in_devices},
     quantity::Amount,
 };
 
 pub fn explain(state: &mut State, member: &Member, attempts: &Attempts) -> Refusal {
     let bindings = rules::bind(&member.workload.shape);
     let (mut refusal, mut nodes) = sort_out_misfits(state, member, &bindings);
+    let on_devices = member.workload.shape.resources.names().find(|name| state.policy().is_device(name));
+    let resized_on = nodes.iter().next().filter(|_| attempts.is_bound_to_devices);
+    if let Some((name, node)) = on_devices.zip(resized_on) {
+        let (needed, column) = (member.workload.shape.resources.amount(name), state.ledger().column(name));
+        let most_free = Amount::from_milli(column.map_or(0, |column| state.ledger().vacant_on(node, column)));
+        let shortage = Shortage { needed, most_free, node: state.node(node).facts.name.clone(), is_by_device: true };
+        refusal.shortages.insert(name.clone(), shortage);
+        refusal.count(Reason::Insufficient(name.clone()), nodes.remove([node]));
+    }
     if state.policy().when_degraded == WhenDegraded::Refuse {
         for group in state.degraded().keys().cloned().collect::<Vec<_>>() {
             refusal.count(Reason::Degraded, nodes.subtract(&rules::eligible(state, &bindings.primary, Some(group))));
@@ -60,6 +69,9 @@ fn sort_out_misfits(state: &mut State, member: &Member, bindings: &Bindings) -> 
         }
     }
 
+    if let Some(origin) = member.origin.filter(|_| member.nodes.is_none()) {
+        refusal.count(Reason::Rule(Rule::Selector), nodes.remove([origin.node]));
+    }
     let pod = Name::new_static(PODS);
     let implied =
         (state.nodes_listing_pods() > 0 && !shape.resources.contains(PODS)).then_some((&pod, Amount::ONE, true));
@@ -82,17 +94,17 @@ fn drop_short(
     is_implied: bool,
 ) -> Option<Shortage> {
     let column = state.ledger().column(resource);
-    let free = column.map_or(&[][..], |column| &state.ledger().columns[column].free);
+    let vacant = |node| column.map_or(0, |column| state.ledger().vacant_on(node, column).max(0));
     // The index gives nodes that do not list `pods` endless room for them, which holds only for an implied slot.
     let indexed = column.filter(|column| *column != POD_COLUMN || is_implied);
     let (mut most, mut best, needed_level) = (-1, NodeId::default(), level(needed.milli()));
     nodes.retain_words(|block, word| {
-        let at_least = |level| indexed.map(|column| state.ledger().free.at_least(column, block, level));
+        let at_least = |level| indexed.map(|column| state.ledger().vacant().at_least(column, block, level));
         let mut enough = at_least(needed_level + 1).unwrap_or(0);
         // The others are surely short, and have less than one that has been seen.
         let unsettled = word & !enough & at_least(level(most)).unwrap_or(u64::MAX);
         for node in Bits::new(block, unsettled, 0) {
-            let free = free.get(node.index()).map_or(0, |free| (*free).max(0));
+            let free = vacant(node);
             if free >= needed.milli() {
                 enough |= bit(node);
             } else if free > most {
@@ -101,6 +113,13 @@ fn drop_short(
         }
         enough
     });
-    let node = || state.node(best).facts.name.clone();
-    (most >= 0).then(|| Shortage { needed, most_free: Amount::from_milli(most), node: node() })
+    if let Some(column) = column.filter(|_| state.policy().is_device(resource)) {
+        let part = Part::new(column, in_devices(needed).milli(), true);
+        let lacks = |bank: &Bank| !part.fits_on(bank.devices.iter().map(Device::vacant));
+        let split = nodes.iter().filter(|node| state.node(*node).bank(column).is_some_and(lacks)).collect_vec();
+        (most, best) = split.iter().map(|node| (vacant(*node), *node)).max().unwrap_or((most, best));
+        nodes.remove(split);
+    }
+    let (node, is_by_device) = (|| state.node(best).facts.name.clone(), most >= needed.milli());
+    (most >= 0).then(|| Shortage { needed, most_free: Amount::from_milli(most), node: node(), is_by_device })
 }

@@ -47,7 +47,12 @@ pub fn place(state: &mut State, members: &[Member], strategy: Strategy) -> Resul
     } else if members.len() <= LARGEST_BACKTRACKED {
         match backtrack(state, members, &order, NodeId::default(), &mut ids, &mut Budget::new(BACKTRACKING_UNITS)) {
             Ok(()) => return Ok(spots(state, &ids)),
-            Err(Stuck::Proved) if assumed.monotone && assumed.symmetric => refusal.prove(),
+            // Each member takes the first device that works, and is not tried on another for the sake of the next.
+            Err(Stuck::Proved)
+                if assumed.monotone && assumed.symmetric && !needs.iter().any(|it| it.primary.has_shares()) =>
+            {
+                refusal.prove()
+            }
             Err(_) => {}
         }
     }
@@ -85,7 +90,7 @@ pub fn place_in_emergency(
     Err(first_refusal.expect("a strategy has failed"))
 }
 
-fn largest_first(state: &mut State, members: &[Member]) -> Vec<usize> {
+pub fn largest_first(state: &mut State, members: &[Member]) -> Vec<usize> {
     let mut order: Vec<_> = (0..members.len()).collect();
     if members.windows(2).any(|pair| !is_alike(&pair[0], &pair[1])) {
         // Those with few nodes to choose from go before those that could take their room, and after those that they follow.
@@ -132,7 +137,7 @@ fn backtrack(
 ) -> Result<(), Stuck> {
     let Some((&index, rest)) = order.split_first() else { return Ok(()) };
     let Some(ask) = ask(state, &members[index], Strategy::Packed) else { return Err(Stuck::Proved) };
-    let fitting = state.ledger().free.scan(&ask.allowed, state.sought(&ask.need.primary), ScanOrder::IN_ORDER);
+    let fitting = state.ledger().vacant().scan(&ask.allowed, state.sought(&ask.need.primary), ScanOrder::IN_ORDER);
     let nodes: Vec<_> = fitting.filter(|node| *node >= first_node && admits(state, &ask, *node)).collect();
     let secondaries: Vec<_> = if ask.need.recovery() == Recovery::Mirrored {
         let eligible = rules::eligible(state, &ask.need.bindings.failover, None);

@@ -11,11 +11,13 @@ use super::{
 };
 use crate::engine::{
     budget::*,
-    failover::{Blocked, any_secondary, choose_secondary, clear_the_way, cover, foresee, mirror_on, restore},
+    failover::{
+        Blocked, admit_losses, any_secondary, choose_secondary, clear_the_way, cover, foresee, mirror_on, restore,
+    },
     rules::{self, Question},
     state::*,
 };
-use crate::model::{Cover, Name, NodeState, Placement, Recovery, Strategy, WhenDegraded, Workload};
+use crate::model::{Cover, Devices, Name, NodeState, Placement, Recovery, Strategy, WhenDegraded, Workload};
 
 /// A node that more plans than this rely on is a spare. It is repaired only when nothing else will do.
 const SPARE_PLANS: usize = 64;
@@ -32,6 +34,21 @@ pub struct Member {
     pub workload: Arc<Workload>,
     /// Restricts where it is placed now: its node, and a mirror's secondary.
     pub nodes: Option<Arc<[Name]>>,
+    pub(super) origin: Option<Origin>,
+}
+
+/// Where a workload that moves was.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub node: NodeId,
+    /// The one that a mirror is to have.
+    pub secondary: Option<NodeId>,
+}
+
+impl Member {
+    pub fn new(workload: Arc<Workload>, nodes: Option<Arc<[Name]>>) -> Self {
+        Self { workload, nodes, origin: None }
+    }
 }
 
 /// A member in the engine's terms.
@@ -41,9 +58,21 @@ pub struct Ask<'a> {
     pub memberships: Memberships,
     pub allowed: Arc<NodeSet>,
     pub strategy: Strategy,
+    /// The devices that it has, where it stays on its node.
+    pub kept: Devices,
 }
 
 impl Ask<'_> {
+    pub fn entry_on(&self, state: &State, node: NodeId) -> WorkloadEntry {
+        let devices = state.pick_devices(node, &self.need.primary, &self.kept);
+        WorkloadEntry { devices, ..WorkloadEntry::new(self.member.workload.clone(), self.need.clone(), node) }
+    }
+
+    /// A mirror that moves keeps its secondary, or swaps with it.
+    pub fn secondary_for(&self, node: NodeId) -> Option<NodeId> {
+        let origin = self.member.origin?;
+        origin.secondary.map(|secondary| if secondary == node { origin.node } else { secondary })
+    }
     pub fn question(&self) -> Question<'_> {
         Question::primary(&self.need.bindings, &self.memberships)
     }
@@ -55,6 +84,8 @@ pub struct Attempts {
     pub by_node: HashMap<NodeId, Blocked>,
     /// Plans with no room for the workload, on whichever of their nodes it runs.
     pub full_plans: Vec<(DomainId, Name, Stuck)>,
+    /// It would fit on other devices than those that it runs on.
+    pub is_bound_to_devices: bool,
 }
 
 impl Attempts {
@@ -74,7 +105,7 @@ pub fn place_at(
     secondary: Option<&str>,
     budget: &mut Budget,
 ) -> Result<Placement, Blocked> {
-    let member = Member { workload, nodes: None };
+    let member = Member::new(workload, None);
     let misfit = || Blocked::own(Stuck::Proved);
     let ask = ask(state, &member, state.policy().strategy).ok_or_else(misfit)?;
     let find = |name: &str| state.find_node(name).ok_or_else(misfit);
@@ -92,18 +123,23 @@ pub fn resize(state: &mut State, workload: Arc<Workload>) -> Result<(), Refusal>
     let id = state.find_workload(&workload.name).expect("only a workload that is here is resized");
     let former = state.workload(id).clone();
     let (node, other) = (former.node, state.node(former.node));
-    let member = Member { workload: workload.clone(), nodes: Some([other.facts.name.clone()].into()) };
+    let member = Member::new(workload.clone(), Some([other.facts.name.clone()].into()));
     let mark = state.mark();
     let mut attempts = Attempts::default();
     if let Some(need) = state.need(&workload.shape).filter(|need| can_grow(state, &former, need)) {
         let mut budget = Budget::new(1_000_000);
-        state.replace(id, Some(WorkloadEntry::new(workload, need, node)));
-        let secured = secure(state, id, former.failover, None, &mut budget);
-        let Err(blocked) = secured else {
-            state.note_room();
-            return Ok(());
-        };
-        attempts.by_node.insert(node, blocked);
+        let devices = state.pick_devices(node, &need.primary, &former.devices);
+        state.replace(id, Some(WorkloadEntry { devices, ..WorkloadEntry::new(workload, need, node) }));
+        // Running work never changes device, so a share grows only where it is.
+        if state.devices_hold(id) || !state.workload(id).need.primary.grows_on_devices(&former.need.primary) {
+            let Err(blocked) = secure(state, id, former.failover, None, &mut budget) else {
+                state.note_room();
+                return Ok(());
+            };
+            attempts.by_node.insert(node, blocked);
+        } else {
+            attempts.is_bound_to_devices = true;
+        }
         state.roll_back(mark);
     }
     state.replace(id, None);
@@ -116,7 +152,7 @@ fn can_grow(state: &State, former: &WorkloadEntry, need: &Need) -> bool {
     let other = state.node(former.node);
     let has_room = need.primary.on(other.lists_pods).iter().all(|part| {
         let growth = part.amount - former.need.primary.amount(part.column, other.lists_pods);
-        growth <= state.ledger().account(former.node, part.column).free.max(0)
+        growth <= state.ledger().vacant_on(former.node, part.column).max(0)
     });
     has_room && other.facts.state == NodeState::Ready && !is_closed(state, former.node)
 }
@@ -131,12 +167,19 @@ pub fn ask<'a>(state: &mut State, member: &'a Member, strategy: Strategy) -> Opt
     if !state.census().is_empty() {
         rules::drop_barred(state, &Question::primary(&need.bindings, &memberships), &mut eligible);
     }
-    Some(Ask { member, allowed: state.restrict(eligible, member.nodes.as_ref()), need, memberships, strategy })
+    Some(Ask {
+        member,
+        allowed: state.restrict(eligible, member.nodes.as_ref()),
+        need,
+        memberships,
+        strategy,
+        kept: Devices::NONE,
+    })
 }
 
 /// Whether the workload fits on an allowed node, leaving failover aside.
 pub fn fits(state: &State, ask: &Ask, node: NodeId) -> bool {
-    state.fits(node, &ask.need.primary) && rules::allows(state, &ask.question(), node)
+    state.has_room(node, &ask.need.primary) && rules::allows(state, &ask.question(), node)
 }
 
 pub fn admits(state: &State, ask: &Ask, node: NodeId) -> bool {
@@ -170,7 +213,7 @@ pub fn search(state: &mut State, ask: &Ask) -> Result<WorkloadId, Attempts> {
     let mut rest: Vec<_> =
         ledger.slack.scan(&ask.allowed, parts, scan_order).take(most).map(|node| (0, node)).collect();
     let cost = |node: NodeId| state.node(node).inflows.len() / SPARE_PLANS + 1;
-    rest.extend(ledger.free.scan(&ask.allowed, parts, scan_order).take(most).map(|node| (cost(node), node)));
+    rest.extend(ledger.vacant().scan(&ask.allowed, parts, scan_order).take(most).map(|node| (cost(node), node)));
     rest.sort_by_key(|(cost, _)| *cost);
     let rest = rest.into_iter().map(|(_, node)| node);
     try_each(state, ask, rest, |_, _| true, usize::MAX, &mut attempts, last).ok_or(attempts)
@@ -183,7 +226,8 @@ fn choices(state: &State, ask: &Ask) -> usize {
 }
 
 fn needs_no_repair(state: &State, ask: &Ask, node: NodeId) -> bool {
-    state.ledger().fits_beside_reserve(node, ask.need.primary.on(state.node(node).lists_pods))
+    ask.need.shape.preemptible
+        || state.ledger().fits_beside_reserve(node, ask.need.primary.on(state.node(node).lists_pods))
 }
 
 fn try_each(
@@ -232,9 +276,40 @@ pub fn attempt(
     if !needs_no_repair(state, ask, node) {
         foresee(state, node, ask.need.primary.on(state.node(node).lists_pods), budget)?;
     }
-    let mark = state.mark();
+    let (entry, secondary) = (ask.entry_on(state, node), secondary.or(ask.secondary_for(node)));
+    let picked = entry.devices.clone();
+    let mut result = enter(state, ask, entry, secondary, budget);
+    if result.as_ref().is_err_and(|blocked| blocked.victim.is_some())
+        && ask.need.primary.has_shares()
+        && ask.kept.is_empty()
+    {
+        for devices in state.other_picks(node, &ask.need.primary, &picked) {
+            let Err(blocked) = result else { break };
+            let entry = WorkloadEntry { devices, ..ask.entry_on(state, node) };
+            let again = if budget.is_spent() {
+                Err(Blocked::own(Stuck::GaveUp))
+            } else {
+                enter(state, ask, entry, secondary, budget)
+            };
+            result = again.map_err(|last| Blocked { stuck: blocked.stuck.and(last.stuck), ..blocked });
+        }
+        if ask.need.primary.on_devices().count() > 1 {
+            result = result.map_err(|blocked| Blocked { stuck: Stuck::GaveUp, ..blocked });
+        }
+    }
+    result
+}
+
+fn enter(
+    state: &mut State,
+    ask: &Ask,
+    entry: WorkloadEntry,
+    secondary: Option<NodeId>,
+    budget: &mut Budget,
+) -> Result<WorkloadId, Blocked> {
+    let (mark, node) = (state.mark(), entry.node);
     budget.spend(2 * MOVE_COST);
-    let id = state.create(WorkloadEntry::new(ask.member.workload.clone(), ask.need.clone(), node));
+    let id = state.create(entry);
     state.while_repairing(node, |state| {
         secure(state, id, secondary, ask.member.nodes.as_ref(), budget).inspect_err(|_| state.roll_back(mark))
     })?;
@@ -261,7 +336,8 @@ fn secure(
         (Recovery::Mirrored, None) => choose_secondary(state, id, nodes, budget)?,
         _ => {}
     }
-    restore(state, budget)
+    restore(state, budget)?;
+    admit_losses(state, id, budget)
 }
 
 /// Places a workload wherever it fits, beside the reserve if it can. The plans are left to be settled.
@@ -270,7 +346,8 @@ pub fn force(state: &mut State, ask: &Ask) -> Option<WorkloadId> {
         let nodes: Box<dyn Iterator<Item = NodeId>> = match room {
             Some(room) => Box::new(rank(state, ask, room)),
             None => {
-                let all = state.ledger().free.scan(&ask.allowed, state.sought(&ask.need.primary), ScanOrder::IN_ORDER);
+                let all =
+                    state.ledger().vacant().scan(&ask.allowed, state.sought(&ask.need.primary), ScanOrder::IN_ORDER);
                 Box::new(all.collect::<Vec<_>>().into_iter())
             }
         };
@@ -279,9 +356,11 @@ pub fn force(state: &mut State, ask: &Ask) -> Option<WorkloadId> {
                 continue;
             }
             let mark = state.mark();
-            let id = state.create(WorkloadEntry::new(ask.member.workload.clone(), ask.need.clone(), node));
+            let id = state.create(ask.entry_on(state, node));
             if ask.need.recovery() == Recovery::Mirrored {
-                let Some(secondary) = any_secondary(state, id, ask.member.nodes.as_ref()) else {
+                let Some(secondary) =
+                    ask.secondary_for(node).or_else(|| any_secondary(state, id, ask.member.nodes.as_ref()))
+                else {
                     state.roll_back(mark);
                     continue;
                 };
@@ -296,6 +375,5 @@ pub fn force(state: &mut State, ask: &Ask) -> Option<WorkloadId> {
 }
 
 pub fn spot(state: &State, id: WorkloadId) -> Placement {
-    let placed = state.placed(state.workload(id));
-    Placement { workload: placed.workload.name.clone(), node: placed.node, failover: placed.failover }
+    state.placed(state.workload(id)).into()
 }

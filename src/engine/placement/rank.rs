@@ -1,6 +1,6 @@
 //! Orders the nodes on which a workload may fit. A ranking is a preference and never decides a fit.
 
-use super::{place::Ask, stranding::score_packed};
+use super::{fragments::score_fragments, place::Ask, stranding::score_packed};
 use crate::engine::{budget::FULL_SCAN_NODES, state::*};
 use crate::model::{Recovery, Strategy};
 
@@ -53,7 +53,7 @@ pub fn rank(state: &mut State, ask: &Ask, room: Room) -> Ranked {
     let (scan_order, most) =
         if samples(ask) { (ScanOrder::scattered(state.roll()), SAMPLE) } else { (ScanOrder::IN_ORDER, usize::MAX) };
     let index = match room {
-        Room::Free => &state.ledger().free,
+        Room::Free => state.ledger().vacant(),
         Room::Slack => &state.ledger().slack,
     };
     let parts = state.sought(&ask.need.primary);
@@ -64,7 +64,17 @@ pub fn rank(state: &mut State, ask: &Ask, room: Room) -> Ranked {
     }
     let mut scores = vec![0.0; nodes.len()];
     match (ask.strategy, ask.need.recovery()) {
-        (Strategy::Packed, _) => score_packed(state, parts, &nodes, &mut scores),
+        (Strategy::Packed, _) => {
+            let survey = state.device_survey();
+            if survey.is_none_or(|survey| parts.iter().all(|part| part.column != survey.column)) {
+                score_packed(state, parts, &nodes, &mut scores);
+            }
+            if let Some(survey) = survey {
+                // That only settles ties here, so it is squeezed to less than a step.
+                scores.iter_mut().for_each(|score| *score /= 2.0 * (1.0 + score.abs()));
+                score_fragments(state, survey, parts, &nodes, &mut scores);
+            }
+        }
         (_, Recovery::Mirrored) => score_commitment(state, parts, &nodes, &mut scores),
         (Strategy::Balanced, _) => {
             parts

@@ -26,6 +26,8 @@ pub struct Shortage {
     pub needed: Amount,
     pub most_free: Amount,
     pub node: Name,
+    /// That node has enough in sum, and not on one device, or not in whole ones.
+    pub is_by_device: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,13 +40,24 @@ pub struct Refusal {
     pub shortages: BTreeMap<Name, Shortage>,
     /// A workload that would be left without a failover node.
     pub victim: Option<Name>,
+    /// These two are for the pool to say: it would not fit even if nothing ran, and room is kept for work that waits.
+    pub is_never: bool,
+    pub is_behind_others: bool,
 }
 
 impl Refusal {
     /// For nodes that were stopped before any was looked at.
     pub fn of_all(workload: Name, reason: Reason, nodes: usize) -> Self {
         let reasons = BTreeMap::from_iter((nodes > 0).then_some((reason, nodes)));
-        Self { workload, proven: true, reasons, shortages: BTreeMap::new(), victim: None }
+        Self {
+            workload,
+            proven: true,
+            reasons,
+            shortages: BTreeMap::new(),
+            victim: None,
+            is_never: false,
+            is_behind_others: false,
+        }
     }
 
     pub fn count(&mut self, reason: Reason, nodes: usize) {
@@ -56,6 +69,7 @@ impl Refusal {
     /// Adds another cluster's nodes.
     pub fn merge(&mut self, other: Self) {
         self.proven &= other.proven;
+        self.is_behind_others |= other.is_behind_others;
         self.victim = self.victim.take().or(other.victim);
         for (reason, nodes) in other.reasons {
             self.count(reason, nodes);
@@ -84,9 +98,12 @@ impl Refusal {
         match reason {
             Reason::Rule(rule) => about(*rule).nodes_do[usize::from(nodes != 1)].into(),
             Reason::Insufficient(resource) => {
-                let shortage = self.shortages.get(resource).map(|Shortage { needed, most_free, node }| {
-                    format!(" (needs {needed}, most free is {most_free} on {node})")
-                });
+                let shortage =
+                    self.shortages.get(resource).map(|Shortage { needed, most_free, node, is_by_device }| {
+                        let caveat =
+                            if *is_by_device { ", which is enough in sum, but no device there fits" } else { "" };
+                        format!(" (needs {needed}, most free is {most_free} on {node}{caveat})")
+                    });
                 format!("{} {resource}{}", verb("lacks", "lack"), shortage.unwrap_or_default())
             }
             Reason::Degraded => format!("{} in a degraded group", verb("is", "are")),
@@ -102,6 +119,11 @@ impl fmt::Display for Refusal {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let total: usize = self.reasons.values().sum();
         let plural = if total == 1 { "" } else { "s" };
-        write!(out, "{} fits on none of {total} node{plural}: {}", self.workload, self.causes())
+        let context = match (self.is_never, self.is_behind_others) {
+            (true, _) => "; it would not fit even if nothing else ran",
+            (false, true) => "; some room is being gathered for an allocation that waits",
+            (false, false) => "",
+        };
+        write!(out, "{} fits on none of {total} node{plural}: {}{context}", self.workload, self.causes())
     }
 }

@@ -20,8 +20,8 @@ const LANES: usize = 4;
 /// Keeps rounding from turning an exact fit into a miss.
 const TOLERANCE: f32 = 1e-4;
 
-// What else counts, beside the usable room that a placement takes. They were chosen on a GPU fleet with five mixes
-// of workloads and on five fleets without GPUs, and nearby values do about as well.
+// What else counts, beside the usable room that a placement takes. Nearby values do about as well. Work that
+// takes devices is ranked without any of them, in `fragments.rs`.
 /// Of the room that is left over in one resource once another has run out.
 const SURPLUS_WEIGHT: f32 = 0.5;
 /// Of room that none of the shapes in use fits in.
@@ -79,7 +79,7 @@ fn axes(state: &State, parts: &[Part], nodes: &[NodeId]) -> SmallVec<[Axis; 4]> 
             let total = approximate(column.workloads) + asked;
             let per_milli = (state.workload_count() + 1) as f32 / total;
             let shape = |need: &Arc<Need>| approximate(need.primary.amount(index, true)) * per_milli;
-            let free = |node: &NodeId| approximate(column.free[node.index()].max(0));
+            let free = |node: &NodeId| approximate(state.ledger().vacant_on(*node, index).max(0));
             let room = |group: &[NodeId]| {
                 f32x4::from_array(std::array::from_fn(|lane| group.get(lane).map_or(0.0, free))) * per_milli
             };

@@ -82,7 +82,7 @@ pub fn schedule(state: &mut State, workloads: &[Arc<Workload>]) -> Vec<Arc<Workl
             None => left.push(workload.clone()),
         }
     }
-    let lowest = workloads.iter().map(|it| it.shape.scheduling().priority).fold(lowest_priority(state), i32::min);
+    let lowest = workloads.iter().map(|it| it.shape.priority).fold(lowest_priority(state), i32::min);
     let mut budget = Budget::new(u32::MAX);
     let run = Scheduler::new(state, None, (Scheduler::BY_NAME, arrivals.len()), lowest, &mut budget).run(arrivals);
     left.extend(run.into_iter().flat_map(|(stranded, _)| stranded).filter(|it| it.is_promised).map(|it| it.record));
@@ -90,7 +90,7 @@ pub fn schedule(state: &mut State, workloads: &[Arc<Workload>]) -> Vec<Arc<Workl
 }
 
 fn lowest_priority(state: &State) -> i32 {
-    state.workloads().map(|entry| entry.need.shape.scheduling().priority).min().unwrap_or(0)
+    state.workloads().map(|entry| entry.need.shape.priority).min().unwrap_or(0)
 }
 
 /// Whether something makes a successor for it, which then competes for room whether or not it has a promise.

@@ -1,7 +1,5 @@
 //! Which workloads of lower priority give way to one that fits nowhere, as kube-scheduler chooses them.
 
-use std::cmp::Reverse;
-
 use itertools::Itertools;
 
 use super::scheduler::Arrival;
@@ -33,10 +31,9 @@ pub fn victims(
 }
 
 fn priority(state: &State, id: WorkloadId) -> i32 {
-    state.workload(id).need.shape.scheduling().priority
+    state.workload(id).need.shape.priority
 }
 
-/// Takes all lower workloads off the node, and puts back as many as leave room, the most important first.
 fn victims_on(
     state: &mut State,
     arrival: &Arrival,
@@ -47,32 +44,14 @@ fn victims_on(
     let other = state.node(node);
     budget.spend(1 + other.residents.len() / 4);
     let lower = other.residents.iter().copied().filter(|id| arrival.outranks(priority(state, *id)));
-    let lower =
-        lower.sorted_by_key(|id| (Reverse(priority(state, *id)), &state.workload(*id).record.name)).collect_vec();
+    let lower = lower.collect_vec();
     let frees = |part: &Part| -> i128 {
         lower.iter().map(|id| state.workload(*id).need.primary.amount(part.column, other.lists_pods)).sum()
     };
     let mut parts = arrival.demand().on(other.lists_pods).iter();
-    if lower.is_empty() || parts.any(|part| state.ledger().account(node, part.column).free + frees(part) < part.amount)
-    {
+    if lower.is_empty() || parts.any(|part| state.ledger().vacant_on(node, part.column) + frees(part) < part.amount) {
         return None;
     }
     budget.spend(4 * MOVE_COST * lower.len());
-    let passes = |state: &State| state.fits(node, arrival.demand()) && rules::allows(state, question, node);
-    let start = state.mark();
-    let mut entries = Vec::from_iter(lower.iter().map(|id| (*id, state.workload(*id).clone())));
-    lower.iter().for_each(|id| state.replace(*id, None));
-    let victims = passes(state).then(|| {
-        entries.retain(|(_, entry)| {
-            let mark = state.mark();
-            state.create(entry.clone());
-            !passes(state) && {
-                state.roll_back(mark);
-                true
-            }
-        });
-        entries.iter().map(|(id, _)| *id).collect()
-    });
-    state.roll_back(start);
-    victims
+    state.fewest_victims(lower, |state| state.has_room(node, arrival.demand()) && rules::allows(state, question, node))
 }

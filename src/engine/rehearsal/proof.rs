@@ -147,8 +147,8 @@ fn is_safe(
         rules::drop_barred(state, question, &mut nodes);
         let (state, demand) = (&*state, own.demand());
         let contest = Contest { state, parts: demand.on(true), demand, others, closures: &closures };
-        let scan = state.ledger().free.scan(&nodes, state.sought(demand), ScanOrder::IN_ORDER);
-        contest.is_won(scan, |node| state.fits(node, demand) && rules::allows(state, question, node), budget)
+        let scan = state.ledger().vacant().scan(&nodes, state.sought(demand), ScanOrder::IN_ORDER);
+        contest.is_won(scan, |node| state.has_room(node, demand) && rules::allows(state, question, node), budget)
     };
     if kind.nodes.len() == 0 || holds(state, &question, kind.nodes.clone()) {
         return kind.nodes.len() > 0;
@@ -195,7 +195,7 @@ impl Contest<'_> {
     /// What is left of each part beside the workload, or `None` for a pod slot that the node does not count.
     fn spare(&self, node: NodeId, index: usize) -> Option<i128> {
         let part = self.demand.on(self.state.ledger().lists_pods(node)).get(index)?;
-        Some(self.state.ledger().free_on(node, part.column) - part.amount)
+        Some(self.state.ledger().vacant_on(node, part.column) - part.amount)
     }
 
     /// The workload itself, the largest request, and a small part of the mean room.

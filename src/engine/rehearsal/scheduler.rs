@@ -49,7 +49,7 @@ impl Arrival {
     }
 
     pub fn priority(&self) -> i32 {
-        self.need.shape.scheduling().priority
+        self.need.shape.priority
     }
 
     pub fn outranks(&self, priority: i32) -> bool {
@@ -175,10 +175,11 @@ impl<'a> Scheduler<'a> {
         let mut open = eligible.clone();
         rules::drop_barred(self.state, &question, &mut open);
         let (state, demand) = (&*self.state, arrival.demand());
-        let mut scan = state.ledger().free.scan(&open, state.sought(demand), ScanOrder::scattered(self.rng.u64(..)));
+        let mut scan =
+            state.ledger().vacant().scan(&open, state.sought(demand), ScanOrder::scattered(self.rng.u64(..)));
         let mut looked_at = 0;
         let passing = scan.by_ref().inspect(|_| looked_at += 1);
-        let passing = passing.filter(|node| state.fits(*node, demand) && rules::allows(state, &question, *node));
+        let passing = passing.filter(|node| state.has_room(*node, demand) && rules::allows(state, &question, *node));
         let chance = if self.order > Self::LARGEST_FIRST && self.order.is_multiple_of(3) { PREFERENCES } else { TIE };
         let points = |node| score(state, arrival, node) + attraction(state, &question, node);
         let scored = passing.take(self.choices).map(|node| (points(node) + chance * self.rng.f32(), node));
@@ -189,7 +190,7 @@ impl<'a> Scheduler<'a> {
             return best;
         }
         let start = ScanOrder::scattered(self.rng.u64(..));
-        let nodes = Vec::from_iter(state.ledger().free.scan(&eligible, &[], start));
+        let nodes = Vec::from_iter(state.ledger().vacant().scan(&eligible, &[], start));
         victims(self.state, arrival, &question, nodes, self.budget)
     }
 
@@ -201,7 +202,8 @@ impl<'a> Scheduler<'a> {
             rest.retain(|name, _| !need.shape.replicates(name));
             need = self.state.need(&need.shape.with_resources(rest)).unwrap_or(need);
         }
-        let id = self.state.create(WorkloadEntry::new(arrival.record.clone(), need, node));
+        let devices = self.state.pick_devices(node, &need.primary, &Default::default());
+        let id = self.state.create(WorkloadEntry { devices, ..WorkloadEntry::new(arrival.record.clone(), need, node) });
         if self.loss.is_none() {
             self.state.enter_name(id);
             self.state.doubt_workload(id);
@@ -222,7 +224,7 @@ fn attraction(state: &State, question: &Question, node: NodeId) -> f32 {
 fn score(state: &State, arrival: &Arrival, node: NodeId) -> f32 {
     let (ledger, demand) = (state.ledger(), arrival.demand());
     let used = |column: usize| {
-        let left = ledger.free_on(node, column) - demand.amount(column, true);
+        let left = ledger.vacant_on(node, column) - demand.amount(column, true);
         let per_milli = ledger.columns[column].share_per_milli[node.index()];
         (per_milli > 0.0).then(|| 1.0 - approximate(left) * per_milli)
     };

@@ -42,6 +42,8 @@ pub struct Domains {
     /// Each domain's nodes, in ascending order.
     members: Vec<(DomainKey, Vec<NodeId>)>,
     vacant: Vec<DomainId>,
+    /// How many of each domain's workloads are covered.
+    planned: Vec<usize>,
     /// A wide domain's plan uses up most nodes' room, which the shared index cannot show, so it has an index of
     /// what is left for it. `None` until they are next needed.
     pub indexes: Option<Vec<(DomainId, RoomIndex)>>,
@@ -81,6 +83,17 @@ impl Domains {
 
     pub fn nodes(&self, id: DomainId) -> &[NodeId] {
         &self.members[id.index()].1
+    }
+
+    pub fn planned(&self, id: DomainId) -> usize {
+        self.planned.get(id.index()).copied().unwrap_or(0)
+    }
+
+    pub(super) fn count_planned(&mut self, id: DomainId, change: isize) {
+        if self.planned.len() <= id.index() {
+            self.planned.resize(id.index() + 1, 0);
+        }
+        self.planned[id.index()] = self.planned[id.index()].wrapping_add_signed(change);
     }
 
     /// One more than the highest id.

@@ -12,6 +12,7 @@ pub struct Doubts {
     pub nodes: Vec<NodeId>,
     pub hints: Vec<(WorkloadId, NodeId)>,
     pub room_appeared: bool,
+    pub node_opened: bool,
     pub(super) disturbances: Vec<Disturbance>,
     pub(super) has_new_layouts: bool,
 }
@@ -55,7 +56,7 @@ impl State {
     /// Each that is still here, once and in order.
     pub fn take_doubted_workloads(&mut self) -> Vec<(WorkloadId, bool)> {
         let mut doubted = std::mem::take(&mut self.doubts.workloads);
-        doubted.retain(|(id, _)| self.workloads[id.index()].is_some());
+        doubted.retain(|(id, _)| self.workloads.get(id.index()).is_some_and(Option::is_some));
         doubted.sort_unstable_by_key(|(id, had_room)| (*id, Reverse(*had_room)));
         doubted.dedup_by_key(|(id, _)| *id);
         doubted

@@ -31,6 +31,7 @@ impl State {
     pub fn put_node(&mut self, node: Arc<Node>) {
         self.open_columns(&node.capacity);
         self.open_columns(&node.baseline);
+        self.open_columns(&node.leaving);
         let id = self.find_node(&node.name).unwrap_or_else(|| self.vacant_slot(&node));
         let entry = self.node(id);
         if entry.is_live && entry.facts == node {
@@ -73,13 +74,23 @@ impl State {
         let need = self.need_of_fact(&placed.workload.shape);
         let next = self.next_id();
         let (name, cover) = (placed.workload.name.clone(), placed.cover);
-        let entry = WorkloadEntry { failover, cover, ..WorkloadEntry::new(placed.workload, need, node) };
+        let (devices, failover_devices, devices_on) =
+            (placed.devices, placed.failover_devices, failover.unwrap_or_default());
+        let entry = WorkloadEntry {
+            failover,
+            cover,
+            devices,
+            failover_devices,
+            devices_on,
+            ..WorkloadEntry::new(placed.workload, need, node)
+        };
         let id = match self.workload_ids.entry(name) {
             btree_map::Entry::Occupied(known) => {
                 let id = *known.get();
                 let former = self.workload(id);
                 let same_claim = former.need.shape == entry.need.shape
-                    && (former.node, former.failover, former.cover) == (node, failover, cover);
+                    && (former.node, former.failover, former.cover) == (node, failover, cover)
+                    && (&former.devices, former.planned_devices()) == (&entry.devices, entry.planned_devices());
                 self.replace(id, Some(entry));
                 if same_claim {
                     return Ok(());
@@ -132,7 +143,12 @@ impl State {
     pub(super) fn swap_policy(&mut self, policy: Policy) -> Policy {
         let former = std::mem::replace(&mut self.policy, policy);
         let basis = |policy: &Policy| {
-            (policy.failure_domain.clone(), policy.overcommit.clone(), policy.soft_on_failover.clone())
+            (
+                policy.failure_domain.clone(),
+                policy.overcommit.clone(),
+                policy.soft_on_failover.clone(),
+                policy.devices.clone(),
+            )
         };
         if basis(&former) == basis(&self.policy) {
             return former;
@@ -141,6 +157,7 @@ impl State {
         self.while_detached(&ids, |state| {
             (state.needs, state.domains) = (Needs::new(state.needs.bind), Default::default());
             state.forget_layouts();
+            (state.scores, state.survey) = Default::default();
             for node in Vec::from_iter(state.nodes().map(|(id, _)| id)) {
                 let key = DomainKey::of(&state.node(node).facts, &state.policy.failure_domain);
                 state.node_mut(node).domain = state.domains.join(key, node);
@@ -165,7 +182,15 @@ impl State {
         }
         let entry = self.node(id);
         let former = (entry.facts.clone(), entry.is_live.then(|| self.domains.key(entry.domain).clone()));
-        let is_same_kind = entry.is_live == domain.is_some() && kind(&former.0) == kind(&facts);
+        let is_same_kind = entry.is_live == domain.is_some()
+            && kind(&former.0) == kind(&facts)
+            && (former.0.capacity == facts.capacity || self.device_counts(&former.0) == self.device_counts(&facts));
+        if !is_same_kind || domain != former.1 || former.0.capacity != facts.capacity {
+            self.scores = None;
+        }
+        self.doubts.node_opened |=
+            facts.state == NodeState::Ready && former.0.state != NodeState::Ready || !self.node(id).is_live;
+        let entry = self.node(id);
         let mut involved = if is_same_kind { Vec::new() } else { self.relying_on(id) };
         involved.extend(entry.residents.iter().filter(|_| !is_same_kind || domain != former.1));
         self.while_detached(&involved.into_iter().sorted_unstable().dedup().collect_vec(), |state| {
@@ -214,8 +239,8 @@ impl State {
     fn vacant_slot(&mut self, node: &Node) -> NodeId {
         self.vacant_nodes.pop().unwrap_or_else(|| {
             let facts = Arc::new(Node::new(node.name.clone(), Default::default()));
-            let (is_live, lists_pods, domain, residents, inflows, uncovered) = Default::default();
-            self.nodes.push(NodeEntry { facts, is_live, lists_pods, domain, residents, inflows, uncovered });
+            let (is_live, lists_pods, domain, residents, banks, inflows, uncovered) = Default::default();
+            self.nodes.push(NodeEntry { facts, banks, is_live, lists_pods, domain, residents, inflows, uncovered });
             self.ledger.grow(self.nodes.len());
             NodeId::at(self.nodes.len() - 1)
         })
@@ -227,9 +252,12 @@ impl State {
             let name = &self.ledger.columns[column].name;
             let ratio = self.policy.overcommit.get(name).copied().unwrap_or(Amount::ONE);
             let (limit, baseline) = (node.capacity.amount(name).scaled(ratio), node.baseline.amount(name));
-            self.ledger.set_limit(id, column, limit.milli(), baseline.milli(), node.state == NodeState::Ready);
+            let amounts = [limit, baseline, node.leaving.amount(name)].map(Amount::milli);
+            self.ledger.set_limit(id, column, amounts, node.state == NodeState::Ready);
             self.refresh_indexes(id, column);
         }
+        self.enter_banks(id);
+        self.rescore(id);
         self.node_totals.take();
         self.doubts.nodes.push(id);
         self.doubts.room_appeared = true;

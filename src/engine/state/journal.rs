@@ -2,10 +2,12 @@
 
 use std::{collections::btree_map::Entry, sync::Arc};
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 
 use super::{Need, NodeId, Retry, State, WorkloadEntry, WorkloadId, edit::Standing};
-use crate::model::{Cover, Name, Placed, Policy, Workload};
+use crate::model::{Cover, Devices, Name, Placed, Policy, Workload};
 
 /// Room for a placement's steps is kept for the next. That for a report's is given back.
 const MOST_KEPT_STEPS: usize = 1024;
@@ -22,7 +24,7 @@ pub struct Dice {
 pub enum Step {
     Created { grew: bool },
     Replaced(Box<WorkloadEntry>),
-    Replanned(Option<NodeId>, Cover),
+    Replanned(Option<NodeId>, Cover, (NodeId, Devices)),
     Node(NodeId, Box<Standing>),
     Policy(Box<Policy>),
 }
@@ -98,7 +100,9 @@ impl State {
                     self.attach(id);
                     self.enter_name(id);
                 }
-                Step::Replanned(failover, cover) => drop(self.swap_failover(id, failover, cover)),
+                Step::Replanned(failover, cover, devices) => {
+                    drop(self.swap_failover(id, failover, cover, Some(devices)))
+                }
                 Step::Node(node, former) => {
                     self.vacant_nodes.extend(former.1.is_none().then_some(node));
                     self.swap_node(node, *former);
@@ -118,6 +122,20 @@ impl State {
         self.roll_back(mark);
         self.doubts = doubts;
         result
+    }
+
+    /// Undoes all that `work` did if it fails.
+    pub fn or_undo<T, E>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
+        let (mark, doubts) = (self.mark(), self.doubts.clone());
+        work(self).inspect_err(|_| {
+            self.roll_back(mark);
+            self.doubts = doubts;
+        })
+    }
+
+    /// Makes what follows independent of earlier chance, until it is undone.
+    pub fn reset_dice(&mut self) {
+        self.dice = Dice::default();
     }
 
     /// How workloads differ since the last call. It makes the changes final.
@@ -150,8 +168,7 @@ impl State {
             steps.clear();
             self.journal.steps = steps;
         }
-        // A name that was removed and taken again has two ids, and must be free before it is taken.
-        workloads.sort_by_key(|change| change.after.is_some());
+        join_moves(&mut workloads);
         self.doubts = Default::default();
         self.drop_idle_tallies();
         self.compact_if_cluttered();
@@ -163,7 +180,7 @@ impl State {
     pub fn uncovered_since(&self, mark: Mark) -> Vec<Name> {
         let steps = self.journal.steps[mark.steps..].iter().filter_map(|(id, step)| Some(((*id)?, step)));
         let steps = steps.unique_by(|(id, _)| *id).sorted_by_key(|(id, _)| *id);
-        let was_covered = |step: &Step| matches!(step, Step::Replanned(_, Cover::Covered));
+        let was_covered = |step: &Step| matches!(step, Step::Replanned(_, Cover::Covered, _));
         let lost = steps.filter(|(id, step)| was_covered(step) && self.uncovered.contains(id));
         lost.map(|(id, _)| self.workload(id).record.name.clone()).collect()
     }
@@ -206,17 +223,31 @@ impl State {
     }
 
     pub fn set_failover(&mut self, id: WorkloadId, failover: Option<NodeId>, cover: Cover) {
-        if (self.workload(id).failover, self.workload(id).cover) != (failover, cover) {
-            let step = self.swap_failover(id, failover, cover);
+        if (self.workload(id).failover, self.workload(id).cover) != (failover, cover) || !self.has_failover_devices(id)
+        {
+            let step = self.swap_failover(id, failover, cover, None);
             self.journal.record(Some(id), step);
         }
     }
 
-    fn swap_failover(&mut self, id: WorkloadId, failover: Option<NodeId>, cover: Cover) -> Step {
+    /// Without `devices`, it chooses them.
+    fn swap_failover(
+        &mut self,
+        id: WorkloadId,
+        failover: Option<NodeId>,
+        cover: Cover,
+        devices: Option<(NodeId, Devices)>,
+    ) -> Step {
         self.detach_failover(id);
         let entry = self.workload_mut(id);
-        let step = Step::Replanned(entry.failover, entry.cover);
+        let step = Step::Replanned(entry.failover, entry.cover, (entry.devices_on, entry.failover_devices.clone()));
         (entry.failover, entry.cover) = (failover, cover);
+        let has_devices = entry.need.primary.has_devices() || !entry.failover_devices.is_empty();
+        let pick = |node| (node, self.pick_failover_devices(self.workload(id), node));
+        if let Some(devices) = devices.or_else(|| failover.filter(|_| has_devices).map(pick)) {
+            let entry = self.workload_mut(id);
+            (entry.devices_on, entry.failover_devices) = devices;
+        }
         self.attach_failover(id);
         step
     }
@@ -247,8 +278,15 @@ impl State {
             Step::Created { .. } => None,
             Step::Node(..) | Step::Policy(_) => state,
             Step::Replaced(former) => Some(WorkloadEntry::clone(former)),
-            Step::Replanned(failover, cover) => {
-                state.map(|entry| WorkloadEntry { failover: *failover, cover: *cover, ..entry })
+            Step::Replanned(failover, cover, (devices_on, devices)) => {
+                let (failover, cover, devices_on) = (*failover, *cover, *devices_on);
+                state.map(|entry| WorkloadEntry {
+                    failover,
+                    cover,
+                    devices_on,
+                    failover_devices: devices.clone(),
+                    ..entry
+                })
             }
         })
     }
@@ -258,9 +296,40 @@ impl State {
     }
 }
 
+/// A name that was removed and taken again has had two ids, and is one change.
+fn join_moves(changes: &mut Vec<Change>) {
+    if changes.iter().all(|it| it.after.is_some()) || changes.iter().all(|it| it.before.is_some()) {
+        return;
+    }
+    let removed = changes.extract_if(.., |change| change.after.is_none()).filter_map(|change| change.before);
+    let mut removed: BTreeMap<_, _> = removed.map(|it| (it.placed.workload.name.clone(), it)).collect();
+    for Change { before, after } in changes.iter_mut().filter(|change| change.before.is_none()) {
+        *before = after.as_ref().and_then(|after| removed.remove(&after.placed.workload.name));
+    }
+    changes.splice(..0, removed.into_values().map(|before| Change { before: Some(before), after: None }));
+}
+
 impl WorkloadEntry {
     pub fn new(record: Arc<Workload>, need: Arc<Need>, node: NodeId) -> Self {
-        let cover = Cover::Exempt;
-        Self { record, need, node, failover: None, cover, takes_pod: false, home_position: 0, failover_position: 0 }
+        let (failover, devices, failover_devices, devices_on) = Default::default();
+        let (cover, (takes_pod, home_position, failover_position)) = (Cover::Exempt, Default::default());
+        Self {
+            record,
+            need,
+            node,
+            failover,
+            cover,
+            devices,
+            failover_devices,
+            devices_on,
+            takes_pod,
+            home_position,
+            failover_position,
+        }
+    }
+
+    pub fn planned_devices(&self) -> &Devices {
+        static NONE: Devices = Devices::NONE;
+        if self.failover == Some(self.devices_on) { &self.failover_devices } else { &NONE }
     }
 }

@@ -24,7 +24,7 @@ fn beyond_64_bits(milli: i128) -> f32 {
 
 #[derive(Clone, Copy, Default)]
 pub struct Account {
-    /// The limit less the baseline and all books. Reports can make it negative.
+    /// The limit less the baseline and all that does not give way. Reports can make it negative.
     pub free: i128,
     /// The most that any one failure domain sends here.
     pub reserve: i128,
@@ -36,6 +36,9 @@ pub struct Account {
     pub replicas: i128,
     /// Room kept for displaced workloads.
     pub displaced: i128,
+    /// What is held by preemptible workloads, and by copies that are leaving. Plans count it as free.
+    pub yielding: i128,
+    pub leaving: i128,
 }
 
 #[derive(Clone, Copy)]
@@ -43,6 +46,7 @@ pub enum Book {
     Workloads,
     Replicas,
     Displaced,
+    Yielding,
 }
 
 #[derive(Clone, Default)]
@@ -67,8 +71,10 @@ pub struct Column {
 #[derive(Clone, Default)]
 pub struct Ledger {
     pub columns: Vec<Column>,
-    /// Room for a placement, if the plans that rely on the node can be repaired.
+    /// Room for a plan.
     pub free: RoomIndex,
+    /// The same less what gives way. It is kept from when something first does.
+    vacant: Option<RoomIndex>,
     /// Room beside the reserve, which needs no repair.
     pub slack: RoomIndex,
     /// Nodes that do not list `pods`.
@@ -94,6 +100,7 @@ impl Ledger {
             column.share_per_milli.resize(nodes, 0.0);
         }
         self.free.grow(self.columns.len(), nodes);
+        self.vacant.iter_mut().for_each(|vacant| vacant.grow(self.columns.len(), nodes));
         self.slack.grow(self.columns.len(), nodes);
     }
 
@@ -103,6 +110,20 @@ impl Ledger {
 
     pub fn free_on(&self, node: NodeId, column: usize) -> i128 {
         self.columns[column].free[node.index()]
+    }
+
+    /// Room for a placement, if the plans that rely on the node can be repaired.
+    pub fn vacant(&self) -> &RoomIndex {
+        self.vacant.as_ref().unwrap_or(&self.free)
+    }
+
+    /// Whether anything has ever given way here.
+    pub fn has_yielded(&self) -> bool {
+        self.vacant.is_some()
+    }
+
+    pub fn vacant_on(&self, node: NodeId, column: usize) -> i128 {
+        self.free_on(node, column) - if self.vacant.is_some() { self.account(node, column).yielding } else { 0 }
     }
 
     pub fn fits(&self, node: NodeId, parts: &[Part]) -> bool {
@@ -129,7 +150,7 @@ impl Ledger {
         self.podless[node.index()] = !lists_pods;
     }
 
-    pub fn set_limit(&mut self, node: NodeId, index: usize, limit: i128, baseline: i128, ready: bool) {
+    pub fn set_limit(&mut self, node: NodeId, index: usize, [limit, baseline, leaving]: [i128; 3], ready: bool) {
         let column = &mut self.columns[index];
         let account = &mut column.accounts[node.index()];
         let per_milli = &mut column.share_per_milli[node.index()];
@@ -142,15 +163,17 @@ impl Ledger {
             column.ready_nodes += 1;
             column.ready_limit += limit;
         }
-        account.limit = limit;
+        account.yielding += leaving - account.leaving;
+        (account.limit, account.leaving) = (limit, leaving);
         account.free = limit - baseline - account.workloads - account.replicas - account.displaced;
         self.refresh(node, index);
     }
 
     pub fn charge(&mut self, node: NodeId, index: usize, book: Book, amount: i128) {
         let account = &mut self.columns[index].accounts[node.index()];
-        account.free -= amount;
+        account.free -= if matches!(book, Book::Yielding) { 0 } else { amount };
         *match book {
+            Book::Yielding => &mut account.yielding,
             Book::Workloads => &mut account.workloads,
             Book::Replicas => &mut account.replicas,
             Book::Displaced => &mut account.displaced,
@@ -176,15 +199,19 @@ impl Ledger {
 
     fn refresh(&mut self, node: NodeId, index: usize) {
         let column = &mut self.columns[index];
-        let Account { limit, free, reserve, .. } = column.accounts[node.index()];
+        let Account { limit, free, reserve, yielding, .. } = column.accounts[node.index()];
         column.free[node.index()] = free;
-        let share = approximate(limit - free) * column.share_per_milli[node.index()];
+        let share = approximate(limit - free + yielding) * column.share_per_milli[node.index()];
         let steps = (share.min(4.0) * SHARE_STEPS) as i64;
         let former = (column.share[node.index()] * SHARE_STEPS) as i64;
         column.share[node.index()] = steps as f32 / SHARE_STEPS;
         column.share_sum += steps - former;
         column.share_squares += i128::from(steps * steps - former * former);
         self.free.set(index, node, self.level_beside(node, index, 0));
+        if yielding != 0 || self.vacant.is_some() {
+            let level = self.level_beside(node, index, yielding);
+            self.vacant.get_or_insert_with(|| self.free.clone()).set(index, node, level);
+        }
         self.slack.set(index, node, self.level_beside(node, index, reserve));
     }
 }

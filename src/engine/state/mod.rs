@@ -2,6 +2,7 @@
 //! out nothing mutable, and journals every change. It must not know what a rule means or how a node is chosen.
 
 mod census;
+mod devices;
 mod domains;
 mod doubts;
 mod edit;
@@ -12,11 +13,13 @@ mod need;
 mod nodeset;
 mod plans;
 mod room;
+mod scores;
 mod seats;
 mod sets;
 mod survey;
 mod tally;
 mod totals;
+mod victims;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -26,6 +29,7 @@ use std::{
 };
 
 pub use census::{Class, Memberships};
+pub use devices::{Bank, Device, PerDevice, View};
 pub use domains::{DomainKey, Loss};
 pub use doubts::Retry;
 pub use edit::UnknownNode;
@@ -35,14 +39,15 @@ pub use ledger::{Account, Column, POD_COLUMN, SHARE_STEPS, approximate};
 pub use need::{Assumptions, Bindings, Demand, Need, Part};
 pub use nodeset::{Bits, NodeSet, bit};
 pub use room::{RoomIndex, ScanOrder, level};
+pub use scores::{Contest, Scores};
 pub use seats::{Seat, SeatKind};
 pub use sets::RulesKey;
-pub use survey::SHAPES;
+pub use survey::{Companion, DEVICE_SHAPES, DeviceSurvey, Lanes, SHAPES};
 pub use tally::{Counts, Manner, Place, Scope, Tally, Watch};
 pub use totals::Totals;
 
 use super::Interrupt;
-use crate::model::{Cover, FailureDomain, Name, Node, PODS, Placed, Policy, Recovery, Shape, Workload};
+use crate::model::{Cover, Devices, FailureDomain, Name, Node, PODS, Placed, Policy, Recovery, Shape, Workload};
 
 #[derive(Clone, Default)]
 pub struct State {
@@ -61,6 +66,9 @@ pub struct State {
     uncovered: BTreeSet<WorkloadId>,
     /// Those that have room held for them, and a rule that could not be checked.
     in_doubt: BTreeSet<WorkloadId>,
+    /// Those whose devices do not match their resources: on their own node, or with `true`, on their failover node.
+    without_devices: BTreeSet<(WorkloadId, bool)>,
+    covered_mirrors: BTreeSet<WorkloadId>,
     /// How many protected workloads have each list of tolerations, by its digest.
     tolerances: BTreeMap<u64, (usize, Arc<Need>)>,
     /// How many workloads make each group degraded.
@@ -77,6 +85,7 @@ pub struct State {
     needs: need::Needs,
     sets: sets::Cache,
     survey: survey::Survey,
+    scores: Option<Box<Scores>>,
     node_totals: OnceLock<(Totals, Vec<NodeId>)>,
 }
 
@@ -89,6 +98,7 @@ pub struct NodeEntry {
     pub lists_pods: bool,
     pub domain: DomainId,
     pub residents: Vec<WorkloadId>,
+    pub banks: Vec<Bank>,
     /// What each failure domain would send here.
     pub inflows: foldhash::HashMap<DomainId, plans::Inflow>,
     /// Workloads whose failover node it is without covering them: displaced ones and uncovered mirrors.
@@ -102,10 +112,15 @@ pub struct WorkloadEntry {
     pub node: NodeId,
     pub failover: Option<NodeId>,
     pub cover: Cover,
-    takes_pod: bool,
+    pub devices: Devices,
+    /// They outlast a plan that is withdrawn, and count only while `devices_on` is its failover node.
+    pub failover_devices: Devices,
+    pub devices_on: NodeId,
+    /// The rest is set when it is entered.
+    pub takes_pod: bool,
     /// Its positions in its node's residents, and in its failover node's inflow or uncovered.
-    home_position: u32,
-    failover_position: u32,
+    pub home_position: u32,
+    pub failover_position: u32,
 }
 
 impl State {
@@ -187,8 +202,38 @@ impl State {
         self.node(self.workload(id).node)
     }
 
-    pub fn fits(&self, node: NodeId, demand: &need::Demand) -> bool {
+    /// For a plan, to which the room of whatever gives way is free.
+    pub fn fits(&self, node: NodeId, demand: &Demand) -> bool {
         self.ledger.fits(node, demand.on(self.ledger.lists_pods(node)))
+            && (!demand.has_devices() || self.node(node).devices_fit(demand, View::Free))
+    }
+
+    /// For something that is to run now.
+    pub fn has_room(&self, node: NodeId, demand: &Demand) -> bool {
+        demand.on(self.ledger.lists_pods(node)).iter().all(|it| it.amount <= self.ledger.vacant_on(node, it.column))
+            && (!demand.has_devices() || self.node(node).devices_fit(demand, View::Vacant))
+    }
+
+    /// Whether it takes nothing that a plan counts on.
+    pub fn fits_beside_reserve(&self, node: NodeId, demand: &Demand) -> bool {
+        self.ledger.fits_beside_reserve(node, demand.on(self.ledger.lists_pods(node)))
+            && self.node(node).devices_fit(demand, View::BesideReserve)
+    }
+
+    /// Whether some plan sends the node, or one of its devices, more than it has left.
+    pub fn is_overpromised(&self, node: NodeId) -> bool {
+        let other = self.node(node);
+        self.ledger.is_overpromised(node)
+            || (!other.banks.is_empty() && other.inflows.values().any(|it| other.device_excess(it).is_some()))
+    }
+
+    /// Whether none of the devices that the workload is on is overfull.
+    pub fn devices_hold(&self, id: WorkloadId) -> bool {
+        let entry = self.workload(id);
+        self.home(id).banked(&entry.need.primary).all(|(part, bank)| {
+            let own = entry.devices.of(&self.ledger.columns[part.column].name).filter_map(|it| bank.devices.get(it));
+            own.filter(|device| device.vacant() >= 0).count() == part.units()
+        })
     }
 
     /// Whether its failover node may be changed.
@@ -203,11 +248,17 @@ impl State {
             node: name(entry.node),
             failover: entry.failover.map(name),
             cover: entry.cover,
+            devices: entry.devices.clone(),
+            failover_devices: entry.planned_devices().clone(),
         }
     }
 
     pub fn uncovered(&self) -> &BTreeSet<WorkloadId> {
         &self.uncovered
+    }
+
+    pub fn first_covered_mirror(&self, group: Option<&Name>) -> Option<WorkloadId> {
+        self.covered_mirrors.iter().copied().find(|id| group.is_none_or(|group| self.home(*id).facts.group == *group))
     }
 
     pub fn in_doubt(&self) -> &BTreeSet<WorkloadId> {

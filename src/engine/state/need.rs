@@ -6,11 +6,11 @@ use smallvec::SmallVec;
 
 use super::{
     RulesKey, SeatKind, State, Watch, digest,
-    ledger::{Ledger, POD_COLUMN, approximate},
+    ledger::{POD_COLUMN, approximate},
     room,
 };
 use crate::{
-    model::{Name, PODS, Recovery, Resources, Rule, Shape, Weight},
+    model::{Name, PODS, Recovery, Resources, Rule, Shape, WHOLE_DEVICE, Weight, in_devices},
     quantity::Amount,
 };
 
@@ -21,6 +21,13 @@ pub struct Part {
     pub column: usize,
     pub level: i16,
     pub approximate: f32,
+    pub is_device: bool,
+}
+
+impl Part {
+    pub fn new(column: usize, amount: i128, is_device: bool) -> Self {
+        Self { amount, column, level: room::level(amount), approximate: approximate(amount), is_device }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -28,16 +35,36 @@ pub struct Demand {
     parts: SmallVec<[Part; 4]>,
     /// The last part is the pod slot that a workload takes only where the node lists `pods`.
     ends_in_pod: bool,
+    has_devices: bool,
 }
 
 impl Demand {
-    fn new<'a>(ledger: &Ledger, amounts: impl Iterator<Item = (&'a Name, Amount)>, takes_pod: bool) -> Option<Self> {
-        let part =
-            |column, amount| Part { amount, column, level: room::level(amount), approximate: approximate(amount) };
-        let parts = amounts.map(|(name, amount)| Some(part(ledger.column(name)?, amount.milli())));
-        let mut parts: SmallVec<_> = parts.collect::<Option<_>>()?;
-        parts.extend(takes_pod.then(|| part(POD_COLUMN, Amount::ONE.milli())));
-        Some(Self { parts, ends_in_pod: takes_pod })
+    fn new<'a>(state: &State, amounts: impl Iterator<Item = (&'a Name, Amount)>, takes_pod: bool) -> Option<Self> {
+        let parts = amounts.map(|(name, amount)| {
+            let is_device = state.policy.is_device(name) && name != PODS;
+            let amount = if is_device { in_devices(amount) } else { amount };
+            Some(Part::new(state.ledger.column(name)?, amount.milli(), is_device))
+        });
+        let mut parts: SmallVec<[Part; 4]> = parts.collect::<Option<_>>()?;
+        parts.extend(takes_pod.then(|| Part::new(POD_COLUMN, Amount::ONE.milli(), false)));
+        Some(Self { has_devices: parts.iter().any(|part| part.is_device), parts, ends_in_pod: takes_pod })
+    }
+
+    pub fn has_devices(&self) -> bool {
+        self.has_devices
+    }
+
+    pub fn on_devices(&self) -> impl Iterator<Item = &Part> {
+        self.parts[..if self.has_devices { self.parts.len() } else { 0 }].iter().filter(|part| part.is_device)
+    }
+
+    /// Whether it takes less than the whole of some device.
+    pub fn has_shares(&self) -> bool {
+        self.on_devices().any(|part| part.share() < WHOLE_DEVICE)
+    }
+
+    pub fn grows_on_devices(&self, former: &Self) -> bool {
+        self.on_devices().any(|part| part.amount > former.amount(part.column, false))
     }
 
     pub fn on(&self, lists_pods: bool) -> &[Part] {
@@ -210,13 +237,13 @@ impl State {
         let is_hard = |name: &str| !self.policy.soft_on_failover.iter().any(|soft| soft == name);
         let restart = || resources.positive().filter(|(name, _)| !shape.replicates(name));
         let restart_pod = !resources.contains(PODS);
-        let ledger = &self.ledger;
+
         Some(Need {
             shape: shape.clone(),
-            primary: Demand::new(ledger, shape.resources.positive(), !shape.resources.contains(PODS))?,
-            replica: Demand::new(ledger, shape.resources.positive().filter(|(name, _)| shape.replicates(name)), false)?,
-            restart: Demand::new(ledger, restart(), restart_pod)?,
-            sent: Demand::new(ledger, restart().filter(|(name, _)| is_hard(name)), restart_pod && is_hard(PODS))?,
+            primary: Demand::new(self, shape.resources.positive(), !shape.resources.contains(PODS))?,
+            replica: Demand::new(self, shape.resources.positive().filter(|(name, _)| shape.replicates(name)), false)?,
+            restart: Demand::new(self, restart(), restart_pod)?,
+            sent: Demand::new(self, restart().filter(|(name, _)| is_hard(name)), restart_pod && is_hard(PODS))?,
             bindings: (self.needs.bind)(shape),
             tolerance: digest(&shape.rules.tolerations),
         })

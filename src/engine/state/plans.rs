@@ -9,11 +9,12 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::{
-    Assumptions, DomainId, NodeId, State, WorkloadId,
+    Assumptions, DomainId, NodeId, State, View, WorkloadId,
+    devices::Shelf,
     ledger::Book,
     need::{Demand, Need, Part},
 };
-use crate::model::{Cover, NodeState, Recovery};
+use crate::model::{Cover, Devices, Name, NodeState, Recovery, Resources};
 
 /// What one failure domain sends to one node.
 #[derive(Clone, Default)]
@@ -21,6 +22,8 @@ pub struct Inflow {
     load: SmallVec<[i128; 4]>,
     /// By column and home, what comes only if that one node is lost. The largest of each column is part of the load.
     narrow: BTreeMap<(usize, NodeId), i128>,
+    /// Each a column, a device and its load.
+    pub(super) devices: Vec<(usize, usize, i32)>,
     pub members: SmallVec<[WorkloadId; 4]>,
     /// How many of them are mirrors.
     pub mirrors: u32,
@@ -135,7 +138,7 @@ impl State {
         self.workload(id).need.sent.on(other.lists_pods).iter().all(|part| {
             let beside = inflow.map_or(0, |inflow| inflow.load_beside(part.column, home));
             part.amount + beside <= self.ledger.free_on(node, part.column)
-        })
+        }) && other.devices_fit(&self.workload(id).need.sent, View::InPlan(self.home(id).domain))
     }
 
     /// The first resource in which an inflow holds more than its node has free, and by how much.
@@ -146,7 +149,9 @@ impl State {
 
     /// The domains that send the node more than it has free, in order. `None` if there are more than `most`.
     pub fn overfull_plans(&self, node: NodeId, most: usize) -> Option<Vec<DomainId>> {
-        let overfull = self.node(node).inflows.iter().filter(|(_, inflow)| self.excess(node, inflow).is_some());
+        let overfull = self.node(node).inflows.iter().filter(|(_, inflow)| {
+            self.excess(node, inflow).is_some() || self.node(node).device_excess(inflow).is_some()
+        });
         let domains = overfull.map(|(id, _)| *id).take(most.saturating_add(1)).sorted_unstable();
         (domains.len() <= most).then(|| domains.collect())
     }
@@ -167,7 +172,16 @@ impl State {
 
     fn book_home(&mut self, id: WorkloadId, sign: i128) {
         let (need, node) = (self.workload(id).need.clone(), self.workload(id).node);
-        self.charge(node, &need.primary, Book::Workloads, sign);
+        let (book, shelf) = match need.shape.preemptible {
+            true => (Book::Yielding, Shelf::Preemptible),
+            false => (Book::Workloads, Shelf::Firm),
+        };
+        self.charge(node, &need.primary, book, sign);
+        if need.primary.has_devices() || !self.workload(id).devices.is_empty() {
+            let devices = self.workload(id).devices.clone();
+            self.book_devices(node, &need.primary, &devices, shelf, sign as i32);
+            self.note_devices((id, false), node, &devices, sign);
+        }
         let other = &self.nodes[node.index()];
         for part in need.primary.on(other.lists_pods) {
             let column = &mut self.ledger.columns[part.column];
@@ -191,7 +205,22 @@ impl State {
             (self.workload(id).need.clone(), self.workload(id).cover, self.home(id).domain);
         self.charge(failover, &need.replica, Book::Replicas, sign);
         self.count_in_census(id, Some(failover), sign as i32);
+        if need.primary.has_devices() || !self.workload(id).failover_devices.is_empty() {
+            let devices = self.workload(id).planned_devices().clone();
+            self.book_devices(failover, &need.replica, &devices, Shelf::Firm, sign as i32);
+            match cover {
+                Cover::Covered => self.book_devices(failover, &need.sent, &devices, Shelf::Plan(domain), sign as i32),
+                Cover::DISPLACED => self.book_devices(failover, &need.restart, &devices, Shelf::Firm, sign as i32),
+                _ => {}
+            }
+            self.note_devices((id, true), failover, &devices, sign);
+        }
         if cover == Cover::Covered {
+            self.domains.count_planned(domain, sign as isize);
+            if need.recovery() == Recovery::Mirrored {
+                let _ = if sign > 0 { self.covered_mirrors.insert(id) } else { self.covered_mirrors.remove(&id) };
+            }
+            self.rescore(self.workload(id).node);
             let home = self.narrow_home(id);
             for part in need.sent.on(self.node(failover).lists_pods) {
                 self.load_inflow(failover, (domain, home), part, sign);
@@ -203,8 +232,31 @@ impl State {
         }
     }
 
+    fn note_devices(&mut self, key: (WorkloadId, bool), node: NodeId, devices: &Devices, sign: i128) {
+        if sign < 0 {
+            self.without_devices.remove(&key);
+        } else if !self.are_its_devices(node, &self.workload(key.0).need.primary, devices) {
+            self.without_devices.insert(key);
+        }
+    }
+
+    /// Keeps room from placements and their plans, or with a sign of -1 lets it go again. It is not journalled, and
+    /// nothing may be settled meanwhile.
+    pub fn keep_room(&mut self, room: &[(Name, Resources)], sign: i128) {
+        for (node, amounts) in room {
+            for (name, amount) in amounts.positive() {
+                if let Some((node, column)) = self.find_node(node).zip(self.ledger.column(name)) {
+                    self.ledger.charge(node, column, Book::Displaced, sign * amount.milli());
+                    self.refresh_indexes(node, column);
+                    self.rescore(node);
+                }
+            }
+        }
+    }
+
     fn charge(&mut self, node: NodeId, demand: &Demand, book: Book, sign: i128) {
         for part in demand.on(self.node(node).lists_pods) {
+            self.rescore(node);
             self.ledger.charge(node, part.column, book, sign * part.amount);
             self.refresh_indexes(node, part.column);
         }

@@ -83,6 +83,10 @@ impl Seats {
 }
 
 impl State {
+    pub fn occupant_count(&self, kind: &SeatKind) -> usize {
+        self.seats.by_kind.get(&kind.digest).map_or(0, |(occupants, _)| occupants.len())
+    }
+
     /// In no order, and with repeats.
     pub fn nodes_with_seat_taken(&mut self, kind: &SeatKind) -> Vec<NodeId> {
         let mut nodes = Vec::from_iter(self.seats.by_kind.get(&kind.digest).into_iter().flat_map(|(_, it)| it.iter()));

@@ -28,6 +28,10 @@ impl RulesKey {
         Self { rules: Arc::new(rules.clone()), hash: digest(rules) }
     }
 
+    pub fn digest(&self) -> u64 {
+        self.hash
+    }
+
     pub fn rules(&self) -> &Rules {
         &self.rules
     }

@@ -95,7 +95,7 @@ fn describe(Pod { name, labels, template, .. }: &Pod, context: &Context) -> Work
             template.ports.iter().map(|&(port, protocol)| HostPort { port, protocol: Some(protocol) }),
         ),
         lifecycle: template.lifecycle,
-        priority: template.priority.or(Some(class.value)).filter(|priority| *priority != 0),
+
         preemption_policy: never_preempts.then_some(PreemptionPolicy::Never),
     };
     unmodelled.retain(|_| template.is_protected);
@@ -105,6 +105,7 @@ fn describe(Pod { name, labels, template, .. }: &Pod, context: &Context) -> Work
         queue: Some(template.queue.clone().unwrap_or_else(|| template.namespace.clone())),
         labels: Some(Labels(labels.clone())),
         recovery: Some(if template.is_protected { Recovery::Restart } else { Recovery::None }),
+        priority: template.priority.or(Some(class.value)).filter(|priority| *priority != 0),
         node_selector: Some(template.node_selector.clone()),
         node_affinity: Some(node::terms(&template.affinity.node_affinity)),
         tolerations: Some(template.tolerations.iter().filter(|it| it.holds_for_good()).cloned().collect()),

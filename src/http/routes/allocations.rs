@@ -17,7 +17,8 @@ const MOST_INLINE_PLACEMENTS: usize = 100;
 #[utoipa::path(post, path = "/v1/allocations", tag = "placements",
     params(("Idempotency-Key" = Option<String>, Header, nullable = false, description = "Makes a retry return the first reply")),
     request_body = AllocationRequest,
-    responses((status = 201, description = "Placed", body = AllocationReply), (status = 200, description = "A dry run that would succeed", body = AllocationReply)))]
+    responses((status = 201, description = "Placed", body = AllocationReply), (status = 202, description = "It waits for room", body = AllocationReply),
+        (status = 200, description = "A dry run that would succeed", body = AllocationReply)))]
 pub async fn allocate(caller: ControllerOrViewer, app: State, body: Body) -> Reply {
     let parsed =
         body.parse(&app, |it: AllocationRequest| Ok((Target::new(&it.cluster, &it.pool), it.into_model()?))).await?;
@@ -26,7 +27,12 @@ pub async fn allocate(caller: ControllerOrViewer, app: State, body: Body) -> Rep
         caller.identity.require_any([Role::Controller])?;
     }
     let reply = app.service.allocate(parsed.value, caller.sight, parsed.idempotency).await?;
-    render(app, if is_dry_run { StatusCode::OK } else { StatusCode::CREATED }, reply.placements.len(), reply).await
+    let status = match reply.status {
+        crate::wire::AllocationStatus::Waiting => StatusCode::ACCEPTED,
+        _ if is_dry_run => StatusCode::OK,
+        _ => StatusCode::CREATED,
+    };
+    render(app, status, reply.placements.len(), reply).await
 }
 
 /// List allocations
@@ -49,7 +55,7 @@ pub async fn get_allocation(caller: ControllerOrViewer, app: State, PathName(id)
     app.large_ok(app.service.allocation(id, caller.sight).await?).await
 }
 
-/// Release an allocation
+/// Release an allocation, or withdraw one that waits
 ///
 /// Reserved workloads are freed at once. A running one stays charged until a report drops it or its node is offline.
 #[utoipa::path(delete, path = "/v1/allocations/{id}", tag = "placements",

@@ -3,7 +3,7 @@ use axum::http::StatusCode;
 use super::{Body, Controller, ControllerOrViewer, Params, PathName, Reply, State, json, ok};
 use crate::{
     service::Target,
-    wire::{Claim, ClaimRequest, OwnerFilter, Page, PageParams, Paging},
+    wire::{Claim, ClaimRequest, Invalid, OwnerFilter, Page, PageParams, Paging, Selector, ServerCounts},
 };
 
 /// Claim one warm server
@@ -36,4 +36,25 @@ pub async fn get_claim(caller: ControllerOrViewer, app: State, PathName(id): Pat
     params(("id" = String, Path)), responses((status = 200, description = "What it held", body = Claim)))]
 pub async fn release_claim(caller: Controller, app: State, PathName(id): PathName) -> Reply {
     ok(&app.service.release_claim(id, caller.sight).await?)
+}
+
+#[derive(serde::Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Picked {
+    /// The servers' labels, as `key=value`, `key!=value`, `key` or `!key`, with commas between.
+    selector: Option<String>,
+}
+
+/// Count a cluster's servers by state, and their seats
+#[utoipa::path(get, path = "/v1/clusters/{cluster}/servers", tag = "claims", params(("cluster" = String, Path), Picked),
+    responses((status = 200, description = "The counts", body = ServerCounts)))]
+pub async fn count_servers(
+    caller: ControllerOrViewer,
+    app: State,
+    PathName(cluster): PathName,
+    picked: Params<Picked>,
+) -> Reply {
+    let selector: Selector =
+        picked.0.selector.unwrap_or_default().parse().map_err(|fault| Invalid::new("selector", fault))?;
+    ok(&app.service.servers(cluster, selector.into_model()?, caller.sight).await?)
 }

@@ -31,7 +31,7 @@ pub struct Span {
 }
 
 /// The `+` of an offset arrives as a space unless it was percent-encoded, and can mean nothing else.
-fn read_time(field: &str, text: Option<String>) -> Result<Option<Time>, Invalid> {
+pub(super) fn read_time(field: &str, text: Option<String>) -> Result<Option<Time>, Invalid> {
     let parse =
         |text: String| text.parse::<Timestamp>().or_else(|fault| text.replace(' ', "+").parse().map_err(|_| fault));
     text.map(|text| parse(text).map(Timestamp::time).map_err(|fault| Invalid::new(field, fault))).transpose()

@@ -1,7 +1,10 @@
-use super::{Admin, Params, PathName, PathNames, Reply, State, Viewer, ok};
+use super::{Admin, Anyone, Body, Executor, Params, PathName, PathNames, Reply, State, Viewer, ok};
 use crate::{
+    http::waiting::WaitParams,
     service::NodeChange,
-    wire::{NodeLedger, Page, PageParams, Paging, Search, WithRevision},
+    wire::{
+        Assignments, NodeLedger, Page, PageParams, Paging, Revision, Search, StateRequest, WithRevision, WithWarnings,
+    },
 };
 
 /// List a cluster's nodes with their ledgers
@@ -45,4 +48,41 @@ pub async fn cordon(caller: Admin, app: State, PathNames(cluster, node): PathNam
     params(("cluster" = String, Path), ("node" = String, Path)), responses((status = 200, description = "The ledger", body = WithRevision<NodeLedger>)))]
 pub async fn uncordon(caller: Admin, app: State, PathNames(cluster, node): PathNames) -> Reply {
     ok(&app.service.change_node((cluster, node), NodeChange::Uncordon, caller.sight).await?)
+}
+
+/// Set a node's state alone, until a report next lists it
+///
+/// `offline` is your word that it is fenced. Under `autoFailover` its work moves in the same commit.
+#[utoipa::path(put, path = "/v1/clusters/{cluster}/nodes/{node}/state", tag = "nodes",
+    params(("cluster" = String, Path), ("node" = String, Path)), request_body = StateRequest,
+    responses((status = 200, description = "The ledger", body = WithWarnings<NodeLedger>)))]
+pub async fn set_state(caller: Executor, app: State, PathNames(cluster, node): PathNames, body: Body) -> Reply {
+    let state = body.parse(&app, |request: StateRequest| Ok(request.state.into())).await?.value;
+    ok(&app.service.set_node_state((cluster, node), state, caller.sight).await?)
+}
+
+/// Retire a node that holds nothing
+///
+/// A report that lists it brings it back.
+#[utoipa::path(delete, path = "/v1/clusters/{cluster}/nodes/{node}", tag = "nodes",
+    params(("cluster" = String, Path), ("node" = String, Path)),
+    responses((status = 200, description = "Retired", body = Revision)))]
+pub async fn retire_node(caller: Admin, app: State, PathNames(cluster, node): PathNames) -> Reply {
+    caller.sight.require_all_queues()?;
+    ok(&Revision { revision: app.service.retire_node(cluster, node).await? })
+}
+
+/// Say what a node must start, stop, resize or migrate
+///
+/// With `after` it waits until this node has something new to do.
+#[utoipa::path(get, path = "/v1/clusters/{cluster}/nodes/{node}/assignments", tag = "nodes",
+    params(("cluster" = String, Path), ("node" = String, Path)),
+    responses((status = 200, description = "What to do", body = Assignments)))]
+pub async fn get_assignments(
+    caller: Anyone,
+    app: State,
+    PathNames(cluster, node): PathNames,
+    wait: Params<WaitParams>,
+) -> Reply {
+    ok(&app.service.assignments((cluster, node), wait.0.into_wait()?, caller.sight).await?)
 }

@@ -66,3 +66,25 @@ pub async fn delete_queue(caller: Admin, app: State, PathNames(pool, queue): Pat
     caller.sight.require_all(QUEUES_ARE_SHARED)?;
     ok(&Revision { revision: app.service.delete_queue(pool, queue).await? })
 }
+
+#[derive(serde::Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Period {
+    /// An RFC 3339 time. The default is the beginning.
+    #[param(format = DateTime)]
+    from: Option<String>,
+    /// The default is now.
+    #[param(format = DateTime)]
+    to: Option<String>,
+}
+
+/// Say what each queue held over a period, in resource-seconds
+///
+/// Totals are kept by the minute for 2 hours, by the hour for 3 days, and by the day (UTC) for 400 days.
+#[utoipa::path(get, path = "/v1/pools/{pool}/usage", tag = "queues", params(("pool" = String, Path), Period),
+    responses((status = 200, description = "The totals", body = crate::wire::UsageStatement)))]
+pub async fn get_usage(caller: Viewer, app: State, PathName(pool): PathName, period: super::Params<Period>) -> Reply {
+    let period = (super::history::read_time("from", period.0.from)?, super::history::read_time("to", period.0.to)?);
+    let statement = app.service.usage(pool.clone(), period, caller.sight).await?;
+    app.large(StatusCode::OK, move || crate::wire::UsageStatement::of((&pool).into(), statement)).await
+}

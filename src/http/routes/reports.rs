@@ -9,11 +9,16 @@ use crate::wire::{self, ReportReply, UsageReport};
 #[utoipa::path(post, path = "/v1/usage-reports", tag = "reports",
     request_body = UsageReport, responses((status = 200, description = "Stored", body = ReportReply)))]
 pub async fn post_report(caller: Executor, app: State, request: Request) -> Reply {
-    let defaults = app.default_policy.clone();
+    let (defaults, is_for_node) = (app.default_policy.clone(), caller.sight.nodes.is_some());
     let body = Body::receive(request, &app, app.limits.report_bytes).await?.without_key();
     let parsing = body.parse_with(&app, move |bytes| {
         let (report, warnings) = wire::read_report(&bytes)?;
         drop(bytes);
+        if is_for_node && report.policy.is_some() {
+            return Err(
+                crate::pool::Error::Forbidden("is limited to a node, and may not set the cluster's policy").into()
+            );
+        }
         Ok((report.into_model(&defaults)?, warnings))
     });
     let parsed = parsing.await?;

@@ -1,7 +1,10 @@
 use axum::http::StatusCode;
 
 use super::{Admin, Body, Controller, ControllerOrViewer, Params, PathName, PathNames, Reply, State, Viewer, ok};
-use crate::wire::{Page, PageParams, Paging, ResizeRequest, Revision, Search, WithRevision, Workload, WorkloadFilter};
+use crate::wire::{
+    MovesReply, MovesRequest, Page, PageParams, Paging, ResizeRequest, Revision, Search, WithRevision, Workload,
+    WorkloadFilter,
+};
 
 /// List a cluster's workloads
 #[utoipa::path(get, path = "/v1/clusters/{cluster}/workloads", tag = "workloads",
@@ -45,4 +48,24 @@ pub async fn resize_workload(caller: Controller, app: State, PathNames(cluster, 
     params(("cluster" = String, Path), ("name" = String, Path)), responses((status = 200, description = "Forgotten", body = Revision)))]
 pub async fn forget_workload(caller: Admin, app: State, PathNames(cluster, name): PathNames) -> Reply {
     ok(&Revision { revision: app.service.forget_workload(cluster, name, caller.sight).await? })
+}
+
+/// Move workloads to other nodes: all of them, or none
+///
+/// It is checked like a placement. A viewer may ask for a dry run.
+#[utoipa::path(post, path = "/v1/clusters/{cluster}/moves", tag = "workloads",
+    params(("cluster" = String, Path),
+        ("Idempotency-Key" = Option<String>, Header, nullable = false, description = "Makes a retry return the first reply")),
+    request_body = MovesRequest,
+    responses((status = 201, description = "They are under way", body = MovesReply),
+        (status = 200, description = "A dry run that would succeed", body = MovesReply)))]
+pub async fn move_workloads(caller: ControllerOrViewer, app: State, PathName(cluster): PathName, body: Body) -> Reply {
+    let parsed = body.parse(&app, MovesRequest::into_model).await?;
+    let status = if parsed.value.dry_run { StatusCode::OK } else { StatusCode::CREATED };
+    if !parsed.value.dry_run {
+        caller.identity.require_any([crate::config::Role::Controller])?;
+    }
+    let (answer, revision) =
+        app.service.move_workloads(cluster, parsed.value, caller.sight, parsed.idempotency).await?;
+    app.large(status, move || MovesReply::of(answer, revision)).await
 }

@@ -22,9 +22,9 @@ fn scan(snapshot: &Snapshot, request: &ClaimRequest) -> Option<Name> {
         for placed in &snapshot.workloads {
             let details = placed.workload.details();
             let server = details.server.as_ref().unwrap();
-            if selector.matches(&details.labels) && !server.deleting {
+            if selector.0.matches(&details.labels) && !server.deleting {
                 let (allocated, ready) = by_node.entry(&placed.node).or_default();
-                if details.claim.is_some() || server.state == "Allocated" {
+                if details.claims.iter().next().is_some() || server.state == "Allocated" {
                     *allocated += 1;
                 } else if server.state == "Ready" {
                     ready.push(&placed.workload.name);

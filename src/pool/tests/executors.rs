@@ -160,7 +160,16 @@ impl World {
             }
             30..=32 => {
                 let remove = Selection { nodes: vec![host.into()], ..Selection::default() };
-                let moves = self.fleet.pool.evacuate(&CLUSTER, &remove, true, &self.fleet.context()).unwrap().moves;
+                let moves = self
+                    .fleet
+                    .pool
+                    .evacuate(
+                        &CLUSTER,
+                        &crate::pool::Evacuation { remove: remove.clone(), partial: true, ..Default::default() },
+                        &self.fleet.context(),
+                    )
+                    .unwrap()
+                    .moves;
                 self.story.push(format!("evacuate {host}: {moves:?}"));
                 assert!(moves.iter().all(|it| !self.released.contains(&it.workload)), "a released workload is moved");
             }
@@ -172,7 +181,7 @@ impl World {
             39 => {
                 let (state, revision) = (encode_effects(&self.fleet.pool.dump()), self.fleet.pool.revision());
                 self.fleet.pool = Pool::new(DEFAULT);
-                self.fleet.pool.replay(decode_effects(&state).unwrap(), revision).unwrap();
+                self.fleet.pool.replay(decode_effects(&state).unwrap(), revision, now).unwrap();
                 self.fleet.pool.cordon(&CLUSTER, host, now).unwrap();
                 self.story.push(format!("restart, and cordon {host}"));
             }

@@ -45,7 +45,14 @@ fn a_full_cluster_survives_the_loss_of_each_domain_by_its_standing_plan() {
 
             let mut copy = Fleet { pool: fleet.pool.fork(None, super::Sight::ALL).unwrap(), now: 0 };
             let remove = Selection { nodes, ..Selection::default() };
-            let done = copy.pool.evacuate(&CLUSTER, &remove, false, &fleet.context()).unwrap();
+            let done = copy
+                .pool
+                .evacuate(
+                    &CLUSTER,
+                    &crate::pool::Evacuation { remove: remove.clone(), partial: false, ..Default::default() },
+                    &fleet.context(),
+                )
+                .unwrap();
             assert_eq!(done.moves, answer.moves, "seed {seed}");
             let overloads = verify::audit(&copy.snapshot()).overloads;
             let is_excused = |fault: &String| {
@@ -173,8 +180,14 @@ fn an_evacuation_plan_that_has_been_overtaken_changes_nothing() {
     let plan =
         fleet.pool.fork(None, crate::pool::Sight::ALL).unwrap().plan_evacuation(&CLUSTER, &remove, &Default::default());
     let (plan, taken) = (plan.unwrap(), fleet.place(&vm("rival")).unwrap());
-    let try_plan =
-        |fleet: &mut Fleet| fleet.pool.evacuate_as_planned(&CLUSTER, (&remove, true), &plan, &fleet.context());
+    let try_plan = |fleet: &mut Fleet| {
+        fleet.pool.evacuate_as_planned(
+            &CLUSTER,
+            &crate::pool::Evacuation { remove: remove.clone(), partial: true, ..Default::default() },
+            &plan,
+            &fleet.context(),
+        )
+    };
     let before = fleet.snapshot().workloads;
     assert_eq!((try_plan(&mut fleet).unwrap(), fleet.snapshot().workloads), (None, before));
     fleet.pool.release(&taken.id, 0).unwrap();

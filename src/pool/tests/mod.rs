@@ -1,6 +1,8 @@
 //! Seeded property tests of the pool and its engine. The verifier checks every state that they reach.
 
+mod agents;
 mod claims;
+mod devices;
 mod digest;
 mod exactness;
 mod executors;
@@ -9,6 +11,8 @@ mod large;
 mod peers;
 mod random;
 mod refusals;
+mod remedies;
+mod reserve;
 mod simulation;
 
 use serde_json::{Value, json};
@@ -65,7 +69,13 @@ impl Fleet {
 
     fn what_if(&self, nodes: Vec<Name>) -> Relocated {
         let (copy, remove) = (self.pool.fork(None, Sight::ALL).unwrap(), Selection { nodes, ..Selection::default() });
-        copy.what_if(&CLUSTER, &remove, &[], (Sight::ALL, &Default::default()), self.now).unwrap()
+        copy.what_if(
+            &CLUSTER,
+            &crate::pool::WhatIf { remove, ..Default::default() },
+            (Sight::ALL, &Default::default()),
+            self.now,
+        )
+        .unwrap()
     }
 
     fn is_redundant(&self) -> bool {

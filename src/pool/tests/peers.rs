@@ -29,7 +29,8 @@ fn workload(rng: &mut Rng) -> Value {
         let app = if rng.bool() { app } else { pick(rng, &APPS) };
         json!({"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": pick(rng, &[None, Some("zone"), Some("rack")])})
     };
-    let mut scheduling = json!({"lifecycle": pick(rng, &["replaced", "fenced"]), "priority": pick(rng, &[0, 0, 10])});
+    let mut scheduling = json!({"lifecycle": pick(rng, &["replaced", "fenced"])});
+    let priority = pick(rng, &[0, 0, 10]);
     for rule in ["podAntiAffinity", "podAffinity"] {
         if one_in(rng, 6) {
             scheduling[rule] = json!([term(rng)]);
@@ -44,8 +45,7 @@ fn workload(rng: &mut Rng) -> Value {
     if one_in(rng, 8) {
         scheduling["hostPorts"] = json!([{"port": rng.u16(80..82)}]);
     }
-    let mut workload =
-        json!({"resources": {"cpu": rng.u32(1..4)}, "labels": {"app": app}, "owner": app, "scheduling": scheduling});
+    let mut workload = json!({"resources": {"cpu": rng.u32(1..4)}, "labels": {"app": app}, "owner": app, "scheduling": scheduling, "priority": priority});
     if one_in(rng, 8) {
         let zone = json!({"key": "zone", "operator": "In", "values": [pick(rng, &["a", "b"])]});
         workload["volumes"] = json!([{"nodeAffinity": [{"matchExpressions": [zone]}]}]);

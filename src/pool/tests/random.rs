@@ -55,6 +55,38 @@ pub fn workload(rng: &mut Rng) -> Value {
     })
 }
 
+/// This and the next three add devices, preemption, seats and failover by itself.
+pub fn rich_policy(rng: &mut Rng) -> Value {
+    let mut policy = policy(rng);
+    policy["autoFailover"] = json!(one_in(rng, 3));
+    policy["failures"] = json!(if one_in(rng, 8) { 2 } else { 1 });
+    policy["devices"] = if one_in(rng, 8) { json!([]) } else { json!(["gpu"]) };
+    policy
+}
+
+pub fn rich_node(rng: &mut Rng, name: &str) -> Value {
+    let mut node = node(rng, name);
+    (node["capacity"]["gpu"], node["baseline"]["gpu"]) = (json!(rng.u32(..4)), json!(u32::from(one_in(rng, 12))));
+    node
+}
+
+pub fn rich_nodes(rng: &mut Rng, count: u32) -> Vec<Value> {
+    (0..count).map(|index| rich_node(rng, &format!("n{index}"))).collect()
+}
+
+pub fn rich_workload(rng: &mut Rng) -> Value {
+    let mut workload = workload(rng);
+    workload["resources"]["gpu"] = json!(pick(rng, &["0", "0", "0", "200m", "300m", "500m", "700m", "1", "2"]));
+    if one_in(rng, 5) {
+        (workload["preemptible"], workload["recovery"], workload["priority"]) =
+            (json!(true), Value::Null, json!(rng.i32(..3) % 3));
+    }
+    if workload["server"].is_object() {
+        workload["server"]["counters"] = json!({"seats": {"count": rng.u32(..3), "capacity": 4}});
+    }
+    workload
+}
+
 pub fn nodes(rng: &mut Rng, count: u32) -> Vec<Value> {
     (0..count).map(|index| node(rng, &format!("n{index}"))).collect()
 }

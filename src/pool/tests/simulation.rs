@@ -20,12 +20,19 @@ use crate::{
 
 /// Everything that a pool stores or derives, in a form that does not depend on the order of its inner lists.
 fn state(pool: &Pool) -> Vec<String> {
-    let mut lines: Vec<_> = pool.dump().iter().map(|effect| format!("{effect:?}")).collect();
+    let mut lines: Vec<_> = pool
+        .dump()
+        .iter()
+        .filter(|it| !matches!(it, crate::model::Effect::Meter { .. }))
+        .map(|effect| format!("{effect:?}"))
+        .collect();
     lines.sort();
-    lines.push(json!(wire::Pool::of(&pool.view(Sight::ALL, 0))).to_string());
+    // Late enough for every meter to show what it has counted.
+    lines.push(json!(wire::Pool::of(&pool.view(Sight::ALL, 1_000_000))).to_string());
     for cluster in pool.clusters() {
         let ledgers = cluster.engine().nodes_after(None).map(|it| wire::NodeLedger::of(cluster, &it.name, Sight::ALL));
         lines.extend(ledgers.map(|ledger| json!(ledger.unwrap()).to_string()));
+        lines.extend(cluster.engine().nodes_after(None).map(|node| format!("{:?}", cluster.assignments(&node.name))));
     }
     lines.extend(pool.allocations_after(None).map(|it| json!(wire::Allocation::of(it, pool)).to_string()));
     lines.extend(pool.claims_after(None).map(|held| format!("{} {:?}", held.id, held.claimed)));
@@ -37,7 +44,7 @@ fn next_report(rng: &mut Rng, snapshot: &Snapshot) -> Value {
     let mut nodes = json!(wire::UsageReport::from(snapshot.clone()))["nodes"].as_array().unwrap().clone();
     if nodes.len() < 3 || one_in(rng, 8) {
         let name = format!("n{}", rng.u32(100..));
-        nodes.push(random::node(rng, &name));
+        nodes.push(random::rich_node(rng, &name));
     }
     let names: Vec<_> = nodes.iter().map(|node| node["name"].clone()).collect();
     let mut wandering = Vec::<Value>::new();
@@ -46,14 +53,14 @@ fn next_report(rng: &mut Rng, snapshot: &Snapshot) -> Value {
         match rng.u32(..30) {
             0 | 1 => node["state"] = json!(pick(rng, &["offline", "offline", "cordoned"])),
             2..=11 => node["state"] = json!("ready"),
-            12 => *node = random::node(rng, node["name"].as_str().unwrap()),
+            12 => *node = random::rich_node(rng, node["name"].as_str().unwrap()),
             13 => node["capacity"]["memory"] = json!(rng.u32(4..32)),
             _ => {}
         }
         wandering.extend(workloads.iter().filter(|_| one_in(rng, 25)).cloned());
         workloads.retain(|_| !one_in(rng, 10));
         if one_in(rng, 8) {
-            let mut fresh = random::workload(rng);
+            let mut fresh = random::rich_workload(rng);
             fresh["name"] = json!(format!("r{}", rng.u32(..)));
             workloads.push(fresh);
         }
@@ -88,13 +95,32 @@ pub(super) fn step(rng: &mut Rng, fleet: &mut Fleet, before: &Snapshot) -> Resul
     });
     let (context, now) = (Context { idempotency, ..fleet.context() }, fleet.now);
     let pool = &mut fleet.pool;
-    match rng.u32(..40) {
+    match rng.u32(..50) {
+        40..=43 => {
+            let to = rng.bool().then_some(&node);
+            let others =
+                before.workloads.iter().filter(|_| one_in(rng, 10)).map(|it| json!({"workload": it.workload.name}));
+            let moves = Vec::from_iter([json!({"workload": name, "to": to})].into_iter().chain(others));
+            let request =
+                read::<wire::MovesRequest>(&json!({"moves": moves, "dryRun": one_in(rng, 6)})).into_model().unwrap();
+            pool.move_workloads(&CLUSTER, &request, &context)?;
+            // Until a source has let go, its room is held twice.
+            check_cover_kept(before, &fleet.snapshot());
+        }
+        44 => drop(pool.set_node_state(&CLUSTER, &node, pick(rng, &[NodeState::Offline, NodeState::Ready]), now)?),
+        45 => drop(pool.retire_node(&CLUSTER, &node, now)?),
+        46..=48 => return pool.tick(now).map(|_| false),
+        49 => {
+            let request =
+                json!({"take": {"seats": 1}, "selectors": [{"state": "Allocated"}, {}], "metadata": {"by": [1]}});
+            pool.claim(&read::<wire::ClaimRequest>(&request).into_model().unwrap(), &context)?;
+        }
         0..=17 => {
-            let mut workloads: Vec<_> = (0..pick(rng, &[1, 1, 1, 2])).map(|_| random::workload(rng)).collect();
+            let mut workloads: Vec<_> = (0..pick(rng, &[1, 1, 1, 2])).map(|_| random::rich_workload(rng)).collect();
             workloads[0]["count"] = json!(pick(rng, &[1, 1, 1, 3]));
             let ignores = one_in(rng, 10);
-            let request =
-                json!({"workloads": workloads, "dryRun": one_in(rng, 8), "ignoreFailover": ignores, "ttlSeconds": 20});
+            let request = json!({"workloads": workloads, "dryRun": one_in(rng, 8), "ignoreFailover": ignores, "ttlSeconds": 20,
+                "preempt": !ignores && one_in(rng, 3), "wait": workloads.len() == 1 && one_in(rng, 8), "keepUntilReleased": one_in(rng, 4)});
             return pool
                 .allocate(&read::<wire::AllocationRequest>(&request).into_model().unwrap(), &context)
                 .map(|_| !ignores);
@@ -109,12 +135,18 @@ pub(super) fn step(rng: &mut Rng, fleet: &mut Fleet, before: &Snapshot) -> Resul
             drop(pool.release(&chosen.and_then(|workload| workload.allocation.clone()).unwrap_or_default(), now)?)
         }
         30 => {
-            let policy = read::<wire::Policy>(&random::policy(rng)).into_model(&before.policy).unwrap();
+            let policy = read::<wire::Policy>(&random::rich_policy(rng)).into_model(&before.policy).unwrap();
             pool.set_policy(&CLUSTER, &policy, now)?;
         }
         31 => {
             let remove = Selection { nodes: vec![node], ..Selection::default() };
-            pool.evacuate(&CLUSTER, &remove, rng.bool(), &context)?;
+            let request = crate::pool::Evacuation {
+                remove,
+                partial: rng.bool(),
+                moves_unprotected: rng.bool(),
+                ..Default::default()
+            };
+            pool.evacuate(&CLUSTER, &request, &context)?;
         }
         32 => drop(pool.cordon(&CLUSTER, &node, now)?),
         33..=35 => drop(pool.uncordon(&CLUSTER, &node, now)?),
@@ -124,21 +156,40 @@ pub(super) fn step(rng: &mut Rng, fleet: &mut Fleet, before: &Snapshot) -> Resul
         _ => {
             let [queue, parent] = [(); 2].map(|()| Name::from(pick(rng, &random::QUEUES)));
             let max = Resources::from_iter([("memory", Amount::from_units(rng.i64(20..90)))]);
-            pool.put_queue(&queue, &QueueSettings { parent: rng.bool().then_some(parent), weight: 2.0, max }, now)?;
+            pool.put_queue(
+                &queue,
+                &QueueSettings {
+                    parent: rng.bool().then_some(parent),
+                    weight: 2.0,
+                    max,
+                    min: Resources::from_iter([("memory", Amount::from_units(6))]),
+                    max_waiting: 3,
+                },
+                now,
+            )?;
         }
     }
     Ok(false)
 }
 
-fn check_promise_kept(before: &Snapshot, after: &Snapshot) {
+fn check_cover_kept(before: &Snapshot, after: &Snapshot) {
     let former: BTreeMap<_, _> = before.workloads.iter().map(|placed| (&placed.workload.name, placed)).collect();
     for placed in &after.workloads {
         let may_be_uncovered = former.get(&placed.workload.name).is_some_and(|former| former.cover != Cover::Covered);
         assert!(may_be_uncovered || !matches!(placed.cover, Cover::Uncovered(_)), "{placed:?} is not covered");
     }
+}
+
+fn check_promise_kept(before: &Snapshot, after: &Snapshot) {
+    check_cover_kept(before, after);
     let known = verify::audit(before).overloads;
-    let added: Vec<_> =
-        verify::audit(after).overloads.into_iter().filter(|overload| !known.contains(overload)).collect();
+    let added: Vec<_> = verify::audit(after)
+        .overloads
+        .into_iter()
+        .filter(|overload| !known.contains(overload))
+        // Only the first set of domains that fails is named.
+        .filter(|overload| !overload.contains("at once") || !known.iter().any(|known| known.contains("at once")))
+        .collect();
     // Room that is kept for a displaced workload may oversubscribe a soft resource.
     assert!(added.is_empty() || !before.policy.soft_on_failover.is_empty(), "{added:?}");
 }
@@ -168,9 +219,9 @@ fn any_sequence_of_commands_keeps_the_books_the_log_and_the_promise() {
     let (mut accepted, mut turned_down) = (0, 0);
     for seed in 0..seeds() {
         let mut rng = Rng::with_seed(seed);
-        let mut fleet = Fleet::new(random::policy(&mut rng), random::nodes(&mut rng, 6));
+        let mut fleet = Fleet::new(random::rich_policy(&mut rng), random::rich_nodes(&mut rng, 6));
         let mut replica = Pool::new(DEFAULT);
-        replica.replay(fleet.pool.take_batch().effects, 1).unwrap();
+        replica.replay(fleet.pool.take_batch().effects, 1, 0).unwrap();
         let (mut before, mut state_before) = (fleet.snapshot(), state(&fleet.pool));
         for turn in 0..80 {
             println!("seed {seed}, turn {turn}");
@@ -193,12 +244,16 @@ fn any_sequence_of_commands_keeps_the_books_the_log_and_the_promise() {
                 assert_eq!(state(&fleet.pool), state_before);
                 continue;
             }
-            replica.replay(decode_effects(&encode_effects(&batch.effects)).unwrap(), after.revision).unwrap();
+            replica
+                .replay(decode_effects(&encode_effects(&batch.effects)).unwrap(), after.revision, fleet.now)
+                .unwrap();
             assert_eq!(state(&replica), state_after);
             (before, state_before) = (after, state_after);
         }
         let mut restored = Pool::new(DEFAULT);
-        restored.replay(decode_effects(&encode_effects(&fleet.pool.dump())).unwrap(), before.revision).unwrap();
+        restored
+            .replay(decode_effects(&encode_effects(&fleet.pool.dump())).unwrap(), before.revision, fleet.now)
+            .unwrap();
         assert_eq!(state(&restored), state_before);
         fleet.pool.delete_cluster(&CLUSTER, fleet.now).unwrap();
         let batch = fleet.pool.take_batch();
@@ -219,8 +274,8 @@ pub(super) fn seeds() -> u64 {
 fn a_snapshot_gives_an_empty_pool_the_same_plans() {
     for seed in 0..seeds() {
         let mut rng = Rng::with_seed(seed);
-        let mut fleet = Fleet::new(random::policy(&mut rng), random::nodes(&mut rng, 6));
-        (0..60).for_each(|_| drop(fleet.place(&random::workload(&mut rng))));
+        let mut fleet = Fleet::new(random::rich_policy(&mut rng), random::rich_nodes(&mut rng, 6));
+        (0..60).for_each(|_| drop(fleet.place(&random::rich_workload(&mut rng))));
         let original = fleet.snapshot();
         let mut copy = Fleet { pool: Pool::new(DEFAULT), now: 0 };
         let report = wire::UsageReport::from(original.clone()).into_model(&Policy::default()).unwrap();

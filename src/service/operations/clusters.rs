@@ -121,6 +121,41 @@ impl Service {
         .await
     }
 
+    pub async fn set_node_state(
+        &self,
+        (cluster, node): (Name, Name),
+        state: model::NodeState,
+        sight: Sight,
+    ) -> Result<crate::wire::WithWarnings<NodeLedger>, Error> {
+        sight.require_all_queues()?;
+        sight.require_node(&node)?;
+        self.write_cluster(cluster, move |pool, cluster, now| {
+            let warnings = pool.set_node_state(cluster, &node, state, now)?.warnings;
+            Ok(crate::wire::WithWarnings {
+                value: NodeLedger::of(pool.cluster(cluster)?, &node, &sight)?,
+                revision: pool.revision(),
+                warnings,
+            })
+        })
+        .await
+    }
+
+    pub async fn retire_node(&self, cluster: Name, node: Name) -> Result<u64, Error> {
+        self.write_cluster(cluster, move |pool, cluster, now| pool.retire_node(cluster, &node, now)).await
+    }
+
+    pub async fn servers(
+        &self,
+        cluster: Name,
+        selector: model::Selector,
+        sight: Sight,
+    ) -> Result<crate::wire::ServerCounts, Error> {
+        self.read_cluster(cluster, move |pool, it, _| {
+            Ok(crate::wire::ServerCounts::of(it.count_servers(&selector, &sight), pool.revision()))
+        })
+        .await
+    }
+
     pub async fn workloads(
         &self,
         cluster: Name,

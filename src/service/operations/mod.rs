@@ -1,11 +1,13 @@
 //! Everything that can be asked of the service, by name. What an operation hands to the keeper may run more than once.
 
+mod changes;
 mod clusters;
 mod placements;
 mod pools;
 mod questions;
 mod verdicts;
 
+pub use changes::{Wait, Watched};
 pub use clusters::NodeChange;
 
 use super::{Error, Scope, new_id};

@@ -1,9 +1,11 @@
 //! Allocations and claims.
 
+use itertools::Itertools;
+
 use super::{Pages, Target, context};
 use crate::{
-    model::Name,
-    pool::{self, AllocationRequest, ClaimRequest, Context, Idempotency, Interrupt, Pool, Sight},
+    model::{AllocationRequest, Name},
+    pool::{self, ClaimRequest, Context, Idempotency, Interrupt, Pool, Sight},
     service::{Error, Intent, Presence, Service},
     wire::{self, Allocation, AllocationReply, Claim, Code, OwnerFilter, Page, Paging},
 };
@@ -31,14 +33,29 @@ impl Service {
     pub async fn allocations(&self, filter: OwnerFilter, page: Paging, sight: Sight) -> Pages<Allocation> {
         self.pages(filter, sight, move |pool, filter, sight| {
             let all = pool.allocations_after(page.after());
-            let shown = all.filter(|it| filter.admits(&it.cluster, it.queues()) && it.check(sight).is_ok());
-            page.page(shown.map(|allocation| Allocation::of(allocation, pool)), |allocation| &allocation.id)
+            let shown = all.filter(|it| filter.admits(Some(&it.cluster), it.queues()) && it.check(sight).is_ok());
+            let waiting = pool.all_waiting().filter(|it| {
+                let request = &it.waiter.request;
+                Some(it.id.as_str()) > page.after()
+                    && filter.admits(request.cluster.as_ref(), [request.first_queue()])
+                    && it.check(sight).is_ok()
+            });
+            let waiting =
+                waiting.k_smallest_by(page.limit + 1, |a, b| a.id.cmp(&b.id)).map(|it| Allocation::waiting(&it, pool));
+            let both =
+                shown.map(|allocation| Allocation::of(allocation, pool)).merge_by(waiting, |a, b| a.id.0 <= b.id.0);
+            page.page(both, |allocation| &allocation.id)
         })
         .await
     }
 
     pub async fn allocation(&self, id: Name, sight: Sight) -> Result<Allocation, Error> {
-        self.with_owner("allocation", id, Intent::Read, move |pool, id, _| {
+        self.with_owner("allocation", id, Intent::Read, move |pool, id, now| {
+            if let Some(waiting) = pool.waiting(id) {
+                waiting.check(&sight)?;
+                let lacks = pool.lack_of(&waiting, &sight, now).map(Into::into);
+                return Ok(Allocation { lacks, ..Allocation::waiting(&waiting, pool) });
+            }
             let allocation = pool.allocation(id)?;
             allocation.check(&sight).map(|()| Allocation::of(allocation, pool))
         })
@@ -47,6 +64,11 @@ impl Service {
 
     pub async fn release_allocation(&self, id: Name, sight: Sight) -> Result<Allocation, Error> {
         self.with_owner("allocation", id, Intent::Write, move |pool, id, now| {
+            if let Some(waiting) = pool.waiting(id) {
+                waiting.check(&sight)?;
+                pool.withdraw_waiter(id, now);
+                return Ok(Allocation { released: true, ..Allocation::waiting(&waiting, pool) });
+            }
             if sight.is_limited() {
                 pool.allocation(id)?.check(&sight)?;
             }
@@ -76,8 +98,8 @@ impl Service {
     pub async fn claims(&self, filter: OwnerFilter, page: Paging, sight: Sight) -> Pages<Claim> {
         self.pages(filter, sight, move |pool, filter, sight| {
             let all = pool.claims_after(page.after());
-            let shown =
-                all.filter(|it| filter.admits(&it.claimed.cluster, [&it.claimed.queue]) && it.check(sight).is_ok());
+            let shown = all
+                .filter(|it| filter.admits(Some(&it.claimed.cluster), [&it.claimed.queue]) && it.check(sight).is_ok());
             page.page(shown.map(|held| Claim::of(held, pool.revision())), |claim| &claim.id)
         })
         .await

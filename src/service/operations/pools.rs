@@ -45,6 +45,15 @@ impl Service {
         self.read(&scope, move |pool, now| pool.existing(&sight)?.view(&sight, now).queue_summary(&name)).await
     }
 
+    pub async fn usage(
+        &self,
+        name: Name,
+        period: (Option<crate::model::Time>, Option<crate::model::Time>),
+        sight: Sight,
+    ) -> Result<crate::pool::Statement, Error> {
+        self.read(&Scope::Pool(name), move |pool, now| pool.existing(&sight)?.statement(period, &sight, now)).await
+    }
+
     pub async fn put_queue(&self, pool: Name, name: Name, to: QueueSettings) -> Result<WithRevision<Queue>, Error> {
         self.create(&pool, None, move |pool, now| {
             let revision = pool.put_queue(&name, &to, now)?;

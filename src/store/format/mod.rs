@@ -3,7 +3,7 @@
 //! The types here are the storage format, and belong to nothing else. What one release has written, every later
 //! one must read: add only fields that have defaults, or new kinds of entry. Each type refuses what it does not know,
 //! or a replica that lags in an upgrade would drop it at its next checkpoint. The first release refuses unknown kinds
-//! but not unknown fields, so a record with a field that it must not drop also has an entry of a new kind.
+//! but not unknown fields, so every record has an entry of a kind that it lacks.
 
 mod node;
 mod outlook;
@@ -11,23 +11,25 @@ mod pool;
 mod scheduling;
 #[cfg(test)]
 mod tests;
+mod waiting;
 mod workload;
 
 use std::{borrow::Cow, sync::Arc};
 
 use foldhash::HashMap;
-use itertools::Either;
+
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use self::{
     node::StoredNode,
     outlook::StoredOutlook,
     pool::{StoredPolicy, StoredPulse, StoredQueue, StoredReceipt, StoredRoute, StoredSample, StoredTotals},
-    workload::{StoredShape, StoredWorkload, is_extended},
+    waiting::{StoredMeter, StoredWaiter},
+    workload::{StoredShape, StoredWorkload},
 };
 use super::StoreError;
 use crate::{
-    model::{DEFAULT, Effect, Labels, Name, ReceiptKey, Resources, Sample, Shape, Time, Withdrawal},
+    model::{DEFAULT, Devices, Effect, Labels, Name, ReceiptKey, Resources, Sample, Shape, Time, Unheard, Withdrawal},
     quantity::Amount,
 };
 
@@ -47,6 +49,9 @@ fn store_amounts(resources: &Resources) -> Amounts {
 fn load_amounts(amounts: Amounts) -> Resources {
     amounts.into_iter().map(|(name, milli)| (name, Amount::from_milli(milli))).collect()
 }
+
+/// Each a resource and the number of a device.
+type Numbered = Vec<(Name, u16)>;
 
 fn store_labels(labels: &Labels) -> Pairs {
     labels.iter().map(|(key, value)| (key.clone(), value.clone())).collect()
@@ -89,7 +94,7 @@ enum Entry {
     Pulse(StoredPulse),
     Totals(Option<Box<StoredTotals>>),
     Outlook(Box<StoredOutlook>),
-    /// Says only that the record has fields which the first release lacks.
+    /// Says only that the record may have fields which the first release lacks.
     Extended,
     Node(Box<StoredNode>),
     NoNode(Name),
@@ -101,6 +106,11 @@ enum Entry {
     ReceiptOf(Name, StoredRoute, Name, Option<Box<StoredReceipt>>),
     /// The node and the workload; and the time, with the queue of one that was released.
     Withdrawal(Name, Name, Option<(Time, Option<Name>)>),
+    /// The same with the size and devices of a copy that no report has shown, whether the node may send it on, and
+    /// whether it was evicted.
+    Unheard(Name, Name, Time, Option<Name>, Amounts, Numbered, bool, bool),
+    Waiter(Name, Option<Box<StoredWaiter>>),
+    Meter(Name, StoredMeter),
 }
 
 /// Writes a JSON array entry by entry, so that a large state is never held twice.
@@ -109,7 +119,6 @@ struct Writer<'a> {
     json: Vec<u8>,
     cluster: Option<&'a Name>,
     shapes: HashMap<&'a Shape, usize>,
-    is_extended: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -137,15 +146,7 @@ impl<'a> Writer<'a> {
         if let Some(cluster) = effect.cluster() {
             self.enter(cluster);
         }
-        let mut described = match effect {
-            Effect::Workload { placed, .. } => Either::Left(placed.iter()),
-            Effect::Node { record: Some(it), .. } => Either::Right(it.strays.iter().flat_map(|stray| &stray.takeover)),
-            _ => Either::Left(None.iter()),
-        };
-        if !self.is_extended && described.any(|placed| is_extended(&placed.workload)) {
-            self.is_extended = true;
-            self.push(&Entry::Extended);
-        }
+
         let entry = match effect {
             Effect::Outlook { outlook, .. } => Entry::Outlook(Box::new(outlook.as_ref().into())),
             Effect::Cluster { policy, .. } => Entry::Cluster(policy.as_deref().map(|policy| Box::new(policy.into()))),
@@ -158,6 +159,27 @@ impl<'a> Writer<'a> {
             }
             Effect::Workload { name, placed: None, .. } => Entry::NoWorkload(name.clone()),
             Effect::Queue { name, settings } => Entry::Queue(name.clone(), settings.as_ref().map(Into::into)),
+            Effect::Waiter { id, waiter } => Entry::Waiter(id.clone(), waiter.as_deref().map(|it| Box::new(it.into()))),
+            Effect::Meter { queue, meter } => Entry::Meter(queue.clone(), meter.as_ref().into()),
+            Effect::Withdrawal {
+                node,
+                workload,
+                withdrawal: Some(it @ Withdrawal { unheard: Some(copy), .. }),
+                ..
+            } => {
+                let (size, devices, queue) =
+                    (store_amounts(&copy.resources), copy.devices.all().into(), it.released_from.clone());
+                Entry::Unheard(
+                    node.clone(),
+                    workload.clone(),
+                    it.at,
+                    queue,
+                    size,
+                    devices,
+                    copy.may_send,
+                    copy.is_evicted,
+                )
+            }
             Effect::Withdrawal { node, workload, withdrawal: it, .. } => {
                 Entry::Withdrawal(node.clone(), workload.clone(), it.clone().map(|it| (it.at, it.released_from)))
             }
@@ -176,8 +198,9 @@ impl<'a> Writer<'a> {
 
 pub fn encode_effects(effects: &[Effect]) -> Vec<u8> {
     let mut writer = Writer::default();
+    writer.push(&Entry::Extended);
     effects.iter().for_each(|effect| writer.write(effect));
-    writer.json.extend_from_slice(if effects.is_empty() { b"[]" } else { b"]" });
+    writer.json.push(b']');
     seal(&writer.json)
 }
 
@@ -213,7 +236,11 @@ pub fn decode_effects(payload: &[u8]) -> Result<Vec<Effect>, StoreError> {
                     cluster: cluster.clone(),
                     node: name.clone(),
                     workload,
-                    withdrawal: Some(Withdrawal { at: Withdrawal::WHILE_OFFLINE, released_from: Some(DEFAULT) }),
+                    withdrawal: Some(Withdrawal {
+                        at: Withdrawal::WHILE_OFFLINE,
+                        released_from: Some(DEFAULT),
+                        unheard: None,
+                    }),
                 }));
                 continue;
             }
@@ -228,8 +255,20 @@ pub fn decode_effects(payload: &[u8]) -> Result<Vec<Effect>, StoreError> {
             Entry::Queue(name, settings) => Effect::Queue { name, settings: settings.map(Into::into) },
             Entry::Receipt(route, key, stored) => receipt(Name::default(), route, key, stored),
             Entry::ReceiptOf(caller, route, key, stored) => receipt(caller, route, key, stored),
+            Entry::Waiter(id, waiter) => Effect::Waiter { id, waiter: waiter.map(|it| Arc::new((*it).into())) },
+            Entry::Meter(queue, meter) => Effect::Meter { queue, meter: Box::new(meter.into()) },
+            Entry::Unheard(node, workload, at, released_from, size, devices, may_send, is_evicted) => {
+                let copy = Unheard {
+                    resources: load_amounts(size),
+                    devices: Devices::from_iter(devices),
+                    may_send,
+                    is_evicted,
+                };
+                let withdrawal = Some(Withdrawal { at, released_from, unheard: Some(Arc::new(copy)) });
+                Effect::Withdrawal { cluster, node, workload, withdrawal }
+            }
             Entry::Withdrawal(node, workload, stored) => {
-                let withdrawal = stored.map(|(at, released_from)| Withdrawal { at, released_from });
+                let withdrawal = stored.map(|(at, released_from)| Withdrawal { at, released_from, unheard: None });
                 Effect::Withdrawal { cluster, node, workload, withdrawal }
             }
         };

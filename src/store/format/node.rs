@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Amounts, Pairs, is_default, load_amounts, store_amounts, store_labels, stored_enum,
+    Amounts, Numbered, Pairs, is_default, load_amounts, store_amounts, store_labels, stored_enum,
     workload::{StoredShape, StoredWorkload},
 };
 use crate::model::{Name, Node, NodeRecord, NodeState, Stray, Taint, TaintEffect};
@@ -32,6 +32,15 @@ pub struct StoredNode {
     strays: Vec<(Name, Amounts)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     takeovers: Vec<(StoredShape, StoredWorkload)>,
+    /// For the strays that have either: their devices, and whether they are leaving.
+    #[serde(default, skip_serializing_if = "is_default")]
+    copies: Vec<(Name, Numbered, bool)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    received_at: i64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    silent: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    fenced_at: Option<i64>,
     /// How the first release stored withdrawals.
     #[serde(default, skip_serializing)]
     pub dismissed: Vec<Name>,
@@ -42,7 +51,12 @@ impl From<&NodeRecord> for StoredNode {
         let node = &record.reported;
         let takeovers = record.strays.iter().filter_map(|stray| stray.takeover.as_ref());
         let takeovers = takeovers.map(|it| (it.workload.shape.as_ref().into(), StoredWorkload::new(it, 0)));
+        let copies = record.strays.iter().filter(|stray| stray.is_leaving || !stray.devices.is_empty());
         Self {
+            copies: copies.map(|it| (it.name.clone(), it.devices.all().into(), it.is_leaving)).collect(),
+            received_at: record.received_at,
+            silent: record.is_silent,
+            fenced_at: record.fenced_at,
             name: node.name.clone(),
             group: node.group.clone(),
             state: node.state.into(),
@@ -66,16 +80,27 @@ impl From<StoredNode> for NodeRecord {
         let mut takeovers: BTreeMap<_, _> = loaded.map(|placed| (placed.workload.name.clone(), placed)).collect();
         let taint = |(key, value, effect): (_, _, StoredEffect)| Taint { key, value, effect: effect.into() };
         let node = Node {
-            name: stored.name,
             group: stored.group,
             state: stored.state.into(),
-            capacity: load_amounts(stored.capacity),
             baseline: load_amounts(stored.baseline),
             labels: stored.labels.into_iter().collect(),
             taints: stored.taints.into_iter().map(taint).collect(),
+            ..Node::new(stored.name, load_amounts(stored.capacity))
         };
-        let stray = |(name, size)| Stray { takeover: takeovers.remove(&name), name, resources: load_amounts(size) };
-        let strays = stored.strays.into_iter().map(stray).collect();
-        Self { reported: Arc::new(node), cordoned: stored.cordoned, report_time: stored.report_time, strays }
+        let mut copies = BTreeMap::from_iter(stored.copies.into_iter().map(|(name, on, leaves)| (name, (on, leaves))));
+        let stray = |(name, size)| {
+            let (devices, is_leaving) = copies.remove(&name).unwrap_or_default();
+            let (takeover, devices) = (takeovers.remove(&name), devices.into_iter().collect());
+            Stray { name, resources: load_amounts(size), takeover, devices, is_leaving }
+        };
+        Self {
+            reported: Arc::new(node),
+            cordoned: stored.cordoned,
+            report_time: stored.report_time,
+            strays: stored.strays.into_iter().map(stray).collect(),
+            received_at: stored.received_at,
+            is_silent: stored.silent,
+            fenced_at: stored.fenced_at,
+        }
     }
 }

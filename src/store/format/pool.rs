@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amounts, Pairs, load_amounts, store_amounts, store_labels, stored_enum};
+use super::{Amounts, Numbered, Pairs, is_default, load_amounts, store_amounts, store_labels, stored_enum};
 use crate::model::{
     Claimed, FailureDomain, Load, Name, Outcome, Placement, Policy, Port, Pulse, QueueSettings, QueueUsage, Receipt,
     Relocated, ReportedTotals, Route, Sample, Strategy, Transfer, Verdict, WhenDegraded,
@@ -10,7 +10,7 @@ use crate::model::{
 
 stored_enum!(StoredStrategy for Strategy { Balanced, Packed, Distributed });
 stored_enum!(StoredWhenDegraded for WhenDegraded { NoWorse, Refuse });
-stored_enum!(StoredRoute for Route { Allocations, Claims, Evacuations });
+stored_enum!(StoredRoute for Route { Allocations, Claims, Evacuations, Moves });
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,6 +21,13 @@ pub struct StoredPolicy {
     soft_on_failover: Vec<Name>,
     when_degraded: StoredWhenDegraded,
     stale_after_seconds: u32,
+    #[serde(default)]
+    node_stale_after_seconds: Option<u32>,
+    #[serde(default)]
+    auto_failover: bool,
+    max_auto_failover_domains: Option<u32>,
+    failures: Option<u32>,
+    devices: Option<Vec<Name>>,
 }
 
 impl From<&Policy> for StoredPolicy {
@@ -32,6 +39,11 @@ impl From<&Policy> for StoredPolicy {
             soft_on_failover: policy.soft_on_failover.clone(),
             when_degraded: policy.when_degraded.into(),
             stale_after_seconds: policy.stale_after_seconds,
+            node_stale_after_seconds: policy.node_stale_after_seconds,
+            auto_failover: policy.auto_failover,
+            max_auto_failover_domains: Some(policy.max_auto_failover_domains),
+            failures: Some(policy.failures),
+            devices: Some(policy.devices.clone()),
         }
     }
 }
@@ -45,24 +57,35 @@ impl From<StoredPolicy> for Policy {
             soft_on_failover: stored.soft_on_failover,
             when_degraded: stored.when_degraded.into(),
             stale_after_seconds: stored.stale_after_seconds,
+            node_stale_after_seconds: stored.node_stale_after_seconds,
+            auto_failover: stored.auto_failover,
+            max_auto_failover_domains: stored.max_auto_failover_domains.unwrap_or(1),
+            failures: stored.failures.unwrap_or(1),
+            devices: stored.devices.unwrap_or_else(|| Policy::default().devices),
         }
     }
 }
 
-/// When it was received, the two report times, and whether a retry is pending.
+/// When it was received, the two report times, whether a retry is pending, and when all nodes were last listed.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct StoredPulse(i64, Option<i64>, Option<i64>, bool);
+pub struct StoredPulse(i64, Option<i64>, Option<i64>, bool, #[serde(default)] Option<i64>);
 
 impl From<Pulse> for StoredPulse {
-    fn from(pulse: Pulse) -> Self {
-        Self(pulse.received_at, pulse.report_time, pulse.full_report_time, pulse.retry_pending)
+    fn from(it: Pulse) -> Self {
+        Self(it.received_at, it.report_time, it.full_report_time, it.retry_pending, Some(it.full_received_at))
     }
 }
 
 impl From<StoredPulse> for Pulse {
-    fn from(StoredPulse(received_at, report_time, full_report_time, retry_pending): StoredPulse) -> Self {
-        Self { received_at, report_time, full_report_time, retry_pending }
+    fn from(StoredPulse(received_at, report_time, full_report_time, retry_pending, full): StoredPulse) -> Self {
+        Self {
+            received_at,
+            report_time,
+            full_report_time,
+            retry_pending,
+            full_received_at: full.unwrap_or(received_at),
+        }
     }
 }
 
@@ -113,17 +136,32 @@ pub struct StoredQueue {
     parent: Option<Name>,
     weight: f64,
     max: Amounts,
+    #[serde(default)]
+    min: Amounts,
+    max_waiting: Option<u32>,
 }
 
 impl From<&QueueSettings> for StoredQueue {
     fn from(settings: &QueueSettings) -> Self {
-        Self { parent: settings.parent.clone(), weight: settings.weight, max: store_amounts(&settings.max) }
+        Self {
+            parent: settings.parent.clone(),
+            weight: settings.weight,
+            max: store_amounts(&settings.max),
+            min: store_amounts(&settings.min),
+            max_waiting: Some(settings.max_waiting),
+        }
     }
 }
 
 impl From<StoredQueue> for QueueSettings {
     fn from(stored: StoredQueue) -> Self {
-        Self { parent: stored.parent, weight: stored.weight, max: load_amounts(stored.max) }
+        Self {
+            parent: stored.parent,
+            weight: stored.weight,
+            max: load_amounts(stored.max),
+            min: load_amounts(stored.min),
+            max_waiting: stored.max_waiting.unwrap_or(Self::default().max_waiting),
+        }
     }
 }
 
@@ -136,16 +174,26 @@ pub struct StoredReceipt {
     forget_at: Option<i64>,
 }
 
-/// A workload, and the nodes that it goes from and to.
-type Transfers = Vec<(Name, Name, Name)>;
+/// A workload, the nodes that it goes from and to, and its new secondary.
+#[derive(Serialize, Deserialize)]
+struct StoredTransfer(Name, Name, Name, #[serde(default)] Option<Name>);
+
+type Transfers = Vec<StoredTransfer>;
+
+/// A workload, its node and its failover node, and its devices on each.
+#[derive(Serialize, Deserialize)]
+struct StoredPlacement(Name, Name, Option<Name>, #[serde(default)] Numbered, #[serde(default)] Numbered);
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 enum StoredOutcome {
     Placed {
         cluster: Name,
-        placements: Vec<(Name, Name, Option<Name>)>,
+        placements: Vec<StoredPlacement>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        evicted: Vec<Name>,
     },
+    Waiting,
     Claimed {
         cluster: Name,
         server: Name,
@@ -162,6 +210,14 @@ enum StoredOutcome {
         stranded: Vec<Name>,
         lost: Vec<Name>,
         redundant: bool,
+        #[serde(default)]
+        evicted: Vec<Name>,
+        #[serde(default)]
+        uncovered: Vec<Name>,
+        #[serde(default)]
+        reasons: Pairs,
+        #[serde(default)]
+        warnings: Vec<String>,
     },
     Ended,
 }
@@ -169,20 +225,34 @@ enum StoredOutcome {
 impl From<&Receipt> for StoredReceipt {
     fn from(receipt: &Receipt) -> Self {
         let Receipt { digest, id, outcome, forget_at } = receipt.clone();
-        let store = |transfers: Vec<Transfer>| transfers.into_iter().map(|it| (it.workload, it.from, it.to)).collect();
+        let store = |transfers: Vec<Transfer>| {
+            transfers.into_iter().map(|it| StoredTransfer(it.workload, it.from, it.to, it.secondary)).collect()
+        };
         let outcome = match outcome {
-            Outcome::Placed { cluster, placements } => {
-                let placements = placements.iter().cloned().map(|it| (it.workload, it.node, it.failover)).collect();
-                StoredOutcome::Placed { cluster, placements }
+            Outcome::Waiting => StoredOutcome::Waiting,
+            Outcome::Placed { cluster, placements, evicted } => {
+                let placements = placements.iter().cloned().map(|it| {
+                    let [devices, others] = [it.devices, it.failover_devices].map(|it| it.all().into());
+                    StoredPlacement(it.workload, it.node, it.failover, devices, others)
+                });
+                StoredOutcome::Placed { cluster, placements: placements.collect(), evicted }
             }
             Outcome::Claimed(Claimed { cluster, server, queue, node, address, ports, labels }) => {
                 let (ports, labels) = (ports.into_iter().map(|port| port.0).collect(), store_labels(&labels));
                 StoredOutcome::Claimed { cluster, server, queue, node, address, ports, labels }
             }
-            Outcome::Evacuated(Relocated { proven, moves, new_secondaries, stranded, lost, redundant_after }) => {
-                let (moves, secondaries) = (store(moves), store(new_secondaries));
-                StoredOutcome::Evacuated { proven, moves, secondaries, stranded, lost, redundant: redundant_after }
-            }
+            Outcome::Evacuated(it) => StoredOutcome::Evacuated {
+                proven: it.proven,
+                moves: store(it.moves),
+                secondaries: store(it.new_secondaries),
+                stranded: it.stranded,
+                lost: it.lost,
+                redundant: it.redundant_after,
+                evicted: it.evicted,
+                uncovered: it.uncovered_after,
+                reasons: it.reasons,
+                warnings: it.warnings,
+            },
             Outcome::Ended => StoredOutcome::Ended,
         };
         Self { digest, id, outcome, forget_at }
@@ -192,19 +262,37 @@ impl From<&Receipt> for StoredReceipt {
 impl From<StoredReceipt> for Receipt {
     fn from(StoredReceipt { digest, id, outcome, forget_at }: StoredReceipt) -> Self {
         let load = |transfers: Transfers| {
-            transfers.into_iter().map(|(workload, from, to)| Transfer { workload, from, to }).collect()
+            transfers
+                .into_iter()
+                .map(|StoredTransfer(workload, from, to, secondary)| Transfer { workload, from, to, secondary })
+                .collect()
         };
         let outcome = match outcome {
-            StoredOutcome::Placed { cluster, placements } => {
+            StoredOutcome::Waiting => Outcome::Waiting,
+            StoredOutcome::Placed { cluster, placements, evicted } => {
                 let placements =
-                    placements.into_iter().map(|(workload, node, failover)| Placement { workload, node, failover });
-                Outcome::Placed { cluster, placements: placements.collect() }
+                    placements.into_iter().map(|StoredPlacement(workload, node, failover, own, others)| {
+                        let [devices, failover_devices] = [own, others].map(FromIterator::from_iter);
+                        Placement { workload, node, failover, devices, failover_devices }
+                    });
+                Outcome::Placed { cluster, placements: placements.collect(), evicted }
             }
             StoredOutcome::Claimed { cluster, server, queue, node, address, ports, labels } => {
                 let (ports, labels) = (ports.into_iter().map(Port).collect(), labels.into_iter().collect());
                 Outcome::Claimed(Claimed { cluster, server, queue, node, address, ports, labels })
             }
-            StoredOutcome::Evacuated { proven, moves, secondaries, stranded, lost, redundant } => {
+            StoredOutcome::Evacuated {
+                proven,
+                moves,
+                secondaries,
+                stranded,
+                lost,
+                redundant,
+                evicted,
+                uncovered,
+                reasons,
+                warnings,
+            } => {
                 let (moves, new_secondaries) = (load(moves), load(secondaries));
                 Outcome::Evacuated(Relocated {
                     proven,
@@ -213,6 +301,10 @@ impl From<StoredReceipt> for Receipt {
                     stranded,
                     lost,
                     redundant_after: redundant,
+                    evicted,
+                    uncovered_after: uncovered,
+                    reasons,
+                    warnings,
                 })
             }
             StoredOutcome::Ended => Outcome::Ended,

@@ -34,8 +34,6 @@ pub struct StoredScheduling {
     #[serde(skip_serializing_if = "is_default")]
     lifecycle: Option<StoredLifecycle>,
     #[serde(skip_serializing_if = "is_default")]
-    priority: i32,
-    #[serde(skip_serializing_if = "is_default")]
     never_preempts: bool,
 }
 
@@ -54,7 +52,7 @@ impl From<&Scheduling> for StoredScheduling {
             anti_affinity: it.anti_affinity.iter().map(term).collect(),
             host_ports: it.host_ports.iter().map(|it| (it.protocol.into(), it.port)).collect(),
             lifecycle: it.lifecycle.map(Into::into),
-            priority: it.priority,
+
             never_preempts: it.never_preempts,
         }
     }
@@ -83,7 +81,7 @@ impl StoredScheduling {
             anti_affinity: self.anti_affinity.into_iter().map(term).collect(),
             host_ports: self.host_ports.into_iter().map(port).collect(),
             lifecycle: self.lifecycle.map(Into::into),
-            priority: self.priority,
+
             never_preempts: self.never_preempts,
         })
     }

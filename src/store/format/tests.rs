@@ -21,6 +21,15 @@ fn entries(payload: &[u8]) -> Vec<Value> {
     serde_json::from_slice(&unseal(payload).unwrap()).unwrap()
 }
 
+/// Later releases add fields to objects, and to the ends of tuples.
+fn holds(new: &serde_json::Value, old: &serde_json::Value) -> bool {
+    match (old.as_object(), old.as_array().zip(new.as_array())) {
+        (Some(fields), _) => fields.iter().all(|(key, old)| new.get(key).is_some_and(|new| holds(new, old))),
+        (_, Some((old, new))) => old.len() <= new.len() && new.iter().zip(old).all(|(new, old)| holds(new, old)),
+        _ => new == old,
+    }
+}
+
 #[test]
 fn every_kind_of_released_record_is_written_back_whole() {
     let mut kinds = BTreeSet::new();
@@ -40,7 +49,9 @@ fn every_kind_of_released_record_is_written_back_whole() {
             expected.push(entry);
             expected.extend(withdrawals);
         }
-        assert!(entries(&encode_effects(&decode_effects(&payload).unwrap())) == expected);
+        let written = entries(&encode_effects(&decode_effects(&payload).unwrap()));
+        assert_eq!((&written[0], written.len()), (&json!("extended"), expected.len() + 1));
+        written[1..].iter().zip(&expected).for_each(|(new, old)| assert!(holds(new, old), "{old} became {new}"));
     }
     let removable = ["cluster", "totals", "node", "workload", "queue", "receipt"];
     let all = removable.into_iter().flat_map(|kind| [kind.to_owned(), format!("no_{kind}")]);

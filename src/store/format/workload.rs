@@ -3,12 +3,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Amounts, Pairs, is_default, load_amounts, node::StoredEffect, scheduling::StoredScheduling, store_amounts,
-    store_labels, stored_enum,
+    Amounts, Numbered, Pairs, is_default, load_amounts, node::StoredEffect, scheduling::StoredScheduling,
+    store_amounts, store_labels, stored_enum,
 };
 use crate::model::{
-    AntiAffinity, Claim, Cover, Details, Expression, Gap, Move, Name, NodeTerms, Operator, Placed, Port, Recovery,
-    Rules, Server, Shape, Status, Toleration, Workload,
+    AntiAffinity, Claim, Counter, Cover, Details, Expression, Gap, Move, Name, NodeTerms, Operator, Placed, Port,
+    Recovery, Rules, Server, Shape, Status, Toleration, Workload,
 };
 
 stored_enum!(StoredRecovery for Recovery { Restart, Mirrored, None });
@@ -25,13 +25,6 @@ pub fn store_expressions(expressions: &[Expression]) -> Expressions {
 pub fn load_expressions(stored: Expressions) -> Vec<Expression> {
     let values = |values: Vec<Name>| values.into_iter().collect();
     stored.into_iter().map(|(key, it, all)| Expression { key, operator: it.into(), values: values(all) }).collect()
-}
-
-/// Whether it has anything that the first release would read past, and then drop.
-pub fn is_extended(workload: &Workload) -> bool {
-    let shape = &workload.shape;
-    let has_rules = shape.scheduling.is_some() || !shape.rules.volumes.is_empty() || !shape.unmodelled.is_empty();
-    has_rules || shape.node_only || workload.details().owner.is_some()
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,6 +50,10 @@ pub struct StoredShape {
     node_only: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     unmodelled: Vec<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    preemptible: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    priority: i32,
 }
 
 /// The keys are short because this is nearly all of what is stored.
@@ -83,6 +80,10 @@ pub struct StoredWorkload {
     expires_at: Option<i64>,
     #[serde(rename = "d", default, skip_serializing_if = "Option::is_none")]
     details: Option<Box<StoredDetails>>,
+    #[serde(rename = "v", default, skip_serializing_if = "is_default")]
+    devices: Numbered,
+    #[serde(rename = "w", default, skip_serializing_if = "is_default")]
+    failover_devices: Numbered,
 }
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -106,9 +107,27 @@ struct StoredDetails {
     /// State, address, ports and whether it is being deleted.
     #[serde(skip_serializing_if = "is_default")]
     server: Option<(Name, Option<Name>, Vec<Name>, bool)>,
-    /// Id, expiry and whether a report has confirmed it.
+    /// Each with its count and capacity.
     #[serde(skip_serializing_if = "is_default")]
-    claim: Option<(Name, Option<i64>, bool)>,
+    counters: Vec<(Name, u32, u32)>,
+    /// The oldest claim, and the others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    claim: Option<StoredClaim>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    claims: Vec<StoredClaim>,
+    #[serde(skip_serializing_if = "is_default")]
+    annotations: Pairs,
+    #[serde(skip_serializing_if = "is_default")]
+    kept: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    born: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    evicted: bool,
+    /// These two belong to the move.
+    #[serde(skip_serializing_if = "is_default")]
+    turn: (u64, u32),
+    #[serde(skip_serializing_if = "is_default")]
+    cold: bool,
     /// The node, secondary and status that it had.
     #[serde(skip_serializing_if = "is_default")]
     moving: Option<(Option<Name>, Option<Name>, StoredStatus)>,
@@ -117,6 +136,10 @@ struct StoredDetails {
     #[serde(skip_serializing_if = "is_default")]
     released: bool,
 }
+
+/// Id, expiry, whether a report has confirmed it, its seats that none has counted, and its metadata.
+#[derive(Serialize, Deserialize)]
+struct StoredClaim(Name, Option<i64>, bool, #[serde(default)] Vec<(Name, u32)>, #[serde(default)] Pairs);
 
 impl From<&Shape> for StoredShape {
     fn from(shape: &Shape) -> Self {
@@ -132,6 +155,8 @@ impl From<&Shape> for StoredShape {
             volumes: volumes.iter().map(terms).collect(),
             scheduling: shape.scheduling.as_deref().map(Into::into),
             node_only: shape.node_only,
+            preemptible: shape.preemptible,
+            priority: shape.priority,
             unmodelled: shape.unmodelled.clone(),
             tolerations: tolerations.iter().map(toleration).collect(),
             anti_affinity: shape.anti_affinity.iter().map(|it| (it.key.clone(), it.topology_key.clone())).collect(),
@@ -158,6 +183,8 @@ impl From<StoredShape> for Shape {
             anti_affinity: stored.anti_affinity.into_iter().map(apart).collect(),
             scheduling: stored.scheduling.map(StoredScheduling::load),
             node_only: stored.node_only,
+            preemptible: stored.preemptible,
+            priority: stored.priority,
             unmodelled: stored.unmodelled,
             restart: None,
         }
@@ -181,6 +208,8 @@ impl StoredWorkload {
             reserved: workload.status == Status::Reserved,
             allocation: workload.allocation.clone(),
             expires_at: workload.expires_at,
+            devices: placed.devices.all().into(),
+            failover_devices: placed.failover_devices.all().into(),
             details: (!is_default(workload.details())).then(|| Box::new(workload.details().into())),
         }
     }
@@ -198,20 +227,55 @@ impl StoredWorkload {
             StoredCover::Exempt => Cover::Exempt,
             StoredCover::Uncovered(gap) => Cover::Uncovered(gap.into()),
         };
-        Some(Placed { workload: Arc::new(workload), node: self.node, failover: self.failover, cover })
+        let [devices, failover_devices] = [self.devices, self.failover_devices].map(FromIterator::from_iter);
+        Some(Placed {
+            workload: Arc::new(workload),
+            node: self.node,
+            failover: self.failover,
+            cover,
+            devices,
+            failover_devices,
+        })
     }
 }
 
 impl From<&Details> for StoredDetails {
     fn from(details: &Details) -> Self {
-        let Details { labels, owner, resources_used, server, claim, moving, resizing_to, released } = details.clone();
+        let Details {
+            labels,
+            owner,
+            resources_used,
+            server,
+            claims,
+            annotations,
+            is_kept,
+            born,
+            moving,
+            resizing_to,
+            released,
+            evicted,
+        } = details.clone();
+        let mut claims = claims.into_iter().map(|it| {
+            let seats = it.unreported.iter().map(|(name, seats)| (name.clone(), *seats)).collect();
+            StoredClaim(it.id, it.expires_at, it.confirmed, seats, store_labels(&it.metadata))
+        });
+        let counters = server.iter().flat_map(|server| server.counters.iter());
+        let (turn, cold) = moving.as_ref().map(|it| (it.turn, it.is_cold)).unwrap_or_default();
         Self {
+            counters: counters.map(|(name, it)| (name.clone(), it.count, it.capacity)).collect(),
+            annotations: store_labels(&annotations),
+            kept: is_kept,
+            born,
+            evicted,
+            turn,
+            cold,
             labels: store_labels(&labels),
             owner,
             used: store_amounts(&resources_used),
             server: server
                 .map(|it| (it.state, it.address, it.ports.into_iter().map(|port| port.0).collect(), it.deleting)),
-            claim: claim.map(|it| (it.id, it.expires_at, it.confirmed)),
+            claim: claims.next(),
+            claims: claims.collect(),
             moving: moving.map(|it| (it.from, it.former_secondary, it.former_status.into())),
             resizing_to: resizing_to.as_ref().map(store_amounts),
             released,
@@ -221,7 +285,21 @@ impl From<&Details> for StoredDetails {
 
 impl From<StoredDetails> for Details {
     fn from(stored: StoredDetails) -> Self {
+        let claims = stored.claim.into_iter().chain(stored.claims).map(
+            |StoredClaim(id, expires_at, confirmed, seats, metadata)| Claim {
+                id,
+                expires_at,
+                confirmed,
+                unreported: seats.into_iter().collect(),
+                metadata: metadata.into_iter().collect(),
+            },
+        );
+        let counters = stored.counters.into_iter().map(|(name, count, capacity)| (name, Counter { count, capacity }));
         Self {
+            annotations: stored.annotations.into_iter().collect(),
+            is_kept: stored.kept,
+            born: stored.born,
+            evicted: stored.evicted,
             labels: stored.labels.into_iter().collect(),
             owner: stored.owner,
             resources_used: load_amounts(stored.used),
@@ -230,12 +308,15 @@ impl From<StoredDetails> for Details {
                 address,
                 ports: ports.into_iter().map(Port).collect(),
                 deleting,
+                counters: counters.collect(),
             }),
-            claim: stored.claim.map(|(id, expires_at, confirmed)| Claim { id, expires_at, confirmed }),
+            claims: claims.collect(),
             moving: stored.moving.map(|(from, former_secondary, status)| Move {
                 from,
                 former_secondary,
                 former_status: status.into(),
+                turn: stored.turn,
+                is_cold: stored.cold,
             }),
             resizing_to: stored.resizing_to.map(load_amounts),
             released: stored.released,

@@ -18,6 +18,12 @@ pub struct PolicyFlags {
     /// A resource that may be oversubscribed during a failover
     #[arg(long, alias = "soft", value_name = "RESOURCE", value_delimiter = ',')]
     soft_on_failover: Vec<Name>,
+    /// How many domains may be lost together [default: 1]
+    #[arg(long, value_name = "N")]
+    failures: Option<u32>,
+    /// The resources that come in whole units, or `none` [default: gpu,*/gpu]
+    #[arg(long, value_name = "RESOURCE", value_delimiter = ',')]
+    devices: Vec<Name>,
 }
 
 fn ratio(text: &str) -> Result<(Name, Quantity), String> {
@@ -27,7 +33,11 @@ fn ratio(text: &str) -> Result<(Name, Quantity), String> {
 
 impl PolicyFlags {
     pub fn are_given(&self) -> bool {
-        self.failure_domain.is_some() || !self.overcommit.is_empty() || !self.soft_on_failover.is_empty()
+        self.failure_domain.is_some()
+            || !self.overcommit.is_empty()
+            || !self.soft_on_failover.is_empty()
+            || self.failures.is_some()
+            || !self.devices.is_empty()
     }
 
     pub fn failure_domain(&self) -> Option<&str> {
@@ -39,6 +49,10 @@ impl PolicyFlags {
         if let Some(domain) = &self.failure_domain {
             let is_label = matches!(FailureDomain::named(domain), FailureDomain::Label(_));
             policy.failure_domain = Some(if is_label { Name(meant_label(domain, nodes)) } else { domain.clone() });
+        }
+        policy.failures = self.failures.or(policy.failures);
+        if !self.devices.is_empty() {
+            policy.devices = Some(self.devices.iter().filter(|name| name.0 != "none").cloned().collect());
         }
         for (name, ratio) in &self.overcommit {
             policy.overcommit.get_or_insert_with(Resources::default).0.insert(name.0.clone(), ratio.0);

@@ -59,7 +59,12 @@ impl Output {
     pub fn unless_refused<T>(&self, reply: std::result::Result<T, client::Error>) -> Result<Option<T>> {
         match reply {
             Err(client::Error::Problem(problem)) if is_refusal(&problem) => {
-                self.show(&problem, |page| page.verdict(Tone::Bad, "REFUSED", &problem.detail))?;
+                self.show(&problem, |page| {
+                    page.verdict(Tone::Bad, "REFUSED", &problem.detail);
+                    if problem.remedy.is_some() {
+                        page.line("`plimsoll repair --for FILE` finds the moves, or the nodes, that would make room.");
+                    }
+                })?;
                 Ok(None)
             }
             other => Ok(Some(other?)),

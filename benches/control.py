@@ -1,0 +1,237 @@
+#!/usr/bin/env python3
+"""Times what follows a change, on a real server: `agents`, `line`, `remedies` and `ganeti`. Give some, or none for all.
+
+PLIMSOLL names the binary. With DATABASE_URL, an empty Postgres database, `agents` also waits on a second replica.
+"""
+
+import asyncio
+import contextlib
+import http.client
+import json
+import os
+import random
+import re
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+BINARY = os.environ.get("PLIMSOLL", "target/release/plimsoll")
+Json = Any
+
+
+class Api:
+    def __init__(self, port: int) -> None:
+        self.port, self.connection = port, http.client.HTTPConnection("127.0.0.1", port, timeout=120)
+
+    def call(self, method: str, path: str, body: Json = None) -> Json:
+        self.connection.request(method, path, json.dumps(body) if body is not None else None)
+        reply = self.connection.getresponse()
+        text = reply.read()
+        assert reply.status < 300 or reply.status == 409, text
+        return json.loads(text)
+
+
+@contextlib.contextmanager
+def server(url: str | None = None) -> Iterator[Api]:
+    with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+        probe.close()
+        flags = ["--listen", f"127.0.0.1:{port}", "--database-url", url or f"sqlite://{folder}/p.db"]
+        with subprocess.Popen([BINARY, "serve", *flags], stderr=subprocess.DEVNULL) as process:
+            try:
+                for _ in range(200):
+                    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                        break
+                    time.sleep(0.05)
+                yield Api(port)
+            finally:
+                process.terminate()
+
+
+def timed(work: Callable[[], Json]) -> tuple[float, Json]:
+    started = time.perf_counter()
+    result = work()
+    return time.perf_counter() - started, result
+
+
+def cluster(name: str, count: int, each: Callable[[int], list[int]], **policy: Json) -> Json:
+    """Nodes of 64 cores and 256 GiB, with workloads of so many quarter cores and 2 to 5 GiB a core."""
+    rng = random.Random(1)
+
+    def node(index: int) -> Json:
+        sizes = [{"cpu": f"{250 * size}m", "memory": f"{256 * size * rng.randint(2, 5)}Mi"} for size in each(index)]
+        lines = [{"name": f"w{index}-{number}", "resources": size} for number, size in enumerate(sizes)]
+        labels = {"zone": f"z{index % 3}"}
+        return {"name": f"n{index}", "labels": labels, "capacity": {"cpu": 64, "memory": "256Gi"}, "workloads": lines}
+
+    return {"clusterId": name, "policy": policy, "nodes": [node(index) for index in range(count)]}
+
+
+def agents() -> None:
+    """1,000 agents wait. A host dies, and those that must act are timed from just before it is marked."""
+    url = os.environ.get("DATABASE_URL")
+    with server(url) as writer, server(url) if url else contextlib.nullcontext(writer) as reader:
+        writer.call("POST", "/v1/usage-reports", cluster("c", 1000, lambda _: [4] * 30, autoFailover=True))
+        revision = reader.call("GET", "/v1/clusters/c/nodes/n0/assignments")["revision"]
+        lost = writer.call("GET", "/v1/clusters/c/workloads?node=n500")["items"]
+        woken: dict[str, float] = {}
+
+        async def wait(node: str) -> None:
+            incoming, outgoing = await asyncio.open_connection("127.0.0.1", reader.port)
+            path = f"/v1/clusters/c/nodes/{node}/assignments?after={revision}&waitSeconds=60"
+            outgoing.write(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+            assert b" 200 " in await incoming.readline()
+            woken[node] = time.perf_counter()
+
+        async def drill() -> float:
+            waiters = [asyncio.create_task(wait(f"n{index}")) for index in range(1000) if index != 500]
+            await asyncio.sleep(3)
+            started = time.perf_counter()
+            await asyncio.to_thread(writer.call, "PUT", "/v1/clusters/c/nodes/n500/state", {"state": "offline"})
+            await asyncio.sleep(2)
+            for waiter in waiters:
+                waiter.cancel()
+            return started
+
+        started = asyncio.run(drill())
+        assert set(woken) == {workload["failoverNode"] for workload in lost}, "exactly those that must act are woken"
+        replica = "another replica" if url else "the same server"
+        print(f"{len(woken)} of 999 agents on {replica} woke, the last after {1000 * (max(woken.values()) - started):.0f} ms")
+
+
+def line() -> None:
+    """Queues of weights 1, 2 and 3 have 100,000 allocations waiting for a full cluster, whose work then ends one by one."""
+    with server() as api:
+        api.call("POST", "/v1/usage-reports", cluster("c", 100, lambda _: []))
+        queues = {"red": 1, "green": 2, "blue": 3}
+        for queue, weight in queues.items():
+            api.call("PUT", f"/v1/pools/default/queues/{queue}", {"weight": weight})
+
+        def ask(own: Api, queue: str, cores: int) -> Json:
+            workload = {"resources": {"cpu": cores, "memory": f"{2 * cores}Gi"}}
+            return own.call("POST", "/v1/allocations", {"queue": queue, "wait": True, "workloads": [workload]})
+
+        held = [ask(api, "first", 8)["id"] for _ in range(99 * 8)]
+
+        def fill(seed: int) -> None:
+            own, rng = Api(api.port), random.Random(seed)
+            for index in range(12_500):
+                assert ask(own, list(queues)[index % 3], rng.choice([1, 2, 4, 8]))["status"] == "waiting"
+
+        fillers = [threading.Thread(target=fill, args=(seed,)) for seed in range(8)]
+        for filler in fillers:
+            filler.start()
+        for filler in fillers:
+            filler.join()
+        # What a release makes room for is placed in the commit that answers it.
+        times = sorted(timed(lambda: api.call("DELETE", f"/v1/allocations/{each}"))[0] for each in held)
+        cores = {queue: float(api.call("GET", f"/v1/pools/default/queues/{queue}")["allocated"]["cpu"]) for queue in queues}
+        shares = ", ".join(f"{100 * held / sum(cores.values()):.1f}%" for held in cores.values())
+        print(f"release and placement: median {1000 * statistics.median(times):.1f} ms, p99 {1000 * times[len(times) * 99 // 100]:.1f} ms")
+        print(f"shares of {sum(cores.values()):.0f} cores: {shares}")
+
+
+def remedies() -> None:
+    """1,000 nodes and 30,000 workloads. Placements into another cluster of the pool are timed meanwhile."""
+    rng = random.Random(2)
+
+    def sizes(count: int) -> list[int]:
+        return [rng.choice([1, 2, 4, 8, 12]) for _ in range(count)]
+
+    uneven = cluster("uneven", 1000, lambda index: sizes(20 + index % 21))
+    holes = cluster("holes", 1000, lambda index: [200] if index < 20 else sizes(30))
+    zones = cluster("zones", 1000, lambda _: sizes(30) + [10, 10], failureDomain="zone")
+    with server() as api:
+        for report in (uneven, holes, zones, cluster("side", 50, lambda _: [])):
+            api.call("POST", "/v1/usage-reports", report)
+        kind = {"capacity": {"cpu": 64, "memory": "256Gi"}}
+        questions = [("holes", "repairs", {}), ("zones", "repairs", {"add": [kind]}), ("uneven", "rebalances", {})]
+        questions += [("uneven", "consolidations", {}), ("uneven", "waves", {}), ("uneven", "tolerance", None)]
+        for name, route, body in questions:
+            waits: list[float] = []
+            done = threading.Event()
+
+            def place() -> None:
+                own, request = Api(api.port), {"cluster": "side", "workloads": [{"resources": {"cpu": "1m"}}]}
+                while not done.wait(0.02):
+                    waits.append(timed(lambda: own.call("POST", "/v1/allocations", request))[0])
+
+            placer = threading.Thread(target=place)
+            placer.start()
+            seconds, reply = timed(lambda: api.call("POST" if body is not None else "GET", f"/v1/clusters/{name}/{route}", body))
+            done.set()
+            placer.join()
+            facts = {key: len(value) if isinstance(value, list) else value for key, value in reply.items() if key != "summary"}
+            facts |= {"add": sum(each["count"] for each in reply["add"])} if "add" in reply else {}
+            print(f"{route} ({name}): {seconds:.2f} s, slowest placement {1000 * max(waits, default=0):.0f} ms, {facts}")
+
+
+def ganeti_file(path: str, nodes: int, instances: int, template: str, seed: int, crowded: bool) -> None:
+    """Nodes of 64 GiB. In a crowded file, some secondaries are given more than they could take over."""
+    rng, memory, disk, lines = random.Random(seed), [0] * nodes, [0] * nodes, []
+    for index in range(instances):
+        size, primary = rng.choice([2048, 4096, 8192]), index % nodes
+        is_neighbour = crowded and primary % 5 == 0
+        secondary = (primary + (1 if is_neighbour else rng.randrange(1, nodes))) % nodes
+        memory[primary] += size
+        for node in {primary, secondary} if template == "drbd" else ():
+            disk[node] += 10240
+        other = f"n{secondary}" if template == "drbd" else ""
+        lines.append(f"i{index}|{size}|10240|1|running|Y|n{primary}|{other}|{template}||1|-|N")
+    group = "00000000-0000-0000-0000-000000000001"
+    hosts = [f"n{n}|65536|0|{65536 - memory[n]}|2000000|{2000000 - disk[n]}|32|N|{group}|32||N|0|0|1.0" for n in range(nodes)]
+    spec = "|128,1,1024,1,1,1|128,1,1024,1,1,1;32768,8,1048576,16,8,12|drbd,rbd|4.0|32.0"
+    with open(path, "w") as file:
+        file.write("\n\n".join([f"default|{group}|preferred||", "\n".join(hosts), "\n".join(lines), ""]) + f"\n{spec}\ndefault{spec}\n")
+
+
+def ganeti() -> None:
+    """Beside Debian's htools, on the same files. hbal's moves are counted up to the one that ends the last N+1 failure."""
+
+    def run(*command: str) -> tuple[float, str]:
+        return timed(lambda: subprocess.run(command, capture_output=True, text=True, timeout=900).stdout)
+
+    def ours(*command: str) -> tuple[float, Json]:
+        seconds, text = run(BINARY, *command, "-o", "json")
+        return seconds, json.loads(text)
+
+    def failures(path: str, moves: int) -> int:
+        text = run("hbal", "-t", path, "-l", str(moves), "-p")[1] if moves else run("hbal", "-t", path, "-l", "0", "-p")[1]
+        return len(re.findall(r"^ ?\* ", text.split("Final cluster status")[-1], re.M))
+
+    print("| Nodes | Tool | Its result | Ours | Its seconds | Ours |\n|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        path = f"{folder}/cluster.data"
+        for nodes, seed in ((20, 1), (20, 2), (100, 3)):
+            ganeti_file(path, nodes, 8 * nodes, "drbd", seed, crowded=True)
+            seconds, repair = ours("repair", path)
+            theirs = len(repair["moves"]) - 1
+            while nodes < 100 and theirs < 200 and failures(path, theirs):
+                theirs += 1
+            # On the large file one run shows that as few moves as ours, less one, do not do.
+            their_seconds, left = timed(lambda: failures(path, theirs))
+            result = f"{theirs} moves leave {left} of {failures(path, 0)}"
+            print(f"| {nodes} | hbal | {result} | {len(repair['moves'])} leave {len(repair['advice'])} | {their_seconds:.2f} | {seconds:.2f} |")
+
+            ganeti_file(path, nodes, 5 * nodes, "drbd", seed, crowded=False)
+            (their_seconds, text), (seconds, waves) = run("hroller", "-t", path, "--no-headers", "--force"), ours("waves", path, "--use-reserve")
+            assert not waves["blocked"]
+            print(f"| {nodes} | hroller | {len(text.split())} waves | {len(waves['waves'])} | {their_seconds:.2f} | {seconds:.2f} |")
+
+            ganeti_file(path, nodes, 5 * nodes, "rbd", seed, crowded=False)
+            (their_seconds, text), (seconds, fewer) = run("hsqueeze", "-t", path, "--no-headers"), ours("consolidate", path)
+            freed = len(re.findall(r"^n\d+$", text, re.M))
+            print(f"| {nodes} | hsqueeze | {freed} freed | {len(fewer['nodes'])} | {their_seconds:.2f} | {seconds:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    for part in (agents, line, remedies, ganeti):
+        if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            part()
