@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 /// What each may import. A folder of the engine is held to the engine's rule too.
-const RULES: [(&str, &str); 25] = [ = [
+const RULES: [(&str, &str); 25] = [
     ("quantity", ""),
     ("model", "quantity"),
     ("engine", "quantity model"),
