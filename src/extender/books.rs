@@ -9,6 +9,7 @@ use std::{
 use crate::{
     formats::kubernetes::{Mirror, Pod},
     model::{Name, Resources},
+    reporter::digest,
     wire::{NodeState, Workload},
 };
 
@@ -91,6 +92,17 @@ pub fn is_lost(mirror: &Mirror, node: &str) -> bool {
     mirror.node(node).is_none_or(|node| node.state == Some(NodeState::Offline))
 }
 
+/// The pods that a rolling update to this one's revision has yet to stop.
+pub fn other_revisions<'a>(pod: &'a Pod, mirror: &'a Mirror) -> impl Iterator<Item = &'a Pod> {
+    mirror.pods().filter(move |other| {
+        other.owner() == pod.owner()
+            && other.revision() != pod.revision()
+            && other.is_protected()
+            && !other.node.is_empty()
+            && !is_lost(mirror, &other.node)
+    })
+}
+
 impl Vacancy {
     pub fn new(mirror: &Mirror, node: Name, workload: Workload) -> Self {
         Self { was_lost: is_lost(mirror, &node), node, workload, since: Instant::now(), awaited_at: Instant::now() }
@@ -105,8 +117,21 @@ impl Vacancy {
         owner(&self.workload) == pod.owner() && (*self.name() == pod.name.0 || !pod.owner().contains("/StatefulSet/"))
     }
 
+    /// Whether the workload is no larger.
     pub fn holds(&self, workload: &Workload) -> bool {
         size(workload).positive().all(|(resource, amount)| amount <= size(&self.workload).amount(resource))
+    }
+
+    /// Whether the workload asks for nothing new. Rules about pods are only counted, because they may name a revision.
+    pub fn is_like(&self, workload: &Workload) -> bool {
+        let rules = |it: &Workload| {
+            let peers = it.scheduling.as_deref().map(|it| {
+                let terms = [&it.pod_affinity, &it.pod_anti_affinity].map(|terms| terms.as_ref().map(Vec::len));
+                digest((terms, it.topology_spread_constraints.as_ref().map(Vec::len), &it.host_ports))
+            });
+            digest((&it.node_selector, &it.node_affinity, &it.tolerations, it.failure_domain, peers))
+        };
+        self.holds(workload) && rules(workload) == rules(&self.workload)
     }
 }
 
@@ -125,13 +150,7 @@ impl Books {
         let may_borrow = pod.revision().is_some()
             && self.open_loans(mirror).all(|loan| loan.owner != *pod.owner())
             && self.open_loans(mirror).filter(|loan| loan.since.elapsed() < LOAN_TERM).count() < max_loans;
-        mirror.pods().take_while(move |_| may_borrow).filter(move |other| {
-            other.owner() == pod.owner()
-                && other.revision() != pod.revision()
-                && other.is_protected()
-                && !other.node.is_empty()
-                && !is_lost(mirror, &other.node)
-        })
+        may_borrow.then(|| other_revisions(pod, mirror)).into_iter().flatten()
     }
 
     /// Why it may not have room that appears just now, which somebody else has paid for.

@@ -16,14 +16,15 @@ use super::{Extender, ObjectName, books::size};
 use crate::{
     model::{Name, Resources},
     reporter::printable,
-    wire::{self, NodeState},
+    wire::NodeState,
 };
 
 const RESOURCES: [&str; 2] = ["cpu", "memory"];
 
 #[derive(Clone)]
 pub struct Size {
-    chunk: Resources,
+    millicores: u64,
+    bytes: u64,
     chunks: u32,
 }
 
@@ -31,16 +32,18 @@ impl Size {
     /// Of `n` equal domains, one's load must fit in the free room of the others, and it has as much free as they do.
     /// Refused pods count as load, and need room themselves. All follows from demand and nothing from capacity, so an
     /// added node cannot make the buffer grow.
+    ///
+    /// In the resource that takes the most chunks, a chunk is as large as the `largest` pod, so that scraps of room do
+    /// not pass for a reserve.
     fn of(loads: &BTreeMap<&Name, Resources>, refused: &Resources, largest: &Resources) -> Self {
         let domains = loads.len().max(2) as f64;
-        let chunk =
-            Resources::from_iter(RESOURCES.map(|resource| (resource, largest.amount(resource)))).without_zeros();
-        let chunks = chunk.iter().map(|(resource, unit)| {
+        let wanted = |resource| {
             let heaviest = loads.values().map(|load| load.amount(resource)).max().unwrap_or_default();
-            let wanted = (heaviest + refused.amount(resource)).as_f64() * domains / (domains - 1.0);
-            (wanted / unit.as_f64()).ceil() as u32
-        });
-        Self { chunks: chunks.max().unwrap_or(0), chunk }
+            (heaviest + refused.amount(resource)).as_f64() * domains / (domains - 1.0)
+        };
+        let chunks = RESOURCES.map(|it| wanted(it) / largest.amount(it).as_f64()).into_iter().fold(0.0, f64::max);
+        let [cores, bytes] = RESOURCES.map(|resource| wanted(resource) / chunks);
+        Self { millicores: (cores * 1000.0).round() as u64, bytes: bytes.round() as u64, chunks: chunks.ceil() as u32 }
     }
 }
 
@@ -48,18 +51,9 @@ impl Extender {
     pub(super) fn buffer_size(&self) -> Option<Size> {
         let mirror = &self.view.mirror;
         let ready = || mirror.nodes().filter(|node| node.state == Some(NodeState::Ready));
-        let capacity = Resources::sum(ready().filter_map(|node| Some(&node.capacity.as_ref()?.0)));
-        let share = |size: &Resources| {
-            RESOURCES.map(|it| size.amount(it).as_f64() / capacity.amount(it).as_f64()).into_iter().fold(0.0, f64::max)
-        };
         let mut loads = BTreeMap::from_iter(ready().map(|node| (self.plan.domain_of(node), Resources::new())));
-        // A chunk is the largest pod, so that scraps of room do not pass for a reserve.
         let mut largest = Resources::new();
-        let mut weigh = |size: &Resources| {
-            if share(size) > share(&largest) {
-                largest = size.clone();
-            }
-        };
+        let mut weigh = |size: &Resources| largest = largest.union_max(size);
         for placed in self.plan.protected() {
             let load = mirror.node(&placed.node).and_then(|node| loads.get_mut(self.plan.domain_of(node)));
             load.into_iter().for_each(|load| load.add(&placed.workload.shape.resources));
@@ -67,7 +61,7 @@ impl Extender {
         }
         let (mut refused, mut pinned, mut supposed) = (Resources::new(), HashMap::default(), self.plan.without([]));
         for it in self.books.refused.values().filter(|it| !it.is_over_quota) {
-            if !*pinned.entry(it.pod.owner()).or_insert_with(|| supposed.proves_pinned(&it.workload, None)) {
+            if !*pinned.entry(it.pod.owner()).or_insert_with(|| supposed.proves_pinned(&it.workload)) {
                 refused.add(size(&it.workload));
                 weigh(size(&it.workload));
             }
@@ -84,8 +78,8 @@ pub async fn export(
     mut sizes: watch::Receiver<Option<Size>>,
 ) {
     let ObjectName { namespace, name } = &object;
-    let write = async |Size { chunk, chunks }| -> Result<Value, kube::Error> {
-        let requests = json!({"requests": wire::Resources(chunk)});
+    let write = async |Size { millicores, bytes, chunks }| -> Result<Value, kube::Error> {
+        let requests = json!({"requests": {"cpu": format!("{millicores}m"), "memory": bytes.to_string()}});
         let change = json!({"template": {"spec": {"containers": [{"name": "chunk", "resources": requests}]}}});
         let request = Request::new(format!("/api/v1/namespaces/{namespace}/podtemplates"));
         let request = request.patch(name, &PatchParams::default(), &Patch::Strategic(change));
@@ -124,6 +118,7 @@ mod tests {
         let loads = BTreeMap::from_iter(zones.iter().map(|zone| (zone, cores(8))));
         assert_eq!(Size::of(&loads, &cores(0), &cores(2)).chunks, 6);
         assert_eq!(Size::of(&loads, &cores(2), &cores(2)).chunks, 8);
-        assert_eq!(Size::of(&loads, &cores(0), &cores(0)).chunks, 0);
+        let idle = Size::of(&BTreeMap::new(), &cores(0), &cores(0));
+        assert_eq!((idle.chunks, idle.millicores, idle.bytes), (0, 0, 0));
     }
 }

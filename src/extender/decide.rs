@@ -10,7 +10,7 @@ use tracing::{debug, info};
 
 use super::{
     Extender,
-    books::{Grant, Loan, Predecessor, Preemptor, Refused, Vacancy, is_lost},
+    books::{Grant, Loan, Predecessor, Preemptor, Refused, Vacancy, is_lost, other_revisions},
     link::is,
     metrics::Outcome,
     plan::{self, Plan},
@@ -20,7 +20,7 @@ use crate::{
     formats::kubernetes::Pod,
     model::Name,
     reporter::printable,
-    wire::{AllocationRequest, Code, Lifecycle, NodeState, Problem, Recovery, Workload},
+    wire::{AllocationRequest, Code, Lifecycle, NodeState, Problem, Workload},
 };
 
 /// Beyond this, what it knows of the cluster is too old to refuse anything on.
@@ -190,8 +190,8 @@ impl Extender {
         self.plan.without(stopping.map(|pod| &pod.name.0).chain(books.loans.keys()).chain(more.iter().copied()))
     }
 
-    /// For a pod that has no room beside its predecessor. It is judged by the cluster without that one. If it is no
-    /// larger, it gets a node even where cover is lost, because running work comes before a reserve.
+    /// For a pod that has no room beside its predecessor. It is judged by the cluster without that one. If it asks for
+    /// nothing new, or its node is leaving, it gets a node even where cover is lost: running work comes first.
     fn succeed(
         &mut self,
         pod: &Pod,
@@ -201,14 +201,20 @@ impl Extender {
     ) -> Result<Choice, Refusal> {
         self.catch_up(false);
         let place = &predecessor.place;
+        let is_leaving = self.view.mirror.node(&place.node).is_none_or(|node| node.state != Some(NodeState::Ready));
+        let mut is_owed = place.is_like(workload) || (is_leaving && !predecessor.is_running);
+        let has_loan = self.books.open_loans(&self.view.mirror).any(|loan| loan.owner == *pod.owner());
+        if !is_owed && (predecessor.is_running || has_loan) {
+            self.check_rollout(pod, workload)?;
+            is_owed = true;
+        }
         let mut after = self.suppose_gone(&[place.name()]);
         let home = Vec::from_iter(offered.iter().filter(|node| **node == place.node).cloned());
         let covered = after.find_node(workload, Some(&home)).or_else(|_| after.find_node(workload, Some(offered)));
-        let is_leaving = self.view.mirror.node(&place.node).is_none_or(|node| node.state != Some(NodeState::Ready));
         let planned = self.plan.failover_of(place.name()).filter(|node| is_leaving && offered.contains(node));
         let (node, outcome) = match (covered, planned) {
             (Ok(node), _) => (Some(node), Outcome::Lent),
-            (Err(problem), _) if !place.holds(workload) && !is_leaving => return Err(problem.into()),
+            (Err(problem), _) if !is_owed => return Err(problem.into()),
             (_, Some(node)) if place.holds(workload) => (Some(node), Outcome::Steered),
             _ => match after.force(workload, Some(offered)) {
                 Ok(node) => (Some(node), Outcome::Lent),
@@ -217,6 +223,15 @@ impl Extender {
             },
         };
         Ok(Choice { node, outcome, predecessor: Some(predecessor) })
+    }
+
+    /// Nobody can tell which old pod the controller will stop, so a rollout that asks for more may borrow only if all
+    /// of it would be covered in the end.
+    fn check_rollout(&self, pod: &Pod, workload: &Workload) -> Result<(), Problem> {
+        let old = other_revisions(pod, &self.view.mirror).map(|old| &old.name.0);
+        let old = old.filter(|name| !self.books.loans.contains_key(*name));
+        let old = Vec::from_iter(old.chain(self.books.vacancies_for(pod).map(Vacancy::name)));
+        self.suppose_gone(&old).check_copies(workload, old.len())
     }
 
     fn has_waited(&self, pod: &Pod, place: &Vacancy) -> bool {
@@ -228,17 +243,23 @@ impl Extender {
     /// A pod that has evicted others is held to what was supposed when it was allowed to. One that can have no
     /// failover node, such as a replica on a zonal disk, needs none if its owner has said what loss it accepts.
     fn make_exception(&mut self, pod: &Pod, workload: &Workload, offered: &[Name]) -> Option<Name> {
-        if self.books.is_preempting(pod) {
-            return self.suppose_gone(&[]).find_node(workload, Some(offered)).ok().inspect(|_| self.pace.press());
+        let is_preempting = self.books.is_preempting(pod);
+        if !is_preempting && (self.books.reason_to_wait(pod).is_some() || !self.accepts_loss(pod)) {
+            return None;
         }
-        let is_excused = self.books.reason_to_wait(pod).is_none()
-            && self.accepts_loss(pod)
-            && self.plan.without([]).proves_pinned(workload, Some(offered));
-        is_excused.then(|| self.admit(&unprotected(workload), offered).ok()).flatten()
+        self.catch_up(false);
+        let node = match is_preempting {
+            true => self.suppose_gone(&[]).find_node(workload, Some(offered)).ok(),
+            false => self.plan.find_node_if_pinned(workload, Some(offered)),
+        };
+        node.inspect(|_| self.pace.press())
     }
 
+    /// Whether its owner could spare a replica, given enough of them. How many it will have is not known.
     pub(super) fn accepts_loss(&self, pod: &Pod) -> bool {
-        !self.view.mirror.acceptances(std::iter::once(pod), std::iter::empty()).is_empty()
+        const MANY: usize = 1_000;
+        let declared = self.view.mirror.acceptances(std::iter::repeat_n(pod, MANY), std::iter::empty());
+        declared.iter().any(|it| (it.min_available as usize) < MANY)
     }
 
     fn grant(&mut self, pod: &Pod, grant: Grant, outcome: Outcome) {
@@ -303,8 +324,4 @@ impl Extender {
         self.refuse(pod, workload, is_over_quota);
         candidates
     }
-}
-
-pub fn unprotected(workload: &Workload) -> Workload {
-    Workload { recovery: Some(Recovery::None), ..workload.clone() }
 }

@@ -5,6 +5,7 @@ use std::{fs, io, path::Path};
 
 use smol_str::format_smolstr;
 
+use super::books::owner;
 use crate::{
     model::{self, Cover, FailureDomain, Gap, Name, Recovery, Status, Time},
     pool::{ClusterState, Context, Pool, Sight},
@@ -109,14 +110,34 @@ impl Plan {
         self.allocate(AllocationRequest { dry_run: Some(true), ..request(&self.cluster, workload, nodes) })
     }
 
+    /// Whether so many copies would all be covered.
+    pub fn check_copies(&mut self, workload: &Workload, count: usize) -> Result<(), Problem> {
+        let workloads = Some(vec![WorkloadRequest::like(workload.clone(), count as u64)]);
+        self.allocate(AllocationRequest { dry_run: Some(true), workloads, ..request(&self.cluster, workload, None) })
+            .map(drop)
+    }
+
     /// Puts it where it fits: beside the reserve if it can, and never in the room held for a displaced workload.
     pub fn force(&mut self, workload: &Workload, nodes: Option<&[Name]>) -> Result<Name, Problem> {
         self.allocate(AllocationRequest { ignore_failover: Some(true), ..request(&self.cluster, workload, nodes) })
     }
 
+    /// Where it would cost no cover but what its own rules deny to its owner's replicas, however much room there is.
+    pub fn find_node_if_pinned(&self, workload: &Workload, nodes: Option<&[Name]>) -> Option<Name> {
+        let mut after = self.without([]);
+        let node = after.force(workload, nodes).ok()?;
+        let was_uncovered = |name: &str| self.state()?.workload(name).ok().filter(|it| it.cover != Cover::Covered);
+        let uncovered = after.state()?.engine().uncovered().into_iter();
+        let mut lost = uncovered.filter(|(placed, _)| was_uncovered(&placed.workload.name).is_none());
+        let is_excused = |(placed, gap): (model::Placed, Gap)| {
+            gap == Gap::NoEligibleNode && placed.workload.owner_or_name() == owner(workload)
+        };
+        lost.all(is_excused).then_some(node)
+    }
+
     /// Forces it in, and tells whether its own rules leave it no failover node however much room there is.
-    pub fn proves_pinned(&mut self, workload: &Workload, nodes: Option<&[Name]>) -> bool {
-        let placed = self.force(workload, nodes).ok().and_then(|_| self.state()?.workload(&workload.name).ok());
+    pub fn proves_pinned(&mut self, workload: &Workload) -> bool {
+        let placed = self.force(workload, None).ok().and_then(|_| self.state()?.workload(&workload.name).ok());
         placed.is_some_and(|placed| placed.cover == Cover::Uncovered(Gap::NoEligibleNode))
     }
 }

@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tracing::warn;
 
-use super::{Extender, decide::unprotected};
+use super::Extender;
 use crate::{model::Name, reporter::printable};
 
 const MOST_AT_ONCE: usize = 64;
@@ -53,9 +53,7 @@ impl Extender {
         let (pod, workload, accepts_loss) = (&refused.pod, &refused.workload, self.accepts_loss(&refused.pod));
         let fits = books.reason_to_wait(pod).is_none()
             && (self.plan.find_node(workload, None).is_ok()
-                || (accepts_loss
-                    && self.plan.find_node(&unprotected(workload), None).is_ok()
-                    && self.plan.without([]).proves_pinned(workload, None)));
+                || (accepts_loss && self.plan.find_node_if_pinned(workload, None).is_some()));
         let outgoing = books.outgoing(pod, &self.view.mirror, self.settings.max_loans).take(1);
         if fits { MOST_AT_ONCE } else { books.vacancies_for(pod).count() + outgoing.count() }
     }

@@ -83,9 +83,10 @@ fn the_extender_makes_nothing_worse() {
     let (cluster, release) = (Cluster::start(), Release::install(json!({})));
     let class = json!({"metadata": {"name": "urgent"}, "value": 1000});
     cluster.api.post("/apis/scheduling.k8s.io/v1/priorityclasses", class).expect(201);
+    let wanted = std::env::var("PLIMSOLL_DRILL_CASE").unwrap_or_default();
     macro_rules! cases {
         ($($case:ident),* $(,)?) => {$(
-            if stringify!($case).contains(&std::env::var("PLIMSOLL_DRILL_CASE").unwrap_or_default()) {
+            if wanted.split(',').any(|part| stringify!($case).contains(part)) {
                 $case(&cluster, &release);
                 println!("{} holds", stringify!($case));
             }
@@ -336,7 +337,7 @@ fn the_reserve_is_exported(cluster: &Cluster, release: &Release) {
     eventually("five chunks", || (cluster.api.get(&buffer).body["spec"]["replicas"] == 5).then_some(()));
     let template =
         cluster.api.get(&format!("/api/v1/namespaces/{NAMESPACE}/podtemplates/plimsoll-reserve")).expect(200);
-    assert_eq!(template["template"]["spec"]["containers"][0]["resources"]["requests"], json!({"cpu": "1"}));
+    assert_eq!(template["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"], "1");
     cluster.add_node("d", 4, json!({}));
     cluster.wait_for("late", 1, 0);
     eventually("fewer chunks", || (cluster.api.get(&buffer).body["spec"]["replicas"].as_u64() < Some(5)).then_some(()));

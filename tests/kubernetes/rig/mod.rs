@@ -79,7 +79,7 @@ impl Cluster {
         let mut command = std::process::Command::new("kube-controller-manager");
         // No kubelet sends heartbeats, so a node is down only when a test says so.
         let flags = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=5000 --kube-api-burst=5000 \
-            --controllers=deployment,replicaset,statefulset,daemonset,nodelifecycle,taint-eviction-controller,persistentvolume-binder,garbagecollector \
+            --controllers=deployment,replicaset,statefulset,daemonset,nodelifecycle,taint-eviction-controller,persistentvolume-binder,garbagecollector,disruption \
             --node-monitor-period=100ms --node-monitor-grace-period=24h --node-startup-grace-period=24h \
             --node-eviction-rate=100 --unhealthy-zone-threshold=1 --pvclaimbinder-sync-period=1s";
         command.args(flags.split_whitespace()).current_dir(cluster.dir.path());

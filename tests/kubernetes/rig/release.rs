@@ -1,7 +1,7 @@
 //! The chart, installed by Helm. Its containers run as processes, with the arguments, variables, files and service
 //! account that the API server has for them. Only paths, addresses and the host's name are this machine's.
 
-use std::{fs, net::TcpListener, path::Path, process::Command};
+use std::{fs, net::TcpListener, path::Path, process::Command, time::Instant};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -148,7 +148,13 @@ impl Release {
 
     #[track_caller]
     pub fn wait_until_safe(&self) {
-        eventually("a safe cluster that recovers by plan", || (self.standing() == ["safe", "plan"]).then_some(()));
+        let (started, mut has_told) = (Instant::now(), false);
+        eventually("a safe cluster that recovers by plan", || {
+            if started.elapsed().as_secs() > 10 && !std::mem::replace(&mut has_told, true) {
+                eprintln!("still not safe: {}", self.server().get("/v1/clusters/kubernetes/redundancy").body);
+            }
+            (self.standing() == ["safe", "plan"]).then_some(())
+        });
     }
 
     /// As if the server had never heard of the cluster, and the scheduler's pod were new.
