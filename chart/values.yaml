@@ -6,13 +6,15 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# This cluster, as the server knows it. The pool and the failure domain count only when the server first hears of it;
-# after that, use `plimsoll policy`.
+# This cluster, as the server knows it. The failure domain and the time until it is stale count only when the server
+# first hears of it; after that, use `plimsoll policy`.
 cluster:
   name: kubernetes
   pool: default
   # node, zone, or any node label.
   failureDomain: node
+  # Between full reports. The cluster is stale after three.
+  heartbeatSeconds: 20
 
 # Those left empty are generated, and kept through upgrades. Tools that render without a cluster, such as Argo CD,
 # would generate them anew each time, so set them there.

@@ -94,6 +94,8 @@ clusters = [{{ toJson .Values.cluster.name }}]
 {{- define "plimsoll.agentArgs" -}}
 - {{ printf "--cluster=%s" .Values.cluster.name | quote }}
 - {{ printf "--pool=%s" .Values.cluster.pool | quote }}
+- --heartbeat={{ .Values.cluster.heartbeatSeconds }}
+- --stale-after={{ mul 3 .Values.cluster.heartbeatSeconds }}
 - {{ printf "--failure-domain=%s" (ternary "topology.kubernetes.io/zone" .Values.cluster.failureDomain (eq .Values.cluster.failureDomain "zone")) | quote }}
 {{- end -}}
 

@@ -26,8 +26,6 @@ spec:
           {{- include "plimsoll.container" . | nindent 10 }}
           args:
             - kube-report
-            # As often as the extender, with whose short staleAfterSeconds the cluster may have been created.
-            - --heartbeat=20
             {{- include "plimsoll.agentArgs" . | nindent 12 }}
           env:
             {{- include "plimsoll.agentEnv" . | nindent 12 }}

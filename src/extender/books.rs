@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     formats::kubernetes::{Mirror, Pod},
-    model::{Name, Resources},
+    model::{DEFAULT, Name, Resources},
     reporter::digest,
     wire::{NodeState, Workload},
 };
@@ -24,6 +24,8 @@ pub struct Grant {
     pub node: Name,
     pub workload: Workload,
     pub at: Instant,
+    /// It was placed along with a twin, and the scheduler has yet to ask.
+    pub is_early: bool,
     /// What it took the place of, in case it never arrives.
     pub predecessor: Option<Predecessor>,
 }
@@ -115,6 +117,15 @@ impl Vacancy {
     /// A new pod does not name its predecessor, except that a StatefulSet's has the same name.
     pub fn is_open_to(&self, pod: &Pod) -> bool {
         owner(&self.workload) == pod.owner() && (*self.name() == pod.name.0 || !pod.owner().contains("/StatefulSet/"))
+    }
+
+    /// Its node is down or cordoned, or has a taint that keeps it out, which is how autoscalers drain.
+    pub fn is_on_a_closed_node(&self, mirror: &Mirror) -> bool {
+        let Some(node) = mirror.node(&self.node).filter(|node| node.state == Some(NodeState::Ready)) else {
+            return true;
+        };
+        let taints = Vec::from_iter(node.taints.iter().flatten().cloned().map(Into::into));
+        self.workload.clone().into_model().is_ok_and(|it| !it.into_new(&DEFAULT).shape.rules.tolerates(&taints))
     }
 
     /// Whether the workload is no larger.

@@ -20,7 +20,7 @@ use crate::{
     formats::kubernetes::Pod,
     model::Name,
     reporter::printable,
-    wire::{AllocationRequest, Code, Lifecycle, NodeState, Problem, Workload},
+    wire::{AllocationRequest, Code, Lifecycle, Problem, Workload, WorkloadRequest},
 };
 
 /// Beyond this, what it knows of the cluster is too old to refuse anything on.
@@ -29,6 +29,8 @@ const LONGEST_LAG: Duration = Duration::from_secs(60);
 const SUCCESSOR_PATIENCE: Duration = Duration::from_secs(30);
 /// Candidates for preemption that are not reached in this time are dropped.
 const PREEMPTION_BUDGET: Duration = Duration::from_millis(500);
+
+const MOST_TWINS: usize = 15;
 
 pub enum Answer {
     Any,
@@ -74,8 +76,15 @@ impl From<Problem> for Refusal {
 impl Extender {
     pub(super) fn filter(&mut self, pod: &Pod, offered: &[Name]) -> Answer {
         let name = &pod.name.0;
-        if let Some(grant) = self.books.grants.get(name) {
-            if grant.uid == pod.uid && offered.contains(&grant.node) {
+        if let Some(grant) = self.books.grants.get_mut(name) {
+            // After a loss, the pod may be a successor and the room somebody else's.
+            let is_outdated =
+                grant.is_early && self.books.vacancies.values().any(|it| it.was_lost || it.is_open_to(pod));
+            if grant.uid == pod.uid && offered.contains(&grant.node) && !is_outdated {
+                grant.at = Instant::now();
+                if std::mem::take(&mut grant.is_early) {
+                    self.metrics.count(Outcome::Admitted);
+                }
                 return Answer::Only(grant.node.clone());
             }
             self.revoke(name);
@@ -95,7 +104,7 @@ impl Extender {
             Ok(Choice { node: Some(node), outcome, predecessor }) => {
                 debug!(pod = %printable(name), node = %printable(&node), "{}", outcome.name());
                 let (uid, at) = (pod.uid.clone(), Instant::now());
-                self.grant(pod, Grant { uid, node: node.clone(), workload, at, predecessor }, outcome);
+                self.grant(pod, Grant { uid, node: node.clone(), workload, at, is_early: false, predecessor }, outcome);
                 (outcome, Answer::Only(node))
             }
             Err(Refusal { why, is_over_quota }) => {
@@ -123,7 +132,10 @@ impl Extender {
         let refusal = match self.books.reason_to_wait(pod).filter(|_| vacancy.is_none()) {
             Some(why) => Refusal::for_now(why),
             None if self.books.vacancies.contains_key(&pod.name.0) => Refusal::for_now("it has outgrown its place"),
-            None => match self.admit(workload, offered) {
+            None => match self
+                .admit_with_twins(pod, workload, offered)
+                .map_or_else(|| self.admit(workload, offered), Ok)
+            {
                 Ok(node) => return Ok(Choice { node: Some(node), outcome: Outcome::Admitted, predecessor: vacancy }),
                 Err(problem) => problem.into(),
             },
@@ -176,10 +188,39 @@ impl Extender {
     /// Reserves the room on the server. If that is away, the copy of its plan decides.
     fn admit(&mut self, workload: &Workload, offered: &[Name]) -> Result<Name, Problem> {
         let request = plan::request(&self.settings.cluster.0, workload, Some(offered));
-        self.link.place(AllocationRequest { dry_run: Some(self.settings.is_audit), ..request }).unwrap_or_else(|| {
+        let answer = self.link.place(AllocationRequest { dry_run: Some(self.settings.is_audit), ..request });
+        answer.and_then(|it| it.map(|mut nodes| nodes.remove(&workload.name.0)).transpose()).unwrap_or_else(|| {
             self.report();
             self.plan.find_node(workload, Some(offered)).inspect(|_| self.pace.press())
         })
+    }
+
+    /// The scheduler asks about one pod at a time, and would wait for a commit with each. So while there is room to
+    /// spare, the replicas that wait behind this one share its request.
+    fn admit_with_twins(&mut self, pod: &Pod, workload: &Workload, offered: &[Name]) -> Option<Name> {
+        let books = &self.books;
+        let is_plain =
+            !pod.has_rules_about_pods() && !pod.has_claims() && workload.unmodelled.iter().flatten().count() == 0;
+        let is_calm = books.refused.is_empty() && !books.vacancies.values().any(|it| it.was_lost || it.is_open_to(pod));
+        if self.settings.is_audit || !is_plain || !is_calm {
+            return None;
+        }
+        let twins = self.view.mirror.twins(&pod.name, MOST_TWINS).filter(|it| !books.grants.contains_key(&it.name.0));
+        let twins =
+            twins.take(MOST_TWINS).map(|it| (it.uid.clone(), Workload { name: it.name.clone(), ..workload.clone() }));
+        let twins = Some(twins.collect_vec()).filter(|twins| !twins.is_empty())?;
+        let mut request = plan::request(&self.settings.cluster.0, workload, Some(offered));
+        let more = twins.iter().map(|(_, twin)| WorkloadRequest::like(twin.clone(), 1));
+        request.workloads.get_or_insert_default().extend(more);
+        let mut nodes = self.link.place(request)?.ok()?;
+        for (uid, workload) in twins {
+            let (name, node) = nodes.remove_entry(&workload.name.0)?;
+            self.pace.touch([node.clone()]);
+            self.books
+                .grants
+                .insert(name, Grant { uid, node, workload, at: Instant::now(), is_early: true, predecessor: None });
+        }
+        nodes.remove(&pod.name.0)
     }
 
     /// The cluster once the pods that are on their way out have gone, and these too.
@@ -201,8 +242,12 @@ impl Extender {
     ) -> Result<Choice, Refusal> {
         self.catch_up(false);
         let place = &predecessor.place;
-        let is_leaving = self.view.mirror.node(&place.node).is_none_or(|node| node.state != Some(NodeState::Ready));
-        let mut is_owed = place.is_like(workload) || (is_leaving && !predecessor.is_running);
+        let is_displaced = !predecessor.is_running && place.is_on_a_closed_node(&self.view.mirror);
+        let planned = self.plan.failover_of(place.name()).filter(|node| offered.contains(node));
+        if is_displaced && planned.is_some() && place.holds(workload) {
+            return Ok(Choice { node: planned, outcome: Outcome::Steered, predecessor: Some(predecessor) });
+        }
+        let mut is_owed = is_displaced || place.is_like(workload);
         let has_loan = self.books.open_loans(&self.view.mirror).any(|loan| loan.owner == *pod.owner());
         if !is_owed && (predecessor.is_running || has_loan) {
             self.check_rollout(pod, workload)?;
@@ -211,12 +256,10 @@ impl Extender {
         let mut after = self.suppose_gone(&[place.name()]);
         let home = Vec::from_iter(offered.iter().filter(|node| **node == place.node).cloned());
         let covered = after.find_node(workload, Some(&home)).or_else(|_| after.find_node(workload, Some(offered)));
-        let planned = self.plan.failover_of(place.name()).filter(|node| is_leaving && offered.contains(node));
-        let (node, outcome) = match (covered, planned) {
-            (Ok(node), _) => (Some(node), Outcome::Lent),
-            (Err(problem), _) if !is_owed => return Err(problem.into()),
-            (_, Some(node)) if place.holds(workload) => (Some(node), Outcome::Steered),
-            _ => match after.force(workload, Some(offered)) {
+        let (node, outcome) = match covered {
+            Ok(node) => (Some(node), Outcome::Lent),
+            Err(problem) if !is_owed => return Err(problem.into()),
+            Err(_) => match after.force(workload, Some(offered)) {
                 Ok(node) => (Some(node), Outcome::Lent),
                 Err(_) if self.has_waited(pod, place) => (None, Outcome::Passed),
                 Err(_) => return Err(Refusal::for_now("this room is held for the successors of other lost pods")),

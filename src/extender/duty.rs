@@ -18,6 +18,8 @@ use crate::reporter::printable;
 
 const POLL: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(5);
+/// A new scheduler creates its lease only after the extender has started.
+const FAILURES_UNTIL_WARNING: u64 = 15;
 /// For how long a call makes this the leader, whatever the lease says.
 const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(10);
 
@@ -31,7 +33,7 @@ pub struct Holder {
 
 pub async fn follow_lease(kubernetes: kube::Client, lease: ObjectName, events: Sender<Event>) {
     let leases = Api::<Lease>::namespaced(kubernetes, &lease.namespace);
-    let (mut holder, mut renewal, mut has_warned) = (Holder::default(), None, false);
+    let (mut holder, mut renewal, mut failures) = (Holder::default(), None, 0_u64);
     loop {
         let read = tokio::time::timeout(PATIENCE, leases.get(&lease.name)).await;
         match read.map_err(printable).and_then(|read| read.map_err(printable)) {
@@ -41,14 +43,16 @@ pub async fn follow_lease(kubernetes: kube::Client, lease: ObjectName, events: S
                     let term = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).unsigned_abs().into());
                     (holder.until, renewal) = (Some(Instant::now() + term), spec.renew_time);
                 }
-                (holder.identity, has_warned) = (spec.holder_identity.unwrap_or_default(), false);
+                (holder.identity, failures) = (spec.holder_identity.unwrap_or_default(), 0);
             }
-            Err(cause) if !std::mem::replace(&mut has_warned, true) => {
-                warn!(
-                    "the scheduler's lease {lease} cannot be read, so recovery is not known to follow the plan: {cause}"
-                );
+            Err(cause) => {
+                failures += 1;
+                if failures == FAILURES_UNTIL_WARNING {
+                    warn!(
+                        "the scheduler's lease {lease} cannot be read, so recovery is not known to follow the plan: {cause}"
+                    );
+                }
             }
-            Err(_) => {}
         }
         if events.send(Event::Lease(holder.clone())).is_err() {
             return;

@@ -28,6 +28,8 @@ const LONGEST_VACANCY: Duration = Duration::from_secs(600);
 /// A binding that fails is not announced. One with volumes may take the scheduler's ten minutes.
 const BINDING_TIME: Duration = Duration::from_secs(30);
 const VOLUME_BINDING_TIME: Duration = Duration::from_secs(630);
+/// A twin that is far back in the scheduler's queue must not keep room from those before it.
+const EARLY_GRANT_TIME: Duration = Duration::from_secs(2);
 /// The scheduler may know of a pod before the watch shows it.
 const WATCH_DELAY: Duration = Duration::from_secs(10);
 
@@ -142,7 +144,7 @@ impl Extender {
         self.books.refused.remove(name);
         self.books.preemptors.remove(name);
         let grant = self.books.grants.remove(name);
-        if grant.as_ref().is_some_and(|grant| grant.node == pod.node) {
+        if grant.as_ref().is_some_and(|grant| grant.node == pod.node && !grant.is_early) {
             return;
         }
         self.pace.press();
@@ -196,7 +198,8 @@ impl Extender {
         lapsed.for_each(|(_, vacancy)| self.pace.touch([vacancy.node]));
         let overdue = books.grants.iter().filter(|(name, grant)| {
             let has_claims = mirror.pod(name).is_some_and(Pod::has_claims);
-            now - grant.at > if has_claims { VOLUME_BINDING_TIME } else { BINDING_TIME }
+            let time = if has_claims { VOLUME_BINDING_TIME } else { BINDING_TIME };
+            now - grant.at > if grant.is_early { EARLY_GRANT_TIME } else { time }
         });
         Vec::from_iter(overdue.map(|(name, _)| name.clone())).iter().for_each(|name| self.revoke(name));
     }

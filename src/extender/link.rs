@@ -2,7 +2,7 @@
 //! and nobody waits for a server that hangs.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     path::PathBuf,
     sync::{
         Arc,
@@ -128,9 +128,9 @@ impl Link {
         });
     }
 
-    /// The node, or a refusal. `None` if the server gives neither in time. A reservation that it makes too late goes
+    /// Each workload's node, or a refusal. `None` if the server gives neither in time. A reservation that it makes too late goes
     /// where the next report shows the pod, or expires.
-    pub fn place(&mut self, request: AllocationRequest) -> Option<Result<Name, Problem>> {
+    pub fn place(&mut self, request: AllocationRequest) -> Option<Result<BTreeMap<Name, Name>, Problem>> {
         if !self.is_up() {
             return None;
         }
@@ -139,7 +139,7 @@ impl Link {
                 return None;
             }
             match worker.server.post::<AllocationReply>(&["allocations"], &request) {
-                Ok(mut reply) => Some(Ok(reply.placements.pop()?.node.0)),
+                Ok(reply) => Some(Ok(reply.placements.into_iter().map(|it| (it.workload.0, it.node.0)).collect())),
                 Err(client::Error::Problem(it)) if is(&it, Code::Refused) || is(&it, Code::QuotaExceeded) => {
                     Some(Err(it))
                 }

@@ -174,19 +174,24 @@ fn system_pods_pass_and_a_hung_server_holds_up_nothing(cluster: &Cluster, releas
 fn a_drain_uses_the_reserve(cluster: &Cluster, release: &Release) {
     let case = Case::start(cluster, release, json!({}));
     case.fill();
-    cluster.cordon("a", true);
-    for pod in case.pods_on("a") {
-        let eviction =
-            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.rsplit('/').next()}});
-        eventually("an eviction", || {
-            (cluster.api.post(&format!("{pod}/eviction"), eviction.clone()).status != 429).then_some(())
-        });
+    let taint = json!({"taints": [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]});
+    for (node, closing) in [("a", json!({"unschedulable": true})), ("b", taint)] {
+        cluster.patch(&format!("/api/v1/nodes/{node}"), json!({"spec": closing}));
+        let steered = release.decisions("steered");
+        for pod in case.pods_on(node) {
+            let name = pod.rsplit('/').next();
+            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
+            eventually("an eviction", || {
+                (cluster.api.post(&format!("{pod}/eviction"), eviction.clone()).status != 429).then_some(())
+            });
+        }
+        eventually("an empty node", || case.pods_on(node).is_empty().then_some(()));
+        cluster.wait_for("web", 6, 0);
+        cluster.wait_for("late", 0, 1);
+        assert!(release.decisions("steered") >= steered + 2.0);
+        cluster.patch(&format!("/api/v1/nodes/{node}"), json!({"spec": {"unschedulable": false, "taints": []}}));
+        release.wait_until_safe();
     }
-    eventually("an empty node", || case.pods_on("a").is_empty().then_some(()));
-    cluster.wait_for("web", 6, 0);
-    cluster.wait_for("late", 0, 1);
-    cluster.cordon("a", false);
-    release.wait_until_safe();
 }
 
 fn a_deleted_nodes_pods_follow_the_plan(cluster: &Cluster, release: &Release) {

@@ -29,8 +29,9 @@ fn submit(cluster: &Cluster, pods: usize, scheduler: &str) {
     while !cluster.list(&format!("{PODS}?limit=1")).is_empty() {
         cluster.api.delete(&format!("{PODS}?gracePeriodSeconds=0&limit=1000"));
     }
+    let replicas = number("REPLICAS", 20) as usize;
     in_parallel(pods, |index| {
-        let (app, size) = (format!("app{}", index / 50), index / 50 % 8 + 1);
+        let (app, size) = (format!("app{}", index / replicas), index / replicas % 8 + 1);
         let requests = json!({"cpu": format!("{}m", size * 250), "memory": format!("{}Mi", size * 700)});
         let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": app, "controller": true});
         let metadata = json!({"name": format!("{app}-{index}"), "labels": {"app": app}, "ownerReferences": [owner]});
@@ -56,7 +57,7 @@ fn pods_per_second(cluster: &Cluster, pods: usize) -> f64 {
 
 #[test]
 fn the_scheduler_keeps_most_of_its_rate() {
-    let (cluster, pods) = (Cluster::bare(), number("PODS", 5_000) as usize);
+    let (cluster, pods) = (Cluster::bare(), number("PODS", 3_000) as usize);
     in_parallel(NODES, |index| cluster.add_node(&format!("{}{index}", ["a", "b", "c"][index % 3]), 32, json!({})));
     let (release, mut shares) = (Release::install(json!({"extender": {"enabled": true}})), Vec::new());
     for domain in ["node", "zone"] {

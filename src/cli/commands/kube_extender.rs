@@ -6,10 +6,7 @@ use super::{
     Answer, Result,
     kube_report::{WatchFlags, seconds},
 };
-use crate::{
-    extender::{self, ObjectName, Scope, Settings},
-    wire::Policy,
-};
+use crate::extender::{self, ObjectName, Scope, Settings};
 
 /// A killed extender cannot take back `recoveryBy: plan`, so its cluster goes stale after this many heartbeats.
 const HEARTBEATS_UNTIL_STALE: u32 = 3;
@@ -57,7 +54,7 @@ pub struct KubeExtender {
     /// The version of the CapacityBuffer API that the autoscaler serves
     #[arg(long, value_name = "VERSION", default_value = "v1beta1", value_parser = ["v1alpha1", "v1beta1", "v1"])]
     capacity_buffer_version: String,
-    /// The time between full reports. A cluster that it creates goes stale after three
+    /// The time between full reports. The default of --stale-after is three times this
     #[arg(long, value_name = "SECONDS", default_value_t = 20, value_parser = seconds)]
     heartbeat: u32,
     #[command(flatten)]
@@ -70,11 +67,10 @@ fn loopback(text: &str) -> std::result::Result<SocketAddr, &'static str> {
 }
 
 impl KubeExtender {
-    pub fn run(self) -> Result {
-        let stale_after_seconds = Some(self.heartbeat.saturating_mul(HEARTBEATS_UNTIL_STALE));
+    pub fn run(mut self) -> Result {
+        self.watched.stale_after.get_or_insert(self.heartbeat.saturating_mul(HEARTBEATS_UNTIL_STALE));
         let cluster = self.watched.cluster.clone();
-        let (reporter, server) =
-            self.watched.start(self.heartbeat, Policy { stale_after_seconds, ..Policy::default() })?;
+        let (reporter, server) = self.watched.start(self.heartbeat)?;
         let settings = Settings {
             reporter,
             cluster,

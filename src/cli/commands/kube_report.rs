@@ -49,6 +49,9 @@ pub struct WatchFlags {
     context: Option<String>,
     #[command(flatten)]
     policy: PolicyFlags,
+    /// The time without a report after which the cluster is stale
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Policy")]
+    pub stale_after: Option<u32>,
     #[command(flatten)]
     server: ServerFlags,
 }
@@ -59,15 +62,18 @@ pub fn seconds(text: &str) -> std::result::Result<u32, &'static str> {
 }
 
 impl WatchFlags {
-    /// Starts the log. The flags override `policy`.
-    pub fn start(self, heartbeat: u32, policy: Policy) -> Result<(Settings, Client)> {
-        let Self { cluster, pool, kubeconfig, context, policy: flags, server } = self;
+    /// Starts the log too.
+    pub fn start(self, heartbeat: u32) -> Result<(Settings, Client)> {
+        let Self { cluster, pool, kubeconfig, context, policy: flags, stale_after, server } = self;
+        if stale_after.is_some_and(|seconds| seconds <= heartbeat) {
+            return Err(format!("--stale-after must be longer than the --heartbeat of {heartbeat} s").into());
+        }
         // The reporter logs kube's errors itself, with what it does about them.
         let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("plimsoll=info"));
         let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
         log.with_ansi(console::colors_enabled_stderr()).init();
         let describe = Box::new(move |report: UsageReport| {
-            let mut policy = policy.clone();
+            let mut policy = Policy { stale_after_seconds: stale_after, ..Policy::default() };
             flags.apply(&mut policy, report.nodes.as_deref().unwrap_or_default());
             let (cluster_id, pool) = (cluster.clone(), pool.clone());
             UsageReport { cluster_id, pool, policy: Some(policy), ..report }
@@ -79,7 +85,7 @@ impl WatchFlags {
 
 impl KubeReport {
     pub fn run(self) -> Result {
-        let (settings, server) = self.watched.start(self.heartbeat, Policy::default())?;
+        let (settings, server) = self.watched.start(self.heartbeat)?;
         reporter::run(settings, self.once, server).map_err(|error| error.to_string())?;
         Ok(Answer::Yes)
     }

@@ -223,6 +223,19 @@ impl Mirror {
         self.pods.values()
     }
 
+    /// The pending pods that differ from this one only in name, among the `reach` on each side of it.
+    pub fn twins(&self, name: &str, reach: usize) -> impl Iterator<Item = &Pod> {
+        let before = self.pods.range::<str, _>((Bound::Unbounded, Bound::Excluded(name))).rev().take(reach);
+        let after = self.pods.range::<str, _>((Bound::Excluded(name), Bound::Unbounded)).take(reach);
+        let own = self.pods.get(name);
+        after.chain(before).map(|(_, other)| other).filter(move |other| {
+            other.node.is_empty()
+                && own.is_some_and(|own| {
+                    (&own.template, &own.labels, &own.claims) == (&other.template, &other.labels, &other.claims)
+                })
+        })
+    }
+
     /// For these pods, which are all that it takes to share a claim.
     pub fn converter<'a>(&'a self, pods: impl IntoIterator<Item = &'a Pod>) -> Converter<'a> {
         Converter::new(&self.context, pods.into_iter())

@@ -55,6 +55,7 @@ pub(super) struct Template {
     pub ports: Vec<(u16, wire::Protocol)>,
     pub unmodelled: Vec<String>,
     pub scheduler: model::Name,
+    pub is_gated: bool,
 }
 
 impl objects::Pod {
@@ -174,6 +175,7 @@ impl Pod {
             ports,
             unmodelled,
             scheduler: spec.scheduler_name,
+            is_gated: !spec.scheduling_gates.is_empty(),
         };
         let is = |reason: &str| status.conditions.iter().any(|condition| condition.reason == reason);
         Ok(Self {
