@@ -104,7 +104,9 @@ fn recover(cluster: &Cluster, before: &Counts, patience: Duration) -> usize {
     let (mut last, mut since) = (usize::MAX, Instant::now());
     eventually("the end of the recovery", || {
         let (short, pods) = (shortfall(cluster, before), cluster.kubelets.pods());
-        if short != last || pods.iter().any(|pod| pod.is_lost && !pod.is_stopping) {
+        let tried = pods.iter().filter(|pod| pod.is_running || pod.why_pending.is_some()).count();
+        let is_busy = |pod: &Pod| !pod.is_stopping && !pod.is_running && pod.why_pending.is_none();
+        if short != last || tried < before.values().sum() || pods.iter().any(is_busy) {
             (last, since) = (short, Instant::now());
         }
         (short == 0 || since.elapsed() > patience).then_some(short)
