@@ -1,9 +1,6 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
-COPY Cargo.toml Cargo.lock build.rs README.md ./
-COPY benches benches
-COPY migrations migrations
-COPY src src
+COPY . .
 RUN cargo build --locked --release
 
 FROM debian:bookworm-slim
