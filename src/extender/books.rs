@@ -8,7 +8,8 @@ use std::{
 
 use crate::{
     formats::kubernetes::{Mirror, Pod},
-    model::{Name, Resources},
+    model::{DEFAULT, Name, Resources},
+    reporter::digest,
     wire::{NodeState, Workload},
 };
 
@@ -23,6 +24,8 @@ pub struct Grant {
     pub node: Name,
     pub workload: Workload,
     pub at: Instant,
+    /// It was placed along with a twin, and the scheduler has yet to ask.
+    pub is_early: bool,
     /// What it took the place of, in case it never arrives.
     pub predecessor: Option<Predecessor>,
 }
@@ -91,6 +94,17 @@ pub fn is_lost(mirror: &Mirror, node: &str) -> bool {
     mirror.node(node).is_none_or(|node| node.state == Some(NodeState::Offline))
 }
 
+/// The pods that a rolling update to this one's revision has yet to stop.
+pub fn other_revisions<'a>(pod: &'a Pod, mirror: &'a Mirror) -> impl Iterator<Item = &'a Pod> {
+    mirror.pods().filter(move |other| {
+        other.owner() == pod.owner()
+            && other.revision() != pod.revision()
+            && other.is_protected()
+            && !other.node.is_empty()
+            && !is_lost(mirror, &other.node)
+    })
+}
+
 impl Vacancy {
     pub fn new(mirror: &Mirror, node: Name, workload: Workload) -> Self {
         Self { was_lost: is_lost(mirror, &node), node, workload, since: Instant::now(), awaited_at: Instant::now() }
@@ -105,8 +119,30 @@ impl Vacancy {
         owner(&self.workload) == pod.owner() && (*self.name() == pod.name.0 || !pod.owner().contains("/StatefulSet/"))
     }
 
+    /// Its node is down or cordoned, or has a taint that keeps it out, which is how autoscalers drain.
+    pub fn is_on_a_closed_node(&self, mirror: &Mirror) -> bool {
+        let Some(node) = mirror.node(&self.node).filter(|node| node.state == Some(NodeState::Ready)) else {
+            return true;
+        };
+        let taints = Vec::from_iter(node.taints.iter().flatten().cloned().map(Into::into));
+        self.workload.clone().into_model().is_ok_and(|it| !it.into_new(&DEFAULT).shape.rules.tolerates(&taints))
+    }
+
+    /// Whether the workload is no larger.
     pub fn holds(&self, workload: &Workload) -> bool {
         size(workload).positive().all(|(resource, amount)| amount <= size(&self.workload).amount(resource))
+    }
+
+    /// Whether the workload asks for nothing new. Rules about pods are only counted, because they may name a revision.
+    pub fn is_like(&self, workload: &Workload) -> bool {
+        let rules = |it: &Workload| {
+            let peers = it.scheduling.as_deref().map(|it| {
+                let terms = [&it.pod_affinity, &it.pod_anti_affinity].map(|terms| terms.as_ref().map(Vec::len));
+                digest((terms, it.topology_spread_constraints.as_ref().map(Vec::len), &it.host_ports))
+            });
+            digest((&it.node_selector, &it.node_affinity, &it.tolerations, it.failure_domain, peers))
+        };
+        self.holds(workload) && rules(workload) == rules(&self.workload)
     }
 }
 
@@ -125,13 +161,7 @@ impl Books {
         let may_borrow = pod.revision().is_some()
             && self.open_loans(mirror).all(|loan| loan.owner != *pod.owner())
             && self.open_loans(mirror).filter(|loan| loan.since.elapsed() < LOAN_TERM).count() < max_loans;
-        mirror.pods().take_while(move |_| may_borrow).filter(move |other| {
-            other.owner() == pod.owner()
-                && other.revision() != pod.revision()
-                && other.is_protected()
-                && !other.node.is_empty()
-                && !is_lost(mirror, &other.node)
-        })
+        may_borrow.then(|| other_revisions(pod, mirror)).into_iter().flatten()
     }
 
     /// Why it may not have room that appears just now, which somebody else has paid for.
