@@ -71,7 +71,10 @@ fn names_stay_text_and_callers_cannot_add_series_without_end() {
 #[test]
 fn the_alert_rules_name_only_metrics_that_exist() {
     let page = MetricsPage::of(&busy_server());
-    let words = include_str!("../../config/alerts.yml").split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let texts = [include_str!("../../chart/files/alerts.yml"), include_str!("../../chart/files/dashboard.json")];
+    let words = texts.iter().flat_map(|text| text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'));
+    // The extender's are checked beside a real scheduler.
+    let words = words.filter(|word| !word.starts_with("plimsoll_extender_"));
     let names: Vec<_> = words.filter(|word| word.starts_with("plimsoll_")).collect();
     assert!(names.len() > 10);
     for name in names {

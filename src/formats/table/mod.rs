@@ -100,15 +100,17 @@ impl Table {
     /// An empty table, if the row is a header.
     fn under(header: &Row, origin: &Rc<Origin>, options: &TableOptions) -> Option<Self> {
         let width = header.cells.iter().rposition(|cell| !cell.text.is_empty())? + 1;
-        let mut headings = Vec::from_iter(header.cells[..width].iter().map(|cell| Heading::new(&cell.text, options)));
-        let has = |keys: &&str| headings.iter().any(|heading| is_among(&heading.key, keys));
+        // One stray cell can put thousands of empty ones in a row, and they say nothing.
+        let filled = Vec::from_iter(header.filled().map(|text| Heading::new(text, options)));
+        let has = |keys: &&str| filled.iter().any(|heading| is_among(&heading.key, keys));
         let fitting =
             |platform: &'static Platform| platform.layouts.iter().filter(|layout| layout.marks.iter().all(has));
         let platform = platforms::ALL.into_iter().find(|platform| fitting(platform).next().is_some());
         let layouts = Vec::from_iter(platform.into_iter().flat_map(fitting));
-        if platform.is_none() && !columns::is_header(&headings) {
+        if platform.is_none() && !columns::is_header(&filled) {
             return None;
         }
+        let mut headings = Vec::from_iter(header.cells[..width].iter().map(|cell| Heading::new(&cell.text, options)));
         let is_used = |heading: &Heading, layout: &Layout| {
             columns::in_layout(heading, layout, options).0 != Role::Ignored
                 || layout.marks.iter().chain(layout.needs.0).any(|keys| is_among(&heading.key, keys))
