@@ -4,6 +4,7 @@ mod claims;
 mod input;
 mod late_reports;
 mod manual;
+mod moves;
 mod placements;
 mod questions;
 mod queues;

@@ -7,6 +7,7 @@ mod exports;
 mod handouts;
 mod limits;
 mod questions;
+mod remedies;
 mod reports;
 mod served;
 mod spreadsheets;

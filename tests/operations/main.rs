@@ -35,6 +35,7 @@ mod durability;
 mod faults;
 mod fixtures;
 mod history;
+mod hosts;
 mod lifecycle;
 mod limits;
 mod metrics;
