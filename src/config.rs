@@ -17,7 +17,7 @@ const PREFIX: &str = "PLIMSOLL_";
 /// for a Service named `plimsoll`.
 const OTHERS_VARIABLES: [&str; 3] = ["CONFIG", "SERVER", "TOKEN"];
 const OTHERS_PREFIXES: [&str; 2] = ["CLIENT_", "TEST_"];
-const LIST_KEYS: [&str; 2] = ["allowed_hosts", "policy.soft_on_failover"];
+const LIST_KEYS: [&str; 3] = ["allowed_hosts", "policy.devices", "policy.soft_on_failover"];
 
 #[derive(Debug, thiserror::Error)]
 #[error("bad configuration: {0}")]

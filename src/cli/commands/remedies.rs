@@ -164,7 +164,7 @@ impl Rebalance {
                 moves => page.verdict(
                     Tone::Good,
                     "CAN BE EVENED",
-                    format!("{} take the deviation from {before} to {after}{doubt}", count(moves, "move")),
+                    format!("with {}, the deviation goes from {before} to {after}{doubt}", count(moves, "move")),
                 ),
             }
             page.table(move_table(&reply.moves));
