@@ -254,7 +254,7 @@ fn an_eviction_that_helps_goes_ahead(cluster: &Cluster, release: &Release) {
     filler["spec"]["template"]["metadata"]["annotations"] = json!({"plimsoll.io/recovery": "none"});
     cluster.deploy(filler);
     cluster.wait_for("filler", 1, 0);
-    cluster.deploy(deployment("web", 1, json!({"cpu": "3"}), json!({})));
+    cluster.deploy(deployment("web", 1, json!({"cpu": "3"}), json!({"priorityClassName": "urgent"})));
     cluster.wait_for("web", 1, 0);
     // The empty node is the reserve of `web`. Only with the filler's node too is there cover for both.
     cluster.deploy(deployment("urgent", 1, json!({"cpu": "3500m"}), json!({"priorityClassName": "urgent"})));

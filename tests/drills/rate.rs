@@ -14,7 +14,6 @@ use crate::{
 };
 
 const NODES: usize = 1_000;
-const ROUNDS: usize = 3;
 
 fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
     thread::scope(|scope| {
@@ -58,12 +57,13 @@ fn pods_per_second(cluster: &Cluster, pods: usize) -> f64 {
 #[test]
 fn the_scheduler_keeps_most_of_its_rate() {
     let (cluster, pods) = (Cluster::bare(), number("PODS", 3_000) as usize);
+    let rounds = number("ROUNDS", 3) as usize;
     in_parallel(NODES, |index| cluster.add_node(&format!("{}{index}", ["a", "b", "c"][index % 3]), 32, json!({})));
     let (release, mut shares) = (Release::install(json!({"extender": {"enabled": true}})), Vec::new());
     for domain in ["node", "zone"] {
         release.upgrade(json!({"cluster": {"failureDomain": domain}, "extender": {"enabled": true}}));
         let mut rates = [Vec::new(), Vec::new()];
-        for _ in 0..ROUNDS {
+        for _ in 0..rounds {
             submit(&cluster, pods, "default-scheduler");
             let stock = cluster.stock_scheduler();
             rates[0].push(pods_per_second(&cluster, pods));
@@ -80,7 +80,7 @@ fn the_scheduler_keeps_most_of_its_rate() {
             println!("by {domain}: {rates:.0?} pods a second, {:.2} ms a call", mean * 1000.0);
             scheduler.stop();
         }
-        let [stock, extended] = rates.map(|mut rates| *rates.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1);
+        let [stock, extended] = rates.map(|mut rates| *rates.select_nth_unstable_by(rounds / 2, f64::total_cmp).1);
         println!("| {domain} | {stock:.0} | {extended:.0} | {:.0}% |", extended / stock * 100.0);
         shares.push(extended / stock);
     }
