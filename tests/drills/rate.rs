@@ -61,7 +61,9 @@ fn the_scheduler_keeps_most_of_its_rate() {
     in_parallel(NODES, |index| cluster.add_node(&format!("{}{index}", ["a", "b", "c"][index % 3]), 32, json!({})));
     let (release, mut shares) = (Release::install(json!({"extender": {"enabled": true}})), Vec::new());
     for domain in ["node", "zone"] {
-        release.upgrade(json!({"cluster": {"failureDomain": domain}, "extender": {"enabled": true}}));
+        let scheduler = json!({"config": {"percentageOfNodesToScore": number("PERCENT", 100)}});
+        let extender = json!({"enabled": true, "scheduler": scheduler});
+        release.upgrade(json!({"cluster": {"failureDomain": domain}, "extender": extender}));
         let mut rates = [Vec::new(), Vec::new()];
         for _ in 0..rounds {
             submit(&cluster, pods, "default-scheduler");
