@@ -73,7 +73,11 @@ fn an_entry_without_a_capacity_and_a_server_keep_what_they_leave_out() {
     assert_eq!([&claim["address"], &claim["ports"]], [&server["address"], &server["ports"]]);
 
     update(&api, json!([{"name": "a", "state": "offline"}])).expect(200);
-    assert_eq!(ledger(&api, "a"), with(before, json!({"state": "offline", "uncoveredCount": 1})));
+    let after = ledger(&api, "a");
+    assert_eq!(
+        after,
+        with(before, json!({"state": "offline", "uncoveredCount": 1, "reportedAt": after["reportedAt"]}))
+    );
     assert_eq!(each(&api, "failoverNode"), json!({"game": "b"}));
     update(&api, json!([node("b", 9, &[])])).expect(200);
     assert_eq!(ledger(&api, "b")["group"], "default");

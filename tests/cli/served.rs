@@ -107,7 +107,7 @@ fn a_stale_cluster_is_never_called_redundant() {
 fn a_write_is_retried_with_the_same_key_and_token() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (desk, address) = (Desk::new(), listener.local_addr().unwrap());
-    let placed = json!({"id": "a1", "revision": 1, "placements": [], "queues": [], "warnings": []}).to_string();
+    let placed = json!({"id": "a1", "revision": 1, "status": "placed", "placements": [], "evicted": [], "queues": [], "warnings": []}).to_string();
     let mock = std::thread::spawn(move || {
         [("503 Busy", ""), ("201 Created", &placed)].map(|(status, body)| {
             let mut stream = BufReader::new(listener.accept().unwrap().0);
