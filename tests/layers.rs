@@ -3,12 +3,13 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 /// What each may import. A folder of the engine is held to the engine's rule too.
-const RULES: [(&str, &str); 25] = [
+const RULES: [(&str, &str); 26] = [
     ("quantity", ""),
     ("model", "quantity"),
     ("engine", "quantity model"),
     ("engine/budget", ""),
-    ("engine/state", "quantity model"),
+    ("engine/state", "quantity model budget"),
+    ("engine/idle", "quantity model state"),
     ("engine/rules", "quantity model state"),
     ("engine/failover", "quantity model budget state rules"),
     ("engine/placement", "quantity model budget state rules failover"),

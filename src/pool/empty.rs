@@ -37,12 +37,14 @@ impl ClusterState {
             empty.take_changes();
             Box::new(empty)
         });
+        empty.heed(if request.dry_run { context.interrupt.clone() } else { Default::default() });
         let mark = empty.mark();
         let refusal = match request.ignore_failover {
             true => empty.place_in_emergency(&members, Strategy::Balanced).err(),
             false => empty.place(&members, Strategy::Balanced).err(),
         };
         empty.roll_back(mark);
+        empty.heed(Default::default());
         empty.take_changes();
         refusal.is_some_and(|refusal| refusal.proven)
     }

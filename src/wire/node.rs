@@ -112,7 +112,7 @@ impl Node {
             group: Some((&node.group).into()),
             state: Some(node.state.into()),
             capacity: Some(Resources(node.capacity.clone())),
-            baseline: (!baseline.is_empty()).then(|| Resources(baseline)),
+            baseline: (!baseline.is_empty()).then_some(Resources(baseline)),
             workloads: Some(workloads),
         }
     }

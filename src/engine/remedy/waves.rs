@@ -103,14 +103,16 @@ pub fn waves(state: &mut State, nodes: &BTreeSet<Name>, pinned: &BTreeSet<Name>,
     plan
 }
 
-/// Returns the nodes as they were, and what kept the others out.
+type NodeAsItWas = (NodeId, std::sync::Arc<crate::model::Node>);
+
+/// Returns the nodes that are away, and what kept the others out.
 fn fill_wave(
     state: &mut State,
     trail: &mut Trail,
     left: &BTreeSet<NodeId>,
     how: &Clearing,
     limits: &WaveLimits,
-) -> (Vec<(NodeId, std::sync::Arc<crate::model::Node>)>, BTreeMap<NodeId, Hindrance>) {
+) -> (Vec<NodeAsItWas>, BTreeMap<NodeId, Hindrance>) {
     let (mut away, mut hindrances, mut failures) = (Vec::new(), BTreeMap::new(), 0);
     let (mut moving, mut barred) = (BTreeMap::<Name, BTreeSet<Name>>::new(), BTreeSet::new());
     let mut order = emptiest_first(state, left.iter().copied());

@@ -24,7 +24,7 @@ fn scan(snapshot: &Snapshot, request: &ClaimRequest) -> Option<Name> {
             let server = details.server.as_ref().unwrap();
             if selector.0.matches(&details.labels) && !server.deleting {
                 let (allocated, ready) = by_node.entry(&placed.node).or_default();
-                if details.claims.iter().next().is_some() || server.state == "Allocated" {
+                if !details.claims.is_empty() || server.state == "Allocated" {
                     *allocated += 1;
                 } else if server.state == "Ready" {
                     ready.push(&placed.workload.name);
