@@ -193,42 +193,49 @@ def ganeti_file(path: str, nodes: int, instances: int, template: str, seed: int,
 
 
 def ganeti() -> None:
-    """Beside Debian's htools, on the same files. hbal's moves are counted up to the one that ends the last N+1 failure."""
+    """Beside Debian's htools, on the same files. Each run of theirs is given PATIENCE seconds, by default 600."""
+    patience = int(os.environ.get("PATIENCE", "600"))
 
-    def run(*command: str) -> tuple[float, str]:
-        return timed(lambda: subprocess.run(command, capture_output=True, text=True, timeout=900).stdout)
+    def theirs(result: Callable[[str], str], *command: str) -> str:
+        try:
+            seconds, done = timed(lambda: subprocess.run(command, capture_output=True, text=True, timeout=patience, check=True))
+        except subprocess.TimeoutExpired:
+            return f"none yet | over {patience}"
+        return f"{result(done.stderr if command[0] == 'hbal' else done.stdout)} | {seconds:.2f}"
 
     def ours(*command: str) -> tuple[float, Json]:
-        seconds, text = run(BINARY, *command, "-o", "json")
-        return seconds, json.loads(text)
+        seconds, done = timed(lambda: subprocess.run([BINARY, *command, "-o", "json"], capture_output=True))
+        return seconds, json.loads(done.stdout)
 
-    def failures(path: str, moves: int) -> int:
-        text = run("hbal", "-t", path, "-l", str(moves), "-p")[1] if moves else run("hbal", "-t", path, "-l", "0", "-p")[1]
-        return len(re.findall(r"^ ?\* ", text.split("Final cluster status")[-1], re.M))
+    def failures(tables: str) -> str:
+        before, after = (len(re.findall(r"^ \* ", table, re.M)) for table in tables.split("Final cluster status"))
+        assert before, "there is nothing to repair"
+        return f"{after} of {before} failures left"
 
-    print("| Nodes | Tool | Its result | Ours | Its seconds | Ours |\n|---|---|---|---|---|---|")
+    print("| Nodes | Tool | Its result | Its seconds | Ours | Seconds |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/cluster.data"
         for nodes, seed in ((20, 1), (20, 2), (100, 3)):
             ganeti_file(path, nodes, 8 * nodes, "drbd", seed, crowded=True)
             seconds, repair = ours("repair", path)
-            theirs = len(repair["moves"]) - 1
-            while nodes < 100 and theirs < 200 and failures(path, theirs):
-                theirs += 1
-            # On the large file one run shows that as few moves as ours, less one, do not do.
-            their_seconds, left = timed(lambda: failures(path, theirs))
-            result = f"{theirs} moves leave {left} of {failures(path, 0)}"
-            print(f"| {nodes} | hbal | {result} | {len(repair['moves'])} leave {len(repair['advice'])} | {their_seconds:.2f} | {seconds:.2f} |")
+            assert repair["redundantAfter"]
+            # If one move fewer than ours leaves a failure, hbal needs at least as many.
+            fewer = len(repair["moves"]) - 1
+            result = theirs(lambda text: f"{failures(text)} after {fewer} moves", "hbal", "-t", path, "-l", str(fewer), "-p")
+            print(f"| {nodes} | hbal | {result} | none after {fewer + 1} | {seconds:.2f} |")
 
             ganeti_file(path, nodes, 5 * nodes, "drbd", seed, crowded=False)
-            (their_seconds, text), (seconds, waves) = run("hroller", "-t", path, "--no-headers", "--force"), ours("waves", path, "--use-reserve")
+            seconds, waves = ours("waves", path, "--use-reserve")
             assert not waves["blocked"]
-            print(f"| {nodes} | hroller | {len(text.split())} waves | {len(waves['waves'])} | {their_seconds:.2f} | {seconds:.2f} |")
+            result = theirs(lambda text: f"{len(text.split())} waves", "hroller", "-t", path, "--no-headers", "--force")
+            print(f"| {nodes} | hroller | {result} | {len(waves['waves'])} | {seconds:.2f} |")
 
+            # hsqueeze keeps no room for a failover on shared storage.
             ganeti_file(path, nodes, 5 * nodes, "rbd", seed, crowded=False)
-            (their_seconds, text), (seconds, fewer) = run("hsqueeze", "-t", path, "--no-headers"), ours("consolidate", path)
-            freed = len(re.findall(r"^n\d+$", text, re.M))
-            print(f"| {nodes} | hsqueeze | {freed} freed | {len(fewer['nodes'])} | {their_seconds:.2f} | {seconds:.2f} |", flush=True)
+            (seconds, bare), (_, safe) = ours("consolidate", path, "--failure-domain", "none"), ours("consolidate", path)
+            freed = re.compile(r"^n\d+$", re.M)
+            result = theirs(lambda text: f"{len(freed.findall(text))} freed", "hsqueeze", "-t", path, "--no-headers")
+            print(f"| {nodes} | hsqueeze | {result} | {len(bare['nodes'])}; {len(safe['nodes'])} with N+1 | {seconds:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,9 @@ use smallvec::SmallVec;
 
 use crate::{engine::state::*, model::WHOLE_DEVICE};
 
+/// Slots for the costs of nodes whose devices are all empty. A fleet has few kinds of those, and many of each.
+const KINDS: usize = 64;
+
 /// Adds a whole number to each score: what the placement strands there, in thousandths of a device. Among equals, a
 /// workload that takes devices prefers the node with the fewest left.
 pub fn score_fragments(state: &State, survey: &DeviceSurvey, parts: &[Part], nodes: &[NodeId], scores: &mut [f32]) {
@@ -14,7 +17,7 @@ pub fn score_fragments(state: &State, survey: &DeviceSurvey, parts: &[Part], nod
     let amount = |column| parts.iter().find(|part| part.column == column).map_or(0.0, |part| part.approximate);
     let asked: SmallVec<[f32; 4]> = survey.companions.iter().map(|it| amount(it.column)).collect();
     let whole = usable(survey, WHOLE_DEVICE);
-    let mut last: Option<(SmallVec<[f32; 4]>, usize, f32)> = None;
+    let mut kinds = [const { None::<(SmallVec<[f32; 4]>, usize, f32)> }; KINDS];
     for (node, score) in nodes.iter().zip(scores) {
         let Some(bank) = state.node(*node).bank(survey.column) else { continue };
         let (mut empty, mut partial) = (0, PerDevice::new());
@@ -23,8 +26,9 @@ pub fn score_fragments(state: &State, survey: &DeviceSurvey, parts: &[Part], nod
         }
         let vacant = |it: &Companion| approximate(state.ledger().vacant_on(*node, it.column));
         let mut room: SmallVec<[f32; 4]> = survey.companions.iter().map(vacant).collect();
-        // Neighbours that nothing has touched yet are mostly alike.
-        if let Some((.., known)) = last.as_ref().filter(|it| partial.is_empty() && it.1 == empty && it.0 == room) {
+        let is_untouched = empty == bank.devices.len();
+        let kind = &mut kinds[slot(empty, &room)];
+        if let Some((.., known)) = kind.as_ref().filter(|it| is_untouched && it.1 == empty && it.0 == room) {
             *score += known;
             continue;
         }
@@ -39,7 +43,7 @@ pub fn score_fragments(state: &State, survey: &DeviceSurvey, parts: &[Part], nod
         }
         let mut devices = whole.map(|it| it * empty as f32);
         partial.iter().for_each(|left| add(&mut devices, &usable(survey, *left), 1.0));
-        let (before, key) = (worth(survey, &devices, &room), partial.is_empty().then(|| room.clone()));
+        let (before, key) = (worth(survey, &devices, &room), is_untouched.then(|| room.clone()));
         room.iter_mut().zip(&asked).for_each(|(room, asked)| *room -= asked);
         let mut tie = 0.0;
         if let Some((part, left)) = taken.flatten() {
@@ -49,9 +53,16 @@ pub fn score_fragments(state: &State, survey: &DeviceSurvey, parts: &[Part], nod
             tie = all / (all + WHOLE_DEVICE as f32);
         }
         let cost = (before - worth(survey, &devices, &room) - amount(survey.column)).round() + tie;
-        last = key.map(|room| (room, empty, cost)).or(last);
+        if let Some(room) = key {
+            *kind = Some((room, empty, cost));
+        }
         *score += cost;
     }
+}
+
+fn slot(empty: usize, room: &[f32]) -> usize {
+    let mix = |sum: u32, room: &f32| (sum.rotate_left(7) ^ (room.to_bits() >> 8)).wrapping_mul(0x9E37_79B1);
+    (room.iter().fold(empty as u32, mix) >> (u32::BITS - KINDS.ilog2())) as usize
 }
 
 /// What each shape could take of a device with this much left.
