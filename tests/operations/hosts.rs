@@ -90,3 +90,26 @@ fn a_nodes_token_speaks_for_that_node_alone() {
     assert_eq!(assignments(&agent, "a", "")["start"], json!([]));
     assert_eq!(Vec::from_iter(admin.verified().into_keys()), ["b0"]);
 }
+
+#[test]
+#[ignore = "needs Postgres: run scripts/test"]
+fn waiting_work_is_placed_once_while_two_replicas_free_room() {
+    let database = Database::postgres();
+    let replicas = [database.serve(""), database.serve("")];
+    replicas[0].report([node("a", 8, &[]), node("b", 8, &[])]);
+    let held = Vec::from_iter((0..8).map(|index| replicas[0].place(work(&format!("held{index}"), 1)).expect(201)));
+    let waiting = Vec::from_iter((0..12).map(|index| wait_for(&replicas[index % 2], work(&format!("w{index:02}"), 1))));
+    thread::scope(|scope| {
+        for (allocation, replica) in held.iter().zip(replicas.iter().cycle()) {
+            let (api, path) = (&replica.api, format!("/v1/allocations/{}", allocation["id"].as_str().unwrap()));
+            scope.spawn(move || api.delete(&path).expect(200));
+        }
+    });
+    for replica in &replicas {
+        let first_eight = Vec::from_iter((0..8).map(|index| format!("w{index:02}")));
+        assert_eq!(Vec::from_iter(replica.verified().into_keys()), first_eight);
+        assert_eq!(replica.get("/v1/pools/default/queues/shop").expect(200)["allocated"]["memory"], "8");
+        assert_eq!(replica.get(&waiting[8]).expect(200)["position"], 1);
+    }
+    database.assert_sound();
+}
