@@ -2,14 +2,11 @@
 
 use smallvec::SmallVec;
 
-use itertools::Itertools;
-
 use crate::engine::{
     budget::*,
     rules::{self, Plan},
     state::*,
 };
-use crate::model::Cover;
 
 /// This many small domains start their search at the same node, and so share their spare nodes. More would hold
 /// less room back; fewer would make the loss of a spare cheaper to repair.
@@ -20,7 +17,7 @@ const SPREAD_CHOICES: usize = 8;
 /// Above this use of any resource, room counts for more than a quick recovery, and plans are no longer spread.
 const TIGHT: f64 = 0.8;
 /// Up to this many nodes, a survivor may be sent as little as one workload. More would have many spares.
-const FINELY_SPREAD_NODES: usize = 256;
+pub const FINELY_SPREAD_NODES: usize = 256;
 
 /// Whether an eligible node, other than its present one, can be the workload's failover node as things stand.
 pub fn can_take(state: &State, id: WorkloadId, node: NodeId) -> bool {
@@ -37,29 +34,56 @@ pub fn fits_anywhere(state: &mut State, id: WorkloadId, lost: Option<Loss>) -> b
 /// Small domains all fill the same few nodes, first fit. Those become spares, and the rest of the cluster
 /// can be filled without a repair. A large domain needs room nearly everywhere, so it spreads.
 pub fn choose_failover(state: &mut State, id: WorkloadId, budget: &mut Budget) -> Option<NodeId> {
-    let (candidates, domain) = (rules::candidates(state, id, Plan::Standing), state.home(id).domain);
-    let within_share =
-        fair_share(state, domain, &candidates).and_then(|most| choose(state, id, &candidates, most, budget));
+    let candidates = rules::candidates(state, id, Plan::Standing);
+    let within_share = fair_share(state, id, &candidates).and_then(|most| choose(state, id, &candidates, most, budget));
+    if within_share.is_some() {
+        state.set_gathered(0);
+    }
     within_share.or_else(|| choose(state, id, &candidates, usize::MAX, budget))
 }
 
 /// How many of a domain's workloads one survivor should be sent: twice its even share. `None` if room is tight.
-fn fair_share(state: &State, domain: DomainId, candidates: &NodeSet) -> Option<usize> {
-    let is_tight = |it: &Column| it.share_sum as f64 > TIGHT * f64::from(SHARE_STEPS) * f64::from(it.ready_nodes);
-    let survivors = candidates.len().saturating_sub(state.domains().nodes(domain).len()).max(1);
+pub fn fair_share(state: &State, id: WorkloadId, candidates: &NodeSet) -> Option<usize> {
+    if is_fuller_than(state, TIGHT) {
+        return None;
+    }
+    let domain = state.home(id).domain;
+    // Where nodes are filled one by one, most survivors have no room, and the others must take their share too.
+    let survivors = match state.own_index(domain) {
+        Some(index) => index.count(candidates, state.sought(&state.workload(id).need.sent)),
+        None => candidates.len().saturating_sub(state.domains().nodes(domain).len()),
+    };
     let least = if state.node_count() <= FINELY_SPREAD_NODES { 1 } else { 2 };
-    let share = (2 * (state.domains().planned(domain) + 1)).div_ceil(survivors).max(least);
-    (!state.ledger().columns.iter().any(is_tight)).then_some(share)
+    Some((2 * (state.domains().planned(domain) + 1)).div_ceil(survivors.max(1)).max(least))
 }
 
-fn sent_to(state: &State, domain: DomainId, node: NodeId) -> usize {
+/// In any resource. In a large cluster, it is a share of what survives the loss of the widest domain.
+pub fn is_fuller_than(state: &State, share: f64) -> bool {
+    let wide = state.domains().indexes.iter().flatten().map(|(domain, _)| state.domains().nodes(*domain).len());
+    let lost = wide.max().filter(|_| state.node_count() > FINELY_SPREAD_NODES).unwrap_or(0);
+    let most = share * (1.0 - lost as f64 / state.node_count().max(1) as f64);
+    state.ledger().columns.iter().any(|column| column.mean_share() > most)
+}
+
+/// Whether the domain is too large to share spares.
+pub fn spreads(state: &State, domain: DomainId) -> bool {
+    state.is_wide(domain) || state.domains().nodes(domain).len() > LARGEST_SHARING_DOMAIN
+}
+
+pub fn sent_to(state: &State, domain: DomainId, node: NodeId) -> usize {
     state.node(node).inflows.get(&domain).map_or(0, |inflow| inflow.members.len())
 }
 
 /// Among the nodes to which its domain sends fewer than `most`.
-fn choose(state: &mut State, id: WorkloadId, candidates: &NodeSet, most: usize, budget: &mut Budget) -> Option<NodeId> {
+pub fn choose(
+    state: &mut State,
+    id: WorkloadId,
+    candidates: &NodeSet,
+    most: usize,
+    budget: &mut Budget,
+) -> Option<NodeId> {
     let domain = state.home(id).domain;
-    let spreads = state.is_wide(domain) || state.domains().nodes(domain).len() > LARGEST_SHARING_DOMAIN;
+    let spreads = spreads(state, domain);
     let scan_order = if spreads { ScanOrder::scattered(state.roll()) } else { first_fit_order(state, id, candidates) };
     let own_index = state.own_index(domain).filter(|_| state.narrow_home(id).is_none());
     let sought = state.sought(&state.workload(id).need.sent);
@@ -81,34 +105,16 @@ fn choose(state: &mut State, id: WorkloadId, candidates: &NodeSet, most: usize, 
     found
 }
 
-/// Evens out plans that were made when there were fewer nodes, or less room.
-pub fn spread_out(state: &mut State, mut budget: Budget) {
-    let (span, first) = (state.node_span(), state.roll() as usize % state.node_span().max(1));
-    for node in (0..span).map(|step| NodeId::at((first + step) % span)) {
-        let (domain, residents) = (state.node(node).domain, state.node(node).residents.iter().copied());
-        budget.spend(1 + residents.len());
-        for id in residents.sorted_unstable() {
-            let is_planned = state.workload(id).cover == Cover::Covered && state.is_movable(id);
-            let sent = state.workload(id).failover.filter(|_| is_planned).map_or(0, |it| sent_to(state, domain, it));
-            if sent > 2 && !budget.is_spent() {
-                let candidates = rules::candidates(state, id, Plan::Standing);
-                let Some(most) = fair_share(state, domain, &candidates) else { return };
-                let better = (sent > most).then(|| choose(state, id, &candidates, most, &mut budget)).flatten();
-                better.into_iter().for_each(|node| state.set_failover(id, Some(node), Cover::Covered));
-            }
-        }
-        if budget.is_spent() {
-            return;
-        }
-    }
+/// The block of candidates at which the spares of the workload's domain begin.
+pub fn spares_of(state: &State, id: WorkloadId, candidates: &NodeSet) -> usize {
+    let bands = state.domains().span().div_ceil(DOMAINS_PER_SPARE);
+    state.home(id).domain.index() / DOMAINS_PER_SPARE * candidates.blocks() / bands
 }
 
 fn first_fit_order(state: &State, id: WorkloadId, candidates: &NodeSet) -> ScanOrder {
-    let (band, bands) =
-        (state.home(id).domain.index() / DOMAINS_PER_SPARE, state.domains().span().div_ceil(DOMAINS_PER_SPARE));
     // The nodes before its present one were full when that was chosen, and most still are.
     let present = state.workload(id).failover.map(|node| candidates.position_of(node));
-    ScanOrder::from_block(present.unwrap_or(band * candidates.blocks() / bands))
+    ScanOrder::from_block(present.unwrap_or_else(|| spares_of(state, id, candidates)))
 }
 
 fn best_by_plan(state: &State, id: WorkloadId, nodes: impl Iterator<Item = NodeId>) -> Option<NodeId> {

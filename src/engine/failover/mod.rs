@@ -9,6 +9,7 @@ mod packer;
 mod repair;
 mod settle;
 mod several;
+mod tend;
 
 pub use explain::{Obstacle, obstacles};
 pub use loss::{Approach, Relocation, relocation};
@@ -16,6 +17,8 @@ pub use mirror::{any_secondary, choose_secondary, mirror_on, replace_secondary};
 pub use repair::{clear_the_way, cover, foresee, restore};
 pub use settle::{Effort, settle};
 pub use several::{Shortfall, Tolerance, admit_losses, survives, tolerance};
+
+pub use tend::gather_plans;
 
 use super::budget::Stuck;
 use crate::model::Name;

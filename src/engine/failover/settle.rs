@@ -7,8 +7,9 @@ use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::{
-    choose::{can_take, fits_anywhere, spread_out},
+    choose::{can_take, fits_anywhere},
     repair::{MOST_ROUNDS, cover, in_the_way, pin, withdraw_disturbed},
+    tend::{gather_plans, spread_out},
 };
 use crate::engine::{
     budget::*,
@@ -22,7 +23,7 @@ const SEARCH_UNITS: u32 = 200_000;
 /// What every mirror gets for moving other plans' entries out of its way.
 const MIRROR_UNITS: u32 = 2_000;
 
-/// For spreading plans again once a node has come.
+/// For spreading plans again once a node has come, or gathering them once reports have filled the cluster.
 const SPREADING_UNITS: u32 = 32_000;
 
 /// How much search a write can afford before it is answered.
@@ -66,6 +67,9 @@ pub fn settle(state: &mut State, effort: Effort) {
     }
     if matches!(effort, Effort::Thorough) && doubts.room_appeared && 2 * doubted < state.workload_count() {
         spread_out(state, Budget::new(if doubts.node_opened { SPREADING_UNITS } else { SPREADING_UNITS / 64 }));
+    }
+    if matches!(effort, Effort::Thorough) && doubted > 0 && 2 * doubted < state.workload_count() {
+        gather_plans(state, Budget::new(SPREADING_UNITS));
     }
     for (id, node) in doubts.hints {
         follow_hint(state, id, node);

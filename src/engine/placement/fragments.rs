@@ -12,14 +12,17 @@ const KINDS: usize = 64;
 
 /// Adds a whole number to each score: what the placement strands there, in thousandths of a device. Among equals, a
 /// workload that takes devices prefers the node with the fewest left.
-pub fn score_fragments(state: &State, survey: &DeviceSurvey, parts: &[Part], nodes: &[NodeId], scores: &mut [f32]) {
+///
+/// A placement changes one node, so nearly all of the `costs` from the last one of this shape still hold.
+pub fn score_fragments(state: &State, parts: &[Part], nodes: &[NodeId], scores: &mut [f32], costs: &mut Costs) {
+    let Some(survey) = state.device_survey() else { return };
     let part = parts.iter().find(|part| part.column == survey.column);
     let amount = |column| parts.iter().find(|part| part.column == column).map_or(0.0, |part| part.approximate);
     let asked: SmallVec<[f32; 4]> = survey.companions.iter().map(|it| amount(it.column)).collect();
     let whole = usable(survey, WHOLE_DEVICE);
     let mut kinds = [const { None::<(SmallVec<[f32; 4]>, usize, f32)> }; KINDS];
-    for (node, score) in nodes.iter().zip(scores) {
-        let Some(bank) = state.node(*node).bank(survey.column) else { continue };
+    let mut cost_on = |node: &NodeId| {
+        let Some(bank) = state.node(*node).bank(survey.column) else { return 0.0 };
         let (mut empty, mut partial) = (0, PerDevice::new());
         for left in bank.devices.iter().map(Device::vacant).filter(|left| *left > 0) {
             if left == WHOLE_DEVICE { empty += 1 } else { partial.push(left) }
@@ -29,8 +32,7 @@ pub fn score_fragments(state: &State, survey: &DeviceSurvey, parts: &[Part], nod
         let is_untouched = empty == bank.devices.len();
         let kind = &mut kinds[slot(empty, &room)];
         if let Some((.., known)) = kind.as_ref().filter(|it| is_untouched && it.1 == empty && it.0 == room) {
-            *score += known;
-            continue;
+            return *known;
         }
         let choices = partial.iter().copied().chain((empty > 0).then_some(WHOLE_DEVICE));
         let taken = part.map(|part| {
@@ -38,8 +40,7 @@ pub fn score_fragments(state: &State, survey: &DeviceSurvey, parts: &[Part], nod
             open.min_by_key(|left| state.sliver_growth(part, *left)).map(|left| (part, left))
         });
         if let Some(None) = taken {
-            *score = f32::MAX;
-            continue;
+            return f32::MAX;
         }
         let mut devices = whole.map(|it| it * empty as f32);
         partial.iter().for_each(|left| add(&mut devices, &usable(survey, *left), 1.0));
@@ -56,7 +57,18 @@ pub fn score_fragments(state: &State, survey: &DeviceSurvey, parts: &[Part], nod
         if let Some(room) = key {
             *kind = Some((room, empty, cost));
         }
-        *score += cost;
+        cost
+    };
+    for (node, score) in nodes.iter().zip(scores) {
+        let version = state.ledger().versions[node.index()];
+        *score += match costs.get_mut(node.index()) {
+            Some(known) if known.0 == version => known.1,
+            Some(known) => {
+                *known = (version, cost_on(node));
+                known.1
+            }
+            None => cost_on(node),
+        };
     }
 }
 

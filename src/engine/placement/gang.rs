@@ -10,12 +10,14 @@ use super::{
 };
 use crate::engine::{
     budget::*,
-    failover::{Effort, settle},
+    failover::{Effort, gather_plans, settle},
     rules,
     state::*,
 };
 use crate::model::{Name, Placement, Recovery, Strategy};
 
+/// For each workload that is placed, so that the pass ends before the last tenth of the room is gone.
+const GATHERING_UNITS: u32 = 1_500;
 const LARGEST_BACKTRACKED: usize = 64;
 const BACKTRACKING_UNITS: u32 = 400_000;
 
@@ -115,7 +117,10 @@ fn place_greedily(
     for (placed, index) in order.iter().enumerate() {
         let member = &members[*index];
         match ask(state, member, strategy).ok_or_else(Attempts::default).and_then(|ask| search(state, &ask)) {
-            Ok(id) => ids[*index] = id,
+            Ok(id) => {
+                ids[*index] = id;
+                gather_plans(state, Budget::new(GATHERING_UNITS));
+            }
             Err(attempts) => {
                 let refusal = explain(state, member, &attempts);
                 state.roll_back(mark);

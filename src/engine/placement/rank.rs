@@ -69,10 +69,10 @@ pub fn rank(state: &mut State, ask: &Ask, room: Room) -> Ranked {
             if survey.is_none_or(|survey| parts.iter().all(|part| part.column != survey.column)) {
                 score_packed(state, parts, &nodes, &mut scores);
             }
-            if let Some(survey) = survey {
+            if survey.is_some() {
                 // That only settles ties here, so it is squeezed to less than a step.
                 scores.iter_mut().for_each(|score| *score /= 2.0 * (1.0 + score.abs()));
-                score_fragments(state, survey, parts, &nodes, &mut scores);
+                state.with_costs(&ask.need, |state, costs| score_fragments(state, parts, &nodes, &mut scores, costs));
             }
         }
         (_, Recovery::Mirrored) => score_commitment(state, parts, &nodes, &mut scores),
@@ -81,9 +81,25 @@ pub fn rank(state: &mut State, ask: &Ask, room: Room) -> Ranked {
                 .iter()
                 .for_each(|part| score_deviation(&state.ledger().columns[part.column], part, &nodes, &mut scores));
         }
-        (Strategy::Distributed, _) => score_use(state, &nodes, &mut scores),
+        (Strategy::Distributed, _) => score_use_for(state, parts, &nodes, &mut scores),
     }
     Ranked::new(&nodes, &scores)
+}
+
+/// Utilisation beyond the cluster's, with each resource counting for as much as the workload takes of it. A node that is
+/// little used on average may be all but out of just that, and choosing it would strand the rest.
+fn score_use_for(state: &State, parts: &[Part], nodes: &[NodeId], scores: &mut [f32]) {
+    let mut sizes = vec![f32::MIN_POSITIVE; nodes.len()];
+    for part in parts {
+        let column = &state.ledger().columns[part.column];
+        let mean = column.mean_share() as f32;
+        for ((score, size), node) in scores.iter_mut().zip(&mut sizes).zip(nodes) {
+            let step = part.approximate * column.share_per_milli[node.index()];
+            *score += step * (column.share[node.index()] - mean);
+            *size += step;
+        }
+    }
+    scores.iter_mut().zip(sizes).for_each(|(score, size)| *score /= size);
 }
 
 /// Mean utilisation over the resources that the node has.
@@ -113,7 +129,7 @@ fn score_commitment(state: &State, parts: &[Part], nodes: &[NodeId], scores: &mu
 /// Adds how much the standard deviation of one resource's utilisation would change, from the running sums.
 fn score_deviation(column: &Column, part: &Part, nodes: &[NodeId], scores: &mut [f32]) {
     let count = f64::from(column.ready_nodes.max(1));
-    let mean = column.share_sum as f64 / f64::from(SHARE_STEPS) / count;
+    let mean = column.mean_share();
     let variance = (column.share_squares as f64 / f64::from(SHARE_STEPS).powi(2) / count - mean * mean).max(0.0) as f32;
     let (mean, per_node, deviation) = (mean as f32, count.recip() as f32, variance.sqrt());
     let growths: Vec<f32> = (nodes.iter().map(|node| node.index()))

@@ -17,6 +17,8 @@ const MOST_KEPT_STEPS: usize = 1024;
 pub struct Dice {
     seed: u64,
     last_chosen: Option<NodeId>,
+    /// How many nodes' plans have been gathered since any plan was spread.
+    gathered: usize,
 }
 
 /// Each holds what was there before.
@@ -78,6 +80,14 @@ impl State {
 
     pub fn set_last_chosen(&mut self, node: NodeId) {
         self.dice.last_chosen = Some(node);
+    }
+
+    pub fn gathered(&self) -> usize {
+        self.dice.gathered
+    }
+
+    pub fn set_gathered(&mut self, nodes: usize) {
+        self.dice.gathered = nodes;
     }
 
     pub fn mark(&self) -> Mark {

@@ -68,6 +68,13 @@ pub struct Column {
     pub cordoned_workloads: i128,
 }
 
+impl Column {
+    /// The mean utilisation of the ready nodes that have it.
+    pub fn mean_share(&self) -> f64 {
+        self.share_sum as f64 / (f64::from(SHARE_STEPS) * f64::from(self.ready_nodes.max(1)))
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Ledger {
     pub columns: Vec<Column>,
@@ -77,6 +84,10 @@ pub struct Ledger {
     vacant: Option<RoomIndex>,
     /// Room beside the reserve, which needs no repair.
     pub slack: RoomIndex,
+    /// Room if nothing ran.
+    pub sizes: RoomIndex,
+    /// Each node's goes up whenever what it holds changes.
+    pub versions: Vec<u32>,
     /// Nodes that do not list `pods`.
     podless: Vec<bool>,
 }
@@ -102,6 +113,8 @@ impl Ledger {
         self.free.grow(self.columns.len(), nodes);
         self.vacant.iter_mut().for_each(|vacant| vacant.grow(self.columns.len(), nodes));
         self.slack.grow(self.columns.len(), nodes);
+        self.sizes.grow(self.columns.len(), nodes);
+        self.versions.resize(nodes, 1);
     }
 
     pub fn account(&self, node: NodeId, column: usize) -> &Account {
@@ -166,6 +179,7 @@ impl Ledger {
         account.yielding += leaving - account.leaving;
         (account.limit, account.leaving) = (limit, leaving);
         account.free = limit - baseline - account.workloads - account.replicas - account.displaced;
+        self.sizes.set(index, node, level(limit));
         self.refresh(node, index);
     }
 
@@ -198,6 +212,7 @@ impl Ledger {
     }
 
     fn refresh(&mut self, node: NodeId, index: usize) {
+        self.versions[node.index()] = self.versions[node.index()].wrapping_add(1).max(1);
         let column = &mut self.columns[index];
         let Account { limit, free, reserve, yielding, .. } = column.accounts[node.index()];
         column.free[node.index()] = free;

@@ -42,7 +42,7 @@ pub use room::{RoomIndex, ScanOrder, level};
 pub use scores::{Contest, Scores};
 pub use seats::{Seat, SeatKind};
 pub use sets::RulesKey;
-pub use survey::{Companion, DEVICE_SHAPES, DeviceSurvey, Lanes, SHAPES};
+pub use survey::{Companion, Costs, DEVICE_SHAPES, DeviceSurvey, Lanes, SHAPES};
 pub use tally::{Counts, Manner, Place, Scope, Tally, Watch};
 pub use totals::Totals;
 

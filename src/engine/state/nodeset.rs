@@ -118,7 +118,7 @@ impl NodeSet {
         before - self.len
     }
 
-    fn word(&self, block: u32) -> u64 {
+    pub fn word(&self, block: u32) -> u64 {
         self.find(block).map_or(0, |position| self.words[position].1)
     }
 

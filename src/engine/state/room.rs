@@ -97,6 +97,12 @@ impl RoomIndex {
         }
     }
 
+    /// How many nodes a scan would give.
+    pub fn count(&self, set: &NodeSet, parts: &[Part]) -> usize {
+        let sought: SmallVec<[_; 4]> = parts.iter().map(|part| (&self.columns[part.column], part.level)).collect();
+        set.words().iter().map(|(block, word)| (word & fitting(&sought, *block as usize)).count_ones() as usize).sum()
+    }
+
     /// About the amount that a node's level stands for.
     pub fn amount(&self, column: usize, node: NodeId) -> f32 {
         let (block, lane) = (&self.columns[column].blocks[node.index() / BLOCK], node.index() % BLOCK);

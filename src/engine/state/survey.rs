@@ -9,6 +9,9 @@ use super::{Need, Part, State, WorkloadEntry};
 pub const SHAPES: usize = 8;
 pub const DEVICE_SHAPES: usize = 16;
 const SURVEYED_WORKLOADS: usize = 2048;
+/// Costs are remembered for this many shapes, in clusters that are not ranked by a sample.
+const COSTED_SHAPES: usize = 96;
+const COSTED_NODES: usize = 4096;
 
 /// A number for each of the shapes that take devices.
 pub type Lanes = [f32; DEVICE_SHAPES];
@@ -19,7 +22,11 @@ pub struct Survey {
     shapes: Vec<Arc<Need>>,
     on_devices: Option<Arc<DeviceSurvey>>,
     changes_since: usize,
+    costs: Vec<(Arc<Need>, Costs)>,
 }
+
+/// By node, a cost that follows from this survey, after the node's version at the time. Zero is no version.
+pub type Costs = Vec<(u32, f32)>;
 
 /// Shapes that take the device resource of which most is in use. Each stands for an equal number of workloads.
 pub struct DeviceSurvey {
@@ -46,6 +53,18 @@ impl State {
 
     pub fn device_survey(&self) -> Option<&DeviceSurvey> {
         self.survey.on_devices.as_deref()
+    }
+
+    /// Lends `work` what is remembered for a shape, which may be too short to hold anything.
+    pub fn with_costs(&mut self, need: &Arc<Need>, work: impl FnOnce(&Self, &mut Costs)) {
+        let all = &mut self.survey.costs;
+        let known =
+            all.iter().position(|(own, _)| Arc::ptr_eq(own, need)).or((all.len() >= COSTED_SHAPES).then_some(0));
+        let known = known.map(|index| all.remove(index)).filter(|(own, _)| Arc::ptr_eq(own, need));
+        let mut costs = known.map(|(_, costs)| costs).unwrap_or_default();
+        costs.resize(if self.nodes.len() <= COSTED_NODES { self.nodes.len() } else { 0 }, (0, 0.0));
+        work(self, &mut costs);
+        self.survey.costs.push((need.clone(), costs));
     }
 
     /// Lower is better: by how much a part adds to what the shapes in use cannot take of one device, and then what it
@@ -78,7 +97,7 @@ impl State {
                 shapes.push(need.clone());
             }
         }
-        self.survey = Survey { shapes, on_devices: self.survey_devices().map(Arc::new), changes_since: 0 };
+        self.survey = Survey { shapes, on_devices: self.survey_devices().map(Arc::new), ..Survey::default() };
     }
 
     fn survey_devices(&self) -> Option<DeviceSurvey> {

@@ -65,6 +65,23 @@ fn a_share_grows_only_on_its_own_device() {
 }
 
 #[test]
+fn packed_sees_what_has_changed_on_a_node_since_it_last_ranked_that_shape() {
+    let mut fleet = Fleet::new(
+        json!({"failureDomain": "none", "strategy": "packed"}),
+        vec![host("a", 2, &[]), host("b", 2, &[]), host("c", 9, &[1000; 9])],
+    );
+    let share = |amount: &str| json!({"resources": {"gpu": amount}});
+    let node_for_share = |fleet: &mut Fleet| {
+        fleet.allocate(&json!({"dryRun": true, "workloads": [share("400m")]})).unwrap().placements[0].node.clone()
+    };
+    assert_eq!(node_for_share(&mut fleet), "a");
+    let taken = fleet.place(&json!({"resources": {"gpu": "600m"}, "nodes": ["b"]})).unwrap();
+    assert_eq!(node_for_share(&mut fleet), "b");
+    fleet.pool.release(&taken.id, 0).unwrap();
+    assert_eq!(node_for_share(&mut fleet), "a");
+}
+
+#[test]
 fn a_baseline_takes_the_last_devices_and_a_broken_amount_is_rounded_up() {
     let mut node = host("a", 4, &[1500]);
     node["baseline"] = json!({"gpu": "100m"});

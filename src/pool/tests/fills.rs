@@ -125,6 +125,22 @@ fn equal_workloads_fill_all_but_one_domain() {
 }
 
 #[test]
+fn plans_are_spread_while_there_is_room_and_gathered_once_it_is_tight() {
+    let mut nodes = equal_nodes(300, json!({"cpu": 20}));
+    nodes.iter_mut().zip(0..).for_each(|(node, index)| node["labels"] = json!({"rack": (index / 5).to_string()}));
+    let mut fleet = Fleet::new(json!({"failureDomain": "rack", "strategy": "packed"}), nodes);
+    let mut spares_after = |more: usize| {
+        fleet.place(&json!({"resources": {"cpu": 2}, "count": more})).unwrap();
+        let plans = fleet.snapshot().workloads.into_iter().map(|placed| placed.failover.unwrap());
+        std::collections::BTreeSet::from_iter(plans).len()
+    };
+    // A rack has 50 workloads, and a node holds 10.
+    assert!(spares_after(2_100) >= 25);
+    let spares = spares_after(690);
+    assert!(spares <= 12, "{spares} nodes hold the reserve");
+}
+
+#[test]
 fn amounts_beyond_64_bits_fit_exactly() {
     let mut fleet = Fleet::new(json!({}), equal_nodes(2, json!({"disk": "30Ei"})));
     fleet.place(&json!({"resources": {"disk": "34587645138205409279999m"}})).unwrap();
