@@ -48,6 +48,9 @@ fn recognise<'a>(source: &'a Source, options: &TableOptions) -> Result<Content<'
         table::workbook::tables(source, bytes, options).map(Content::Tables)
     } else if start.trim_start_matches(['[', ' ', '\t', '\n']).starts_with('{') {
         document::read_json(source).map(Content::Documents)
+    } else if ganeti::is_surely_text_dump(&source.text) {
+        // Looking for a table's heading in it would take longer than all the rest.
+        Ok(Content::GanetiDump)
     } else if let tables = table::text::tables(source, options)?
         && !tables.is_empty()
     {

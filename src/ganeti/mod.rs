@@ -47,3 +47,9 @@ pub fn to_usage_report(text: &str) -> Result<(UsageReport, Vec<String>), Error> 
     };
     Ok(report::usage_report(&Site::new(inventory)))
 }
+
+/// Whether it starts with a node group's line, which no table's heading is like.
+pub fn is_surely_text_dump(text: &str) -> bool {
+    let policy = text.lines().next().and_then(|first| first.split('|').nth(2));
+    is_text_dump(text) && matches!(policy, Some("preferred" | "last_resort" | "unallocable"))
+}
