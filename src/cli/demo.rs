@@ -7,12 +7,15 @@ use serde_json::{Value, json};
 use crate::{
     model::{DEFAULT, Name, Policy},
     pool::Sight,
-    service::Service,
+    service::{Service, Target},
     wire::{self, QueueRequest, UsageReport},
 };
 
 /// A name, a queue, cores and gibibytes.
 type Kind = (&'static str, &'static str, u32, u32);
+
+/// The pool with GPUs, and with a cluster in each verdict but `safe`.
+const LABS: &str = "labs";
 
 const LONDON: [Kind; 7] = [
     ("storefront", "shop", 2, 4),
@@ -36,10 +39,20 @@ pub async fn fill(service: &Service) -> Result<(), Box<dyn Error>> {
         let settings = serde_json::from_value::<QueueRequest>(settings)?.into_model()?;
         service.put_queue(DEFAULT, Name::new_static(name), settings).await?;
     }
-    for report in [london(), frankfurt()] {
+    let settings =
+        [("research", json!({"weight": 2, "min": {"gpu": 4}, "max": {"gpu": 10}})), ("spot", json!({"weight": 1}))];
+    for (name, settings) in settings {
+        let settings = serde_json::from_value::<QueueRequest>(settings)?.into_model()?;
+        service.put_queue(Name::new_static(LABS), Name::new_static(name), settings).await?;
+    }
+    for report in [london(), frankfurt(), accelerators()].into_iter().chain(other_verdicts()) {
         let report = wire::read_strict::<UsageReport>(report.to_string().as_bytes())?.into_model(&Policy::default())?;
         service.report(report, Sight::default()).await?;
     }
+    let gang = json!({"name": "finetune", "count": 2, "resources": {"cpu": 8, "memory": "32Gi", "gpu": 2}});
+    let request = json!({"cluster": "gpu-1", "queue": "research", "wait": true, "workloads": [gang]});
+    let request = serde_json::from_value::<wire::AllocationRequest>(request)?;
+    service.allocate((Target::new(&request.cluster, &None), request.into_model()?), Sight::default(), None).await?;
     Ok(())
 }
 
@@ -119,4 +132,38 @@ fn frankfurt() -> Value {
         json!({"name": format!("n{node}"), "capacity": {"cpu": 16, "memory": "64Gi", "disk": "1Ti"}, "workloads": workloads})
     });
     json!({"clusterId": "fra-1", "policy": {"staleAfterSeconds": 0}, "nodes": nodes.collect::<Vec<_>>()})
+}
+
+/// Four nodes of four GPUs, whose reserve is partly used by preemptible work.
+fn accelerators() -> Value {
+    let nodes = (1..=4).map(|node| {
+        let job = |name: &str, queue: &str, gpu: &str| {
+            let resources = json!({"cpu": 4, "memory": "16Gi", "gpu": gpu});
+            json!({"name": format!("{name}-{node}"), "owner": name, "queue": queue, "preemptible": queue == "spot", "resources": resources})
+        };
+        let workloads = [job("train", "research", "1"), job("serve", "research", "600m"), job("embed", "research", "700m"), job("sweep", "spot", "1")];
+        json!({"name": format!("g{node}"), "capacity": {"cpu": 48, "memory": "192Gi", "gpu": 4}, "workloads": workloads})
+    });
+    json!({"clusterId": "gpu-1", "pool": LABS, "policy": {"staleAfterSeconds": 0}, "nodes": nodes.collect::<Vec<_>>()})
+}
+
+/// Small clusters that are down, at risk, unknown, unchecked and likely, in that order.
+fn other_verdicts() -> [Value; 5] {
+    let cluster = |name: &str, cores: &[&[u32]]| {
+        let nodes = cores.iter().zip(1..).map(|(cores, node)| {
+            let workloads = cores.iter().zip(["db", "api", "web", "cron"]).map(|(cpu, owner)| {
+                json!({"name": format!("{owner}-{node}"), "owner": owner, "resources": {"cpu": cpu, "memory": format!("{}Gi", cpu * 4)}})
+            });
+            json!({"name": format!("n{node}"), "capacity": {"cpu": 16, "memory": "64Gi"}, "workloads": workloads.collect::<Vec<_>>()})
+        });
+        json!({"clusterId": name, "pool": LABS, "policy": {"staleAfterSeconds": 0}, "nodes": nodes.collect::<Vec<_>>()})
+    };
+    let light: [&[u32]; 4] = [&[4, 2], &[4, 2, 1], &[4, 1], &[2, 2]];
+    let [mut down, mut unknown, mut unchecked] = ["dub-1", "mad-1", "dev-1"].map(|name| cluster(name, &light));
+    down["nodes"][1]["state"] = "offline".into();
+    unknown["nodes"][0]["workloads"][0]["unmodelled"] = json!(["a claim for a network adapter"]);
+    unchecked["policy"]["failureDomain"] = "none".into();
+    let mut likely = cluster("k8s-1", &[&[5_u32, 2, 2, 1][..]; 4]);
+    likely["recoveryBy"] = "scheduler".into();
+    [down, cluster("par-1", &[&[11], &[4, 2, 1], &[4, 2, 1], &[4, 2, 1]]), unknown, unchecked, likely]
 }

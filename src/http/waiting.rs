@@ -18,6 +18,7 @@ use crate::{
 };
 
 const DEFAULT_SECONDS: u32 = 30;
+const FLEET: &str = "/v1/capacity";
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -42,9 +43,10 @@ impl WaitParams {
     }
 }
 
-/// Whether a `GET` of this path is about one pool, or can be made so by its query.
+/// Whether a `GET` of this path has a revision to wait beyond: it is about the fleet or one pool, or can be made so by its query.
 pub(super) fn can_wait(pattern: &str) -> bool {
-    pattern.starts_with("/v1/") && (pattern.contains('{') || ["/v1/allocations", "/v1/claims"].contains(&pattern))
+    pattern.starts_with("/v1/")
+        && (pattern.contains('{') || [FLEET, "/v1/allocations", "/v1/claims"].contains(&pattern))
 }
 
 #[derive(Deserialize)]
@@ -60,7 +62,7 @@ pub(super) async fn hold(parts: &mut Parts, app: &App, sight: &Sight) -> Result<
     if ![Method::GET, Method::HEAD].contains(&parts.method) || pattern.ends_with("/assignments") {
         return Ok(());
     }
-    let has_names = pattern.contains('{');
+    let (has_names, is_fleet) = (pattern.contains('{'), pattern == FLEET);
     let Some(wait) = Params::<WaitParams>::from_request_parts(parts, &()).await?.0.into_wait()? else { return Ok(()) };
     let named = match has_names {
         true => {
@@ -73,6 +75,8 @@ pub(super) async fn hold(parts: &mut Parts, app: &App, sight: &Sight) -> Result<
     };
     named.cluster.iter().try_for_each(|cluster| sight.require_cluster(cluster))?;
     let watched = match named {
+        _ if is_fleet => Watched::Fleet,
+
         Named { cluster: Some(cluster), .. } => Watched::Cluster(cluster.into()),
         Named { pool: Some(pool), .. } => Watched::Pool(pool.into()),
         Named { id: Some(id), .. } => Watched::Owned(id.into()),

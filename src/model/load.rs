@@ -40,6 +40,19 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// Raises what is allocated and used to the other's, wherever that is more.
+    pub fn keep_peaks(&mut self, other: Self) {
+        self.load.allocated = self.load.allocated.union_max(&other.load.allocated);
+        for (name, allocated, used) in other.queues {
+            match self.queues.binary_search_by(|own| own.0.cmp(&name)) {
+                Ok(index) => {
+                    let own = &mut self.queues[index];
+                    (own.1, own.2) = (own.1.union_max(&allocated), own.2.union_max(&used));
+                }
+                Err(index) => self.queues.insert(index, (name, allocated, used)),
+            }
+        }
+    }
     pub fn is_redundant(&self) -> bool {
         self.verdict.map_or(self.uncovered_count == 0, super::Verdict::is_redundant)
     }

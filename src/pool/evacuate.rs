@@ -124,8 +124,17 @@ impl Pool {
         let nodes = question.remove.resolve(self.cluster(cluster)?)?;
         self.add_supposed_nodes(cluster, &question.add)?;
         let relocation = self.cluster_mut(cluster)?.relocation(&nodes, Approach::Search);
+        let engine = &self.cluster(cluster)?.engine;
+        let covered_against =
+            |name: &Name| engine.workload(name).filter(Placed::is_covered).and(engine.loss_of(name).cloned());
+        let promises = relocation.stranded.iter().map(covered_against).collect_vec();
         self.cordon_all(cluster, &nodes)?;
         let mut answer = self.move_off(cluster, &nodes, relocation, question.moves_unprotected, now)?;
+        for ((_, detail), loss) in answer.reasons.iter_mut().zip(promises) {
+            if let Some(loss) = loss {
+                *detail = format!("{detail}; its cover is for the loss of {loss} alone").into();
+            }
+        }
         nodes.iter().try_for_each(|node| self.remove_node(cluster, node))?;
         self.sum_up_cover(cluster, &mut answer)?;
         self.commit(cluster, now)?;

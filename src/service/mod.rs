@@ -72,6 +72,8 @@ pub struct Service {
     /// Which pool each cluster was last seen in. The pool itself has the last word.
     directory: RwLock<HashMap<Name, Name>>,
     waiting_requests: usize,
+    /// The store's sum of revisions and when it was read, shared by all who wait for the whole fleet.
+    fleet_pulse: tokio::sync::Mutex<Option<(tokio::time::Instant, i64)>>,
     is_stopping: tokio::sync::watch::Sender<bool>,
 }
 
@@ -136,6 +138,7 @@ impl Service {
             doors: RwLock::default(),
             directory: RwLock::default(),
             waiting_requests,
+            fleet_pulse: Default::default(),
             is_stopping: Default::default(),
         }
     }

@@ -84,6 +84,26 @@ impl Store {
         Ok(row.map(|(revision, payload)| (revision as u64, payload)))
     }
 
+    /// For each `step` before `time` in which a cluster has several samples: the cluster, and the times of the first and last.
+    pub async fn crowded_steps(&self, time: Time, step: Time) -> Result<Vec<(String, Time, Time)>, StoreError> {
+        const TEXT: &str = "SELECT cluster, min(at), max(at) FROM history WHERE kind = 'sample' AND at < $1
+                            GROUP BY cluster, at / $2 HAVING count(*) > 1";
+        self.patiently(read!(self, fetch_all, query_as(TEXT).bind(time).bind(step.max(1)))).await
+    }
+
+    /// False if the sample from that time is no longer `old`.
+    pub async fn replace_sample(&self, cluster: &str, at: Time, old: &[u8], new: &[u8]) -> Result<bool, StoreError> {
+        const TEXT: &str =
+            "UPDATE history SET payload = $4 WHERE cluster = $1 AND kind = 'sample' AND at = $2 AND payload = $3";
+        self.patiently(async {
+            let mut lease = self.writer().await?;
+            let changed = sql!(lease, execute, query(TEXT).bind(cluster).bind(at).bind(old).bind(new))?;
+            lease.give_back();
+            Ok(changed > 0)
+        })
+        .await
+    }
+
     /// Of the rows from before `time`, keeps the first of each `step`, or with no step, none.
     pub async fn thin(&self, kind: HistoryKind, time: Time, step: Option<Time>) -> Result<(), StoreError> {
         const THIN: &str = "DELETE FROM history WHERE (cluster, kind, slot) IN (

@@ -82,6 +82,12 @@ impl Store {
         Ok(self.promptly(0, names).await?.into_iter().map(Into::into).collect())
     }
 
+    /// It rises with every append to any pool.
+    pub async fn sum_of_revisions(&self) -> Result<i64, StoreError> {
+        const TEXT: &str = "SELECT CAST(coalesce(sum(revision), 0) AS bigint) FROM pools";
+        self.promptly(0, read!(self, fetch_one, query_scalar(TEXT))).await
+    }
+
     pub async fn pool_of(&self, cluster: &str) -> Result<Option<Name>, StoreError> {
         const TEXT: &str = "SELECT pool FROM clusters WHERE name = $1";
         let pool = read!(self, fetch_optional, query_scalar::<_, String>(TEXT).bind(cluster));

@@ -44,6 +44,13 @@ impl WorkloadFilter {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+pub struct StatusFilter {
+    #[param(inline)]
+    pub status: Option<super::AllocationStatus>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub struct Search {
     /// Keeps the names that contain this, in any letter case.
     search: Option<String>,

@@ -18,8 +18,10 @@ mod report;
 mod rules;
 mod scalar;
 mod scheduling;
+mod search;
 mod slips;
 mod summary;
+mod trend;
 mod usage;
 mod verdict;
 mod workload;
@@ -29,7 +31,7 @@ pub use assignments::{Assignments, MoveRequest, MovesReply, MovesRequest, StateR
 pub use claim::{Claim, ClaimRequest, ClaimSelector, Seats, ServerCounts, ServerState};
 pub use devices::Devices;
 pub use json::{ReadError, read_report, read_strict, renew_budget};
-pub use listing::{OwnerFilter, PageParams, Paging, Search, WorkloadFilter};
+pub use listing::{OwnerFilter, PageParams, Paging, Search, StatusFilter, WorkloadFilter};
 pub use loose::Loose;
 pub use node::{Node, NodeLedger, NodeState};
 pub use policy::{Policy, Strategy, WhenDegraded};
@@ -46,10 +48,12 @@ pub use report::{Acceptance, RecoveryBy, ReportReply, UsageReport};
 pub use rules::{AntiAffinity, Expression, Operator, Selector, Taint, Term, Toleration, TolerationOperator};
 pub use scalar::{Labels, Name, Quantity, Resources, Text, Timestamp};
 pub use scheduling::{HostPort, Lifecycle, PeerTerm, PreemptionPolicy, Protocol, Scheduling, Spread, Volume};
+pub use search::{Found, Match, SearchParams};
 pub use slips::find_slip;
 pub use summary::{
     Capacity, Cluster, HistoryPoint, Idle, Load, Page, Pool, Queue, QueueRequest, Revision, WithRevision, WithWarnings,
 };
+pub use trend::{Readings, Trend, TrendParams};
 pub use usage::UsageStatement;
 pub use verdict::{Standing, Verdict, name_a_few};
 pub use workload::{OwnDomain, Recovery, ResizeRequest, Status, Workload, WorkloadRequest};

@@ -79,6 +79,8 @@ pub struct ProblemDetails {
     pub proven: Option<bool>,
     /// For `refused`: each node counts once, under the first thing that stops it.
     pub reasons: Option<Vec<ReasonCount>>,
+    /// For `refused`, and for people: what stops the nodes that could ever take it.
+    pub limit: Option<String>,
     /// For an allocation: it would be turned down even if nothing ran, so it is no use to wait or to try again.
     pub never: Option<bool>,
     /// For a refusal that moves or more nodes might mend: the route that works them out.
@@ -158,7 +160,7 @@ impl From<Error> for Problem {
         match error {
             Error::Refused(refusal) => {
                 (details.proven, details.reasons) = (Some(refusal.proven), Some(reasons(&refusal)));
-                details.never = Some(refusal.is_never);
+                (details.never, details.limit) = (Some(refusal.is_never), refusal.limit());
                 details.remedy = Some("POST /v1/clusters/{cluster}/repairs with these `workloads`".into());
                 details.workload = Some(Name(refusal.workload));
             }

@@ -86,7 +86,8 @@ pub struct Uncovered {
     /// this and `shortfall`.
     pub rule: Option<String>,
     pub shortfall: Option<Shortfall>,
-    #[serde(skip)]
+    /// What would help, for people.
+    #[serde(default)]
     pub remedy: String,
 }
 
@@ -115,6 +116,21 @@ impl From<OwnerCase> for Owner {
 }
 
 impl Redundancy {
+    /// With `uncovered` and `risks` of this workload alone, however far down the list it is.
+    pub fn about(
+        cluster: &ClusterState,
+        judgement: Arc<Judgement>,
+        (sight, now): (&Sight, Time),
+        workload: &str,
+    ) -> Self {
+        let standing = Standing::of(cluster, &judgement.clone().within(sight), sight, now);
+        let mut own = Arc::unwrap_or_clone(judgement);
+        own.exposures.retain(|it| it.workload.name == workload);
+        own.at_risk.iter_mut().for_each(|loss| loss.workloads.retain(|it| it.name == workload));
+        own.at_risk.retain(|loss| !loss.workloads.is_empty());
+        Self { standing, ..Self::of(cluster, Arc::new(own), (sight, now), 1) }
+    }
+
     /// `limit` cuts the lists, and not the count.
     pub fn of(cluster: &ClusterState, judgement: Arc<Judgement>, (sight, now): (&Sight, Time), limit: usize) -> Self {
         let (engine, mut judgement) = (cluster.engine(), Arc::unwrap_or_clone(judgement.within(sight)));
@@ -139,9 +155,14 @@ impl Redundancy {
             offline_nodes: offline().map(|node| (&node.name).into()).collect(),
             lost: lost.map(|it| Name::from(&it.workload.name)).sorted_unstable().take(limit).collect(),
             notes: notes(cluster, &judgement, sight),
-            warnings: cluster.label_warning().filter(|_| !cluster.lacks_domain_label()).into_iter().collect(),
+            warnings: warnings(cluster),
         }
     }
+}
+
+/// Where no node has the label, the verdict says so.
+pub(super) fn warnings(cluster: &ClusterState) -> Vec<String> {
+    cluster.label_warning().filter(|_| !cluster.lacks_domain_label()).into_iter().collect()
 }
 
 /// An owner's first uncovered workload speaks for it. One that has none may still be stranded by a scheduler.

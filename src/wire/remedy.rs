@@ -57,6 +57,8 @@ pub struct RepairRequest {
     pub pinned: Option<Vec<Name>>,
     /// Gives up early, for a repair that is wanted only if it is found at once.
     pub brief: Option<bool>,
+    /// Also gives every node's ledger as the repair leaves it.
+    pub include_nodes: Option<bool>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -76,6 +78,8 @@ pub struct Repair {
     pub advice: Vec<Advice>,
     /// The verdict afterwards, in a sentence.
     pub summary: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<Vec<super::NodeLedger>>,
     pub warnings: Vec<String>,
 }
 
@@ -137,7 +141,9 @@ impl Remedy for RepairRequest {
                 },
             );
         }
+        let ledgers = after.engine().nodes_after(None).map(|node| super::NodeLedger::of(after, &node.name, Sight::ALL));
         Ok(Repair {
+            nodes: self.include_nodes.unwrap_or(false).then(|| ledgers.collect::<Result<_, _>>()).transpose()?,
             revision,
             redundant_after: repair.redundant_after,
             warnings: warnings.into_iter().filter(|_| !repair.moves.is_empty()).collect(),

@@ -112,6 +112,8 @@ impl Idle {
 /// Over all clusters that are not stale.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Capacity {
+    /// The sum of the pools' revisions, for `?after=`.
+    pub revision: u64,
     #[serde(flatten)]
     pub load: Load,
     #[serde(flatten)]
@@ -150,6 +152,12 @@ pub struct Cluster {
     pub silent_node_count: usize,
     /// Protected workloads whose node is offline.
     pub displaced_count: usize,
+    pub offline_node_count: usize,
+    /// Workloads with `recovery: none` on those nodes.
+    pub lost_count: usize,
+    /// Workloads that reports list with no node.
+    pub pending_count: usize,
+    pub warnings: Vec<String>,
     #[serde(flatten)]
     pub load: Load,
     #[serde(flatten)]
@@ -248,6 +256,7 @@ impl Capacity {
         let (capacity, available) = (sum(|load| &load.capacity), sum(|load| &load.available));
         let (allocated, load_line) = (sum(|load| &load.allocated), sum(|load| &load.load_line));
         Self {
+            revision: pools.iter().map(|pool| pool.revision).sum(),
             load: model::Load { capacity, available, allocated, load_line }.into(),
             idle: Idle::sum(pools.iter().map(|pool| &pool.idle)),
             pools,
@@ -271,7 +280,15 @@ impl Pool {
 
 impl Cluster {
     pub fn of(view: &pool::View, cluster: &ClusterState) -> Self {
+        let offline = Vec::from_iter(cluster.engine().nodes().filter(|node| node.state == model::NodeState::Offline));
+        let on_offline = offline.iter().flat_map(|node| cluster.engine().workloads_on(&node.name));
         Self {
+            offline_node_count: offline.len(),
+            lost_count: on_offline
+                .filter(|it| it.workload.shape.recovery == model::Recovery::None && view.sight().has(it))
+                .count(),
+            pending_count: cluster.outlook().pending.iter().filter(|it| view.sight().has_queue(&it.queue)).count(),
+            warnings: super::redundancy::warnings(cluster),
             name: cluster.name().into(),
             pool: view.pool.name().into(),
             revision: view.pool.revision(),

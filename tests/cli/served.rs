@@ -96,6 +96,13 @@ fn a_server_is_claimed_once_until_it_is_released() {
 }
 
 #[test]
+fn find_names_the_cluster_and_node_of_a_match() {
+    let session = Session::with_report("report.yaml");
+    session.run("find GAME").exits(0).prints("game-1 workload lon-1 n1");
+    session.run("find nothing-like-it").exits(1);
+}
+
+#[test]
 fn a_stale_cluster_is_never_called_redundant() {
     let session = Session::with_report("report.yaml");
     session.run("policy --stale-after 1").exits(0);

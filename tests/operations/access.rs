@@ -12,7 +12,9 @@ use crate::{
 const PUBLIC: &str = "anyone";
 
 /// Who may call each route, besides an admin. It is written from the manual, not from the code.
-pub const ROUTES: [(&str, &str); 51] = [
+pub const ROUTES: [(&str, &str); 53] = [
+    ("GET /v1/search", "viewer"),
+    ("GET /v1/pools/{pool}/trend", "viewer"),
     ("GET /v1/clusters/{cluster}/nodes/{node}/assignments", "controller executor viewer"),
     ("PUT /v1/clusters/{cluster}/nodes/{node}/state", "executor"),
     ("DELETE /v1/clusters/{cluster}/nodes/{node}", ""),

@@ -97,7 +97,9 @@ fn samples_are_paged_thinned_and_dropped(database: &Database) {
 
     drop(server);
     let server = database.serve("history = { thin_after_seconds = 1, thinned_sample_seconds = 4000000000 }");
-    eventually("thinning", || (items(&server, &format!("to={end}")) == all[..1]).then_some(()));
+    let thinned = eventually("thinning", || Some(items(&server, &format!("to={end}"))).filter(|left| left.len() == 1));
+    let peak = all.last().unwrap();
+    assert_eq!((&thinned[0]["time"], &thinned[0]["queues"]), (&all[0]["time"], &peak["queues"]));
     drop(server);
     let server = database.serve("history = { retention_seconds = 1 }");
     eventually("expiry", || (database.number("SELECT count(*) FROM history") == 0).then_some(()));

@@ -109,9 +109,17 @@ fn paths(route: &str, ids: &[String], now: &str) -> Vec<String> {
         ("{name}", vec!["secret-vm", "mine"]),
         ("{id}", ids.iter().map(String::as_str).collect()),
     ];
-    let start = Vec::from_iter(
-        [route.to_owned()].into_iter().chain(route.ends_with("snapshot").then(|| format!("{route}?at={now}"))),
-    );
+    let queries = match route.rsplit('/').next().unwrap() {
+        "snapshot" => vec![format!("at={now}")],
+        "search" => vec!["text=e".into()],
+        "redundancy" => vec!["workload=secret-game".into()],
+        "trend" => {
+            ["", "&queue=secret-queue", "&cluster=secret-cluster"].map(|it| format!("resource=memory{it}")).into()
+        }
+        _ => Vec::new(),
+    };
+    let start =
+        Vec::from_iter([route.to_owned()].into_iter().chain(queries.iter().map(|query| format!("{route}?{query}"))));
     let fill = |paths: Vec<String>, (blank, names): &(&str, Vec<&str>)| {
         let filled: BTreeSet<_> =
             paths.iter().flat_map(|path| names.iter().map(|name| path.replace(blank, name))).collect();
@@ -125,7 +133,7 @@ fn leaks(reply: &Value, asked: &str) -> Vec<String> {
     let text = reply.as_str().map_or_else(|| reply.to_string(), str::to_owned).replace("\\\"", " ");
     let words =
         text.split(|c: char| !c.is_alphanumeric() && c != '-' && c != '.').map(|word| word.trim_end_matches(".0"));
-    let is_typed = |word: &str| asked.split(['/', '"']).any(|typed| typed == word);
+    let is_typed = |word: &str| asked.split(['/', '"', '=', ' ']).any(|typed| typed == word);
     // Sums with the tenant's own few bytes give them away too.
     let is_amount = |word: &str| {
         word.parse::<u64>().is_ok_and(|amount| (THEIRS..10_000_000).contains(&amount) && amount % THEIRS < 20)

@@ -7,6 +7,7 @@ mod completions;
 mod convert;
 mod cordon;
 mod evacuate;
+mod find;
 mod forecast;
 mod gate;
 mod hosts;
@@ -69,6 +70,8 @@ pub enum Command {
     Retire(hosts::Host),
     #[command(alias = "clusters")]
     Status(status::Status),
+    #[command(alias = "search")]
+    Find(find::Find),
     #[command(alias = "queue")]
     Queues(queues::Queues),
     #[command(alias = "node")]
@@ -128,6 +131,7 @@ impl Command {
         let outcome = match self {
             Self::Check(command) => command.run(),
             Self::Owners(command) => command.run(),
+            Self::Find(command) => command.run(),
             Self::Forecast(command) => command.run(),
             Self::WhatIf(command) => command.run(),
             Self::Replay(command) => command.run(),

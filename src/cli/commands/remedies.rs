@@ -79,7 +79,7 @@ impl Repair {
         let reply = ask(
             &subject,
             "repairs",
-            wire::RepairRequest { max_moves: self.max_moves, add, workloads, pinned, brief: None },
+            wire::RepairRequest { max_moves: self.max_moves, add, workloads, pinned, ..Default::default() },
         )?;
         terminal::warn(&reply.warnings);
         target.output.show(&reply, |page| {

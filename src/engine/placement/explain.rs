@@ -60,17 +60,27 @@ fn sort_out_misfits(state: &mut State, member: &Member, bindings: &Bindings) -> 
     state.watch(bindings);
     let memberships = state.census().memberships_of(&member.workload);
     let question = rules::Question::primary(bindings, &memberships);
+    let mut large = nodes.clone();
+    for (name, amount) in shape.resources.positive() {
+        let (column, sizes) = (state.ledger().column(name), &state.ledger().sizes);
+        large.retain_words(|block, _| column.map_or(0, |column| sizes.at_least(column, block, level(amount.milli()))));
+    }
+    // How many of the nodes that are large enough have been taken out since it was last asked.
+    let mut lost_large = |nodes: &NodeSet| large.retain_words(|block, _| nodes.word(block));
     for &rule in Rule::ALL {
-        refusal.count(Reason::Rule(rule), rules::strike(state, rule, &question, &mut nodes));
+        let struck = rules::strike(state, rule, &question, &mut nodes);
+        refusal.count_partly(Reason::Rule(rule), struck, if struck > 0 { lost_large(&nodes) } else { 0 });
         if rule == Rule::Selector && member.nodes.is_some() {
             let listed = state.restrict(Arc::new(nodes.clone()), member.nodes.as_ref());
             refusal.count(Reason::Rule(rule), nodes.len() - listed.len());
             nodes = Arc::unwrap_or_clone(listed);
+            lost_large(&nodes);
         }
     }
 
     if let Some(origin) = member.origin.filter(|_| member.nodes.is_none()) {
         refusal.count(Reason::Rule(Rule::Selector), nodes.remove([origin.node]));
+        lost_large(&nodes);
     }
     let pod = Name::new_static(PODS);
     let implied =
@@ -80,7 +90,7 @@ fn sort_out_misfits(state: &mut State, member: &Member, bindings: &Bindings) -> 
         let before = nodes.len();
         let shortage = drop_short(state, &mut nodes, name, needed, is_implied);
         refusal.shortages.extend(shortage.map(|shortage| (name.clone(), shortage)));
-        refusal.count(Reason::Insufficient(name.clone()), before - nodes.len());
+        refusal.count_partly(Reason::Insufficient(name.clone()), before - nodes.len(), lost_large(&nodes));
     }
     (refusal, nodes)
 }

@@ -37,6 +37,8 @@ pub struct Refusal {
     pub proven: bool,
     /// Each node counts once.
     pub reasons: BTreeMap<Reason, usize>,
+    /// How many of those would be too small for it even if they were empty.
+    pub too_small: BTreeMap<Reason, usize>,
     pub shortages: BTreeMap<Name, Shortage>,
     /// A workload that would be left without a failover node.
     pub victim: Option<Name>,
@@ -53,6 +55,7 @@ impl Refusal {
             workload,
             proven: true,
             reasons,
+            too_small: BTreeMap::new(),
             shortages: BTreeMap::new(),
             victim: None,
             is_never: false,
@@ -66,6 +69,42 @@ impl Refusal {
         }
     }
 
+    /// For nodes of which only some are `large` enough.
+    pub fn count_partly(&mut self, reason: Reason, nodes: usize, large: usize) {
+        if nodes > large {
+            *self.too_small.entry(reason.clone()).or_default() += nodes - large;
+        }
+        self.count(reason, nodes);
+    }
+
+    /// What stops most of the nodes that could ever take it, in words. The others may be far more.
+    pub fn limit(&self) -> Option<String> {
+        let is_lasting = |reason: &Reason| matches!(reason, Reason::Rule(rule) if *rule <= Rule::Volume);
+        let able = self.reasons.iter().filter(|(reason, _)| !is_lasting(reason));
+        let able = able.map(|(reason, nodes)| (reason, nodes - self.too_small.get(reason).unwrap_or(&0))).collect_vec();
+        let commonest = able.iter().max_by_key(|(reason, nodes)| (*nodes > 0, **reason != Reason::Unexamined, *nodes));
+        Some(match (commonest, able.iter().map(|(_, nodes)| nodes).sum()) {
+            (Some((reason, nodes)), all @ 1_usize..) => {
+                let all = if all == 1 { "one node".into() } else { format!("{all} nodes") };
+                let cause = match reason {
+                    Reason::Insufficient(resource) => {
+                        format!("{} {resource}", if *nodes == 1 { "lacks" } else { "lack" })
+                    }
+                    _ => self.describe(reason, *nodes),
+                };
+                format!("of the {all} that could take it, {nodes} {cause}")
+            }
+            (Some((Reason::Insufficient(resource), _)), _) => {
+                format!("no node that it may use is large enough in {resource}")
+            }
+            (Some(_), _) => "no node that it may use is large enough".into(),
+            (None, _) => {
+                let (reason, nodes) = self.reasons.last_key_value()?;
+                format!("no node may take it; of those that come closest, {nodes} {}", self.describe(reason, *nodes))
+            }
+        })
+    }
+
     /// Adds another cluster's nodes.
     pub fn merge(&mut self, other: Self) {
         self.proven &= other.proven;
@@ -74,6 +113,7 @@ impl Refusal {
         for (reason, nodes) in other.reasons {
             self.count(reason, nodes);
         }
+        other.too_small.into_iter().for_each(|(reason, nodes)| *self.too_small.entry(reason).or_default() += nodes);
         for (resource, shortage) in other.shortages {
             if self.shortages.get(&resource).is_none_or(|known| known.most_free < shortage.most_free) {
                 self.shortages.insert(resource, shortage);

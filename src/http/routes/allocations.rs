@@ -5,7 +5,7 @@ use super::{Body, Controller, ControllerOrViewer, Params, PathName, Reply, State
 use crate::{
     config::Role,
     service::Target,
-    wire::{Allocation, AllocationReply, AllocationRequest, OwnerFilter, Page, PageParams, Paging},
+    wire::{Allocation, AllocationReply, AllocationRequest, OwnerFilter, Page, PageParams, Paging, StatusFilter},
 };
 
 /// A reply with more placements is written off the async threads.
@@ -37,14 +37,15 @@ pub async fn allocate(caller: ControllerOrViewer, app: State, body: Body) -> Rep
 
 /// List allocations
 #[utoipa::path(get, path = "/v1/allocations", tag = "placements",
-    params(PageParams, OwnerFilter), responses((status = 200, description = "In order of id", body = Page<Allocation>)))]
+    params(PageParams, OwnerFilter, StatusFilter), responses((status = 200, description = "In order of id", body = Page<Allocation>)))]
 pub async fn list_allocations(
     caller: ControllerOrViewer,
     app: State,
     paging: Paging,
     filter: Params<OwnerFilter>,
+    only: Params<StatusFilter>,
 ) -> Reply {
-    let pages = app.service.allocations(filter.0, paging.clone(), caller.sight).await?;
+    let pages = app.service.allocations((filter.0, only.0), paging.clone(), caller.sight).await?;
     app.large(StatusCode::OK, move || paging.merge(pages, |allocation| &allocation.id)).await
 }
 

@@ -10,6 +10,8 @@ use crate::wire::{Cluster, Owner, Page, PageParams, Paging, Policy, Redundancy, 
 pub struct Cut {
     /// Lists no more than this many workloads. The default is all.
     limit: Option<usize>,
+    /// Lists only this one among the uncovered and the risks.
+    workload: Option<String>,
 }
 
 /// List clusters
@@ -56,7 +58,10 @@ pub async fn put_policy(caller: Admin, app: State, PathName(cluster): PathName, 
 #[utoipa::path(get, path = "/v1/clusters/{cluster}/redundancy", tag = "capacity",
     params(("cluster" = String, Path), Cut), responses((status = 200, description = "The verdict", body = Redundancy)))]
 pub async fn get_redundancy(caller: Viewer, app: State, PathName(cluster): PathName, cut: Params<Cut>) -> Reply {
-    app.large_ok(app.service.redundancy(cluster, cut.0.limit.unwrap_or(usize::MAX), caller.sight).await?).await
+    app.large_ok(
+        app.service.redundancy(cluster, (cut.0.limit.unwrap_or(usize::MAX), cut.0.workload), caller.sight).await?,
+    )
+    .await
 }
 
 /// List owners, each with the fewest replicas that any one loss leaves it

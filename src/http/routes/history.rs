@@ -5,7 +5,7 @@ use utoipa::IntoParams;
 use super::{Params, PathName, Reply, State, Viewer};
 use crate::{
     model::Time,
-    wire::{HistoryPoint, Invalid, Page, PageParams, Paging, Timestamp, UsageReport},
+    wire::{HistoryPoint, Invalid, Page, PageParams, Paging, Timestamp, Trend, TrendParams, UsageReport},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -71,4 +71,11 @@ pub async fn get_history(
         next,
     })
     .await
+}
+
+/// Get the peaks of a pool's queues in one resource, over about 240 steps of time
+#[utoipa::path(get, path = "/v1/pools/{pool}/trend", tag = "queues",
+    params(("pool" = String, Path), TrendParams), responses((status = 200, description = "Oldest first", body = Trend)))]
+pub async fn get_trend(caller: Viewer, app: State, PathName(pool): PathName, asked: Params<TrendParams>) -> Reply {
+    app.large_ok(app.service.trend(pool, asked.0, caller.sight).await?).await
 }

@@ -32,9 +32,9 @@ pub(super) fn all() -> Routes {
         reports: post_report;
         allocations: allocate, list_allocations, get_allocation, release_allocation;
         claims: claim, list_claims, get_claim, release_claim, count_servers;
-        pools: get_capacity, list_pools, get_pool, list_queues, get_queue, put_queue, delete_queue, get_usage;
+        pools: get_capacity, search, list_pools, get_pool, list_queues, get_queue, put_queue, delete_queue, get_usage;
         clusters: list_clusters, get_cluster, delete_cluster, get_policy, put_policy, get_redundancy, list_owners;
-        history: get_snapshot, get_history;
+        history: get_snapshot, get_history, get_trend;
         nodes: list_nodes, get_node, clear_node, cordon, uncordon, set_state, retire_node, get_assignments;
         workloads: list_workloads, get_workload, resize_workload, forget_workload, move_workloads;
         remedies: repair, rebalance, consolidate, waves, get_tolerance;

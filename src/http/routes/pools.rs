@@ -1,7 +1,9 @@
 use axum::http::StatusCode;
 
 use super::{Admin, Body, PathName, PathNames, Reply, State, Viewer, ok};
-use crate::wire::{Capacity, Page, PageParams, Paging, Pool, Queue, QueueRequest, Revision, WithRevision};
+use crate::wire::{
+    Capacity, Found, Page, PageParams, Paging, Pool, Queue, QueueRequest, Revision, SearchParams, WithRevision,
+};
 
 const QUEUES_ARE_SHARED: &str = "is limited, and a queue's settings bind the whole pool";
 
@@ -11,6 +13,13 @@ const QUEUES_ARE_SHARED: &str = "is limited, and a queue's settings bind the who
 pub async fn get_capacity(caller: Viewer, app: State) -> Reply {
     let pools = app.service.pools(caller.sight).await?;
     app.large(StatusCode::OK, || Capacity::of(pools)).await
+}
+
+/// Find nodes, workloads and owners in the whole fleet
+#[utoipa::path(get, path = "/v1/search", tag = "capacity",
+    params(SearchParams), responses((status = 200, description = "The best matches", body = Found)))]
+pub async fn search(caller: Viewer, app: State, asked: super::Params<SearchParams>) -> Reply {
+    app.large_ok(app.service.search(asked.0, caller.sight).await?).await
 }
 
 /// List pools

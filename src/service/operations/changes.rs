@@ -11,6 +11,8 @@ use crate::{
     wire::Assignments,
 };
 
+const FLEET_POLL: Duration = Duration::from_millis(40);
+
 #[derive(Clone, Copy)]
 pub struct Wait {
     pub after: u64,
@@ -19,6 +21,7 @@ pub struct Wait {
 
 /// What a read is about.
 pub enum Watched {
+    Fleet,
     Cluster(Name),
     Pool(Name),
     /// An allocation's or a claim's id.
@@ -30,6 +33,7 @@ impl Service {
     pub async fn wait_for_revision(&self, watched: Watched, wait: Wait, sight: Sight) -> Result<(), Error> {
         let deadline = Instant::now() + wait.longest;
         let pool = match watched {
+            Watched::Fleet => return self.wait_for_fleet(wait.after, deadline, sight).await,
             Watched::Cluster(name) => self.read_cluster(name, |pool, _, _| Ok(pool.name().clone())).await?,
             Watched::Pool(name) => {
                 self.read(&Scope::Pool(name), move |pool, _| Ok(pool.existing(&sight)?.name().clone())).await?
@@ -44,6 +48,35 @@ impl Service {
             && self.sleep(&mut news, deadline).await
         {}
         Ok(())
+    }
+
+    /// The sum of the revisions in sight falls when a pool ends, so any other sum is news.
+    async fn wait_for_fleet(&self, known: u64, deadline: Instant, sight: Sight) -> Result<(), Error> {
+        let mut seen = None;
+        while Instant::now() < deadline && !*self.is_stopping.borrow() {
+            let pulse = self.fleet_pulse().await?;
+            if seen.replace(pulse) != Some(pulse) {
+                let sight = sight.clone();
+                let revisions = self.read_all(None, move |pool, _| pool.exists_in(&sight).then(|| pool.revision()));
+                if revisions.await?.into_iter().flatten().sum::<u64>() != known {
+                    break;
+                }
+            }
+            tokio::time::sleep(FLEET_POLL).await;
+        }
+        Ok(())
+    }
+
+    async fn fleet_pulse(&self) -> Result<i64, Error> {
+        // Whoever holds it is asking already, and while the database is away, waiting in turn would take minutes.
+        let mut last = tokio::time::timeout(Duration::from_secs(4), self.fleet_pulse.lock())
+            .await
+            .map_err(|_| Error::Unavailable)?;
+        if let Some((_, sum)) = last.filter(|(at, _)| at.elapsed() < FLEET_POLL) {
+            return Ok(sum);
+        }
+        let sum = self.shared.store.sum_of_revisions().await.map_err(|error| self.shared.failed(error))?;
+        Ok(last.insert((Instant::now(), sum)).1)
     }
 
     /// With `wait`, it answers once the node has something to do that it did not have at that revision.

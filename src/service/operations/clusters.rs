@@ -22,6 +22,15 @@ impl Service {
         let kept = Arc::new(report);
         let report = kept.clone();
         let reporting = self.create(&kept.pool, Some(kept.cluster.clone()), move |pool, now| {
+            // Browsers and HTTP libraries drop such a segment from a path, however it is encoded.
+            for (field, name) in [("clusterId", &report.cluster), ("pool", &report.pool)] {
+                if [".", ".."].contains(&name.as_str()) && pool.cluster(&report.cluster).is_err() {
+                    return Err(crate::pool::Error::invalid(
+                        field,
+                        format!("the name {name:?} cannot be written in a URL"),
+                    ));
+                }
+            }
             let reported = pool.report(&report, &sight, now)?;
             let reply = ReportReply {
                 cluster: (&report.cluster).into(),

@@ -30,16 +30,24 @@ impl Service {
         Ok(reply)
     }
 
-    pub async fn allocations(&self, filter: OwnerFilter, page: Paging, sight: Sight) -> Pages<Allocation> {
+    pub async fn allocations(
+        &self,
+        (filter, only): (OwnerFilter, wire::StatusFilter),
+        page: Paging,
+        sight: Sight,
+    ) -> Pages<Allocation> {
         self.pages(filter, sight, move |pool, filter, sight| {
-            let all = pool.allocations_after(page.after());
+            let all = pool
+                .allocations_after(page.after())
+                .take_while(|_| only.status != Some(wire::AllocationStatus::Waiting));
             let shown = all.filter(|it| filter.admits(Some(&it.cluster), it.queues()) && it.check(sight).is_ok());
-            let waiting = pool.all_waiting().filter(|it| {
-                let request = &it.waiter.request;
-                Some(it.id.as_str()) > page.after()
-                    && filter.admits(request.cluster.as_ref(), [request.first_queue()])
-                    && it.check(sight).is_ok()
-            });
+            let waiting =
+                pool.all_waiting().take_while(|_| only.status != Some(wire::AllocationStatus::Placed)).filter(|it| {
+                    let request = &it.waiter.request;
+                    Some(it.id.as_str()) > page.after()
+                        && filter.admits(request.cluster.as_ref(), [request.first_queue()])
+                        && it.check(sight).is_ok()
+                });
             let waiting =
                 waiting.k_smallest_by(page.limit + 1, |a, b| a.id.cmp(&b.id)).map(|it| Allocation::waiting(&it, pool));
             let both =

@@ -4,7 +4,7 @@ use crate::{
     model::{Name, QueueSettings},
     pool::{QueueSummary, Sight},
     service::{Error, Scope, Service},
-    wire::{Pool, Queue, WithRevision},
+    wire::{Found, Pool, Queue, SearchParams, WithRevision},
 };
 
 impl Service {
@@ -26,6 +26,11 @@ impl Service {
 
     pub async fn pools(&self, sight: Sight) -> Result<Vec<Pool>, Error> {
         self.survey_pools(sight).await?.into_iter().filter_map(|(_, answer)| answer.transpose()).collect()
+    }
+
+    pub async fn search(&self, asked: SearchParams, sight: Sight) -> Result<Found, Error> {
+        let own = asked.clone();
+        Ok(asked.best_of(self.read_all(None, move |pool, now| own.find_in(&pool.view(&sight, now))).await?))
     }
 
     pub async fn pool(&self, name: Name, sight: Sight) -> Result<Pool, Error> {

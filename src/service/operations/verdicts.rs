@@ -10,8 +10,17 @@ use crate::{
 };
 
 impl Service {
-    pub async fn redundancy(&self, cluster: Name, most_listed: usize, sight: Sight) -> Result<Redundancy, Error> {
-        self.judged(cluster, move |cluster, it, now| Redundancy::of(cluster, it, (&sight, now), most_listed)).await
+    pub async fn redundancy(
+        &self,
+        cluster: Name,
+        (most_listed, only): (usize, Option<String>),
+        sight: Sight,
+    ) -> Result<Redundancy, Error> {
+        let answer = move |cluster: &ClusterState, judgement, now| match &only {
+            Some(workload) => Redundancy::about(cluster, judgement, (&sight, now), workload),
+            None => Redundancy::of(cluster, judgement, (&sight, now), most_listed),
+        };
+        self.judged(cluster, answer).await
     }
 
     pub async fn owners(&self, cluster: Name, paging: Paging, sight: Sight) -> Result<Page<Owner>, Error> {
