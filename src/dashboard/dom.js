@@ -28,6 +28,7 @@ export function h(tag, attributes = {}, ...children) {
  * @param {Children[]} children
  */
 export function update(parent, ...children) {
+  const hadFocus = parent.contains(document.activeElement);
   const [present, wanted] = [[...parent.childNodes], toNodes(children)];
   wanted.forEach((node, index) => {
     const old = present[index];
@@ -38,6 +39,11 @@ export function update(parent, ...children) {
     else old.replaceWith(node);
   });
   for (const surplus of present.slice(wanted.length)) surplus.remove();
+  // Otherwise the next Tab would start from the top of the page.
+  if (hadFocus && !parent.contains(document.activeElement) && parent instanceof HTMLElement) {
+    parent.tabIndex = -1;
+    parent.focus({ preventScroll: true });
+  }
 }
 
 /**
@@ -47,7 +53,8 @@ export function update(parent, ...children) {
 function morph(old, wanted) {
   for (const name of old.getAttributeNames()) {
     // Whether a <details> is open is the reader's choice.
-    if (!wanted.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+    const isKept = name === "open" || (name === "tabindex" && old === document.activeElement);
+    if (!wanted.hasAttribute(name) && !isKept) old.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) {
     // The Content-Security-Policy forbids the style attribute, but not the object model.

@@ -43,14 +43,17 @@ export function formatNumber(number) {
   return (number < 10 ? FINE : COARSE).format(number);
 }
 
+/** @param {string} resource */
+export function isInBytes(resource) {
+  return BYTE_RESOURCES.test(resource);
+}
+
 /**
  * @param {string} resource
  * @param {number} amount
  */
 function binaryPower(resource, amount) {
-  return BYTE_RESOURCES.test(resource) && amount >= 1
-    ? Math.min(Math.floor(Math.log2(amount) / 10), PREFIXES.length)
-    : 0;
+  return isInBytes(resource) && amount >= 1 ? Math.min(Math.floor(Math.log2(amount) / 10), PREFIXES.length) : 0;
 }
 
 /**

@@ -1,23 +1,26 @@
 // Opens the view that the address names, keeps it fresh, and says so when it cannot.
 
-import { addressWith, currentAddress } from "./address.js";
+import { addressOf, addressWith, currentAddress } from "./address.js";
 import { asApiError, token } from "./api.js";
 import { h, landmark, update } from "./dom.js";
 import { formatAge, sentence } from "./format.js";
+import { renewAnswers } from "./question.js";
 import { tokenPrompt } from "./token-prompt.js";
 import { clusterView } from "./views/cluster.js";
 import { fleetView } from "./views/fleet.js";
 import { planView } from "./views/plan.js";
 import { queuesView } from "./views/queues.js";
+import { searchView } from "./views/search.js";
 import { emptyState, note } from "./widgets.js";
 
 /** @import { ApiError } from "./api.js" */
 /** @import { View } from "./types.js" */
 
-const REFRESH_MS = 5000;
-const SLOWEST_REFRESH_MS = 20_000;
-/** A refresh waits this many times as long as the last one took, so that open tabs cannot keep a server busy. */
-const REST_FACTOR = 8;
+const SHORTEST_REST_MS = 500;
+const LONGEST_REST_MS = 10_000;
+/** A view rests this many times as long as it took to load, so that open tabs cannot keep a busy server busier. */
+const REST_FACTOR = 4;
+const RETRY_MS = 2000;
 const OUTDATED_AFTER_MS = 30_000;
 
 /** @type {Map<string, (name: string) => View>} */
@@ -26,16 +29,17 @@ const VIEWS = new Map([
   ["cluster", clusterView],
   ["queues", queuesView],
   ["plan", planView],
+  ["search", searchView],
 ]);
 
 const main = landmark("main");
+const searchBox = /** @type {HTMLInputElement} */ (landmark("#search input"));
 
 /**
  * @typedef {object} Visit The time that one view stays open.
  * @property {string} key
  * @property {View} view
- * @property {AbortController} leaving
- * @property {number} [timer] Set between refreshes.
+ * @property {AbortController} [following] Set while it follows changes.
  * @property {number} [loadedAt] Set while the view is on the page.
  * @property {ApiError} [failure]
  */
@@ -47,6 +51,7 @@ function followAddress() {
   const { view: kind, params } = currentAddress();
   const name = params.get("name") ?? "";
   const key = `${kind}/${name}`;
+  searchBox.value = kind === "search" ? name : "";
   if (visit?.key === key) {
     if (visit.loadedAt) visit.view.render();
     return;
@@ -59,39 +64,46 @@ function followAddress() {
   document.title = `${view?.title ?? "Not found"} · Plimsoll`;
   main.replaceChildren(view ? h("p", { class: "note waiting" }, "Loading…") : deadEnd("There is no such page"));
   if (!view) return;
-  visit = { key, view, leaving: new AbortController() };
-  void refresh(visit);
+  visit = { key, view };
+  void follow(visit);
 }
 
 function leave() {
-  clearTimeout(visit?.timer);
-  visit?.leaving.abort();
+  visit?.following?.abort();
   visit?.view.close?.();
   visit = undefined;
   showFreshness();
 }
 
-/** @param {Visit} current */
-async function refresh(current) {
-  const { view, leaving } = current;
-  const started = Date.now();
-  clearTimeout(current.timer);
-  current.timer = undefined;
-  try {
-    await view.load(leaving.signal);
-    if (leaving.signal.aborted) return;
-    if (!current.loadedAt) main.replaceChildren(view.element);
-    view.render();
-    [current.loadedAt, current.failure] = [Date.now(), undefined];
-  } catch (error) {
-    if (leaving.signal.aborted) return;
-    const failure = asApiError(error);
-    if (failure.needsToken) return askForToken(failure);
-    showFailure(current, failure);
-  }
-  showFreshness();
-  const rest = Math.min(Math.max(REFRESH_MS, (Date.now() - started) * REST_FACTOR), SLOWEST_REFRESH_MS);
-  current.timer = setTimeout(() => document.hidden || refresh(current), rest);
+/**
+ * Loads the view, waits for a change, and so on, until the reader leaves or the tab is hidden.
+ * @param {Visit} current
+ */
+async function follow(current) {
+  const { view } = current;
+  current.following?.abort();
+  const { signal } = (current.following = new AbortController());
+  const rest = (/** @type {number} */ ms) => new Promise((resolve) => setTimeout(resolve, ms));
+  do {
+    const started = Date.now();
+    try {
+      await view.load(signal);
+      if (signal.aborted) return;
+      if (!current.loadedAt) main.replaceChildren(view.element);
+      view.render();
+      [current.loadedAt, current.failure] = [Date.now(), undefined];
+    } catch (error) {
+      if (signal.aborted) return;
+      const failure = asApiError(error);
+      if (failure.needsToken) return askForToken(failure);
+      showFailure(current, failure);
+    }
+    showFreshness();
+    if (document.hidden) return;
+    const least = rest(Math.min(Math.max(SHORTEST_REST_MS, (Date.now() - started) * REST_FACTOR), LONGEST_REST_MS));
+    // If the wait fails, the next load says why, unless another replica answers it.
+    await Promise.all([least, current.failure ? rest(RETRY_MS) : view.wait(signal).catch(() => {})]);
+  } while (!signal.aborted);
 }
 
 /**
@@ -149,7 +161,28 @@ addEventListener("hashchange", () => {
 });
 
 document.addEventListener("visibilitychange", () => {
-  if (!document.hidden && visit?.timer !== undefined) void refresh(visit);
+  // A browser opens only six connections to a server, so hidden tabs must not hold one each.
+  if (document.hidden) visit?.following?.abort();
+  else if (visit) void follow(visit);
+});
+
+document.addEventListener("click", ({ target }) => {
+  if (!(target instanceof Element && target.matches("[data-renews]"))) return;
+  renewAnswers();
+  visit?.view.render();
+});
+
+document.addEventListener("keydown", (event) => {
+  const isTyping = event.target instanceof Element && event.target.matches("input, textarea, select");
+  if (event.key !== "/" || isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
+  event.preventDefault();
+  searchBox.select();
+  searchBox.focus();
+});
+
+landmark("#search").addEventListener("submit", (event) => {
+  event.preventDefault();
+  if (searchBox.value.trim()) location.hash = addressOf("search", { name: searchBox.value.trim() });
 });
 
 document.addEventListener("change", ({ target }) => {

@@ -2,13 +2,20 @@ import { asApiError } from "./api.js";
 
 /** @import { ApiError } from "./api.js" */
 
+/**
+ * Neither `value` nor `error` is set while the first reply is awaited.
+ * @template T
+ * @typedef {{ value?: T, error?: ApiError, isOld?: boolean, isPending?: boolean }} Answer
+ */
+
 const RETRY_AFTER_MS = 4000;
 
-/**
- * Neither is set while the first reply is awaited.
- * @template T
- * @typedef {{ value?: T, error?: ApiError }} Answer
- */
+let renewals = 0;
+
+/** Has every question whose answer is old, or failed, ask again when it is next drawn. */
+export function renewAnswers() {
+  renewals += 1;
+}
 
 /**
  * A request that one part of a view depends on. The view asks each time it draws, and is called back when there
@@ -21,29 +28,40 @@ export class Question {
   /** @type {AbortController | undefined} */
   #pending;
   #subject = "";
-  #version = 0;
-  #retryAt = Infinity;
+  #answered = { version: "", at: 0, renewals };
   #onAnswer;
+  #restMs;
 
-  /** @param {() => void} onAnswer */
-  constructor(onAnswer) {
+  /**
+   * @param {() => void} onAnswer
+   * @param {number} restMs How long an answer stands, marked as old, before it is asked for again by itself.
+   */
+  constructor(onAnswer, restMs = 0) {
     this.#onAnswer = onAnswer;
+    this.#restMs = restMs;
   }
 
   /**
    * @param {unknown} subject A new one drops the old answer at once, so it is never shown under the wrong heading.
-   * @param {number} version A new one asks again, and keeps the old answer meanwhile.
+   * @param {string} version Of what the answer rests on. A new one makes it old.
    * @param {(signal: AbortSignal) => Promise<T>} send
+   * @returns {Answer<T>}
    */
   ask(subject, version, send) {
     const key = JSON.stringify(subject);
-    const isNew = key !== this.#subject;
-    if (isNew) this.drop();
-    if (isNew || (!this.#pending && (version !== this.#version || Date.now() >= this.#retryAt))) {
-      [this.#subject, this.#version] = [key, version];
-      void this.#await(send);
+    const isOld = version !== this.#answered.version;
+    const failure = this.#answer.error;
+    const age = Date.now() - this.#answered.at;
+    const isRenewed = this.#answered.renewals !== renewals;
+    this.#answered.renewals = renewals;
+    // A search that ran out of time would only do so again.
+    const isRetried = failure?.isPassing && failure.problem.code !== "timeout" && age >= RETRY_AFTER_MS;
+    if (key !== this.#subject || (isRenewed && (isOld || failure))) this.drop();
+    if (!this.#pending && (!this.#subject || isRetried || (isOld && age >= this.#restMs))) {
+      this.#subject = key;
+      void this.#await(version, send);
     }
-    return this.#answer;
+    return { ...this.#answer, isOld, isPending: Boolean(this.#pending) };
   }
 
   drop() {
@@ -51,17 +69,21 @@ export class Question {
     [this.#pending, this.#subject, this.#answer] = [undefined, "", {}];
   }
 
-  /** @param {(signal: AbortSignal) => Promise<T>} send */
-  async #await(send) {
+  /**
+   * @param {string} version
+   * @param {(signal: AbortSignal) => Promise<T>} send
+   */
+  async #await(version, send) {
     const { signal } = (this.#pending = new AbortController());
     /** @type {Answer<T>} */
-    const answer = await send(signal).then(
-      (value) => ({ value }),
-      (error) => ({ error: asApiError(error) }),
-    );
+    const answer = await Promise.resolve(signal)
+      .then(send)
+      .then(
+        (value) => ({ value }),
+        (error) => ({ error: asApiError(error) }),
+      );
     if (signal.aborted) return;
-    [this.#pending, this.#answer] = [undefined, answer];
-    this.#retryAt = answer.error?.isPassing ? Date.now() + RETRY_AFTER_MS : Infinity;
+    [this.#pending, this.#answer, this.#answered] = [undefined, answer, { version, at: Date.now(), renewals }];
     this.#onAnswer();
   }
 }

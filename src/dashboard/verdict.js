@@ -1,26 +1,21 @@
-// Puts the API's verdict into words. It is shown as good only if the load line and the warnings agree.
+// Shows the API's verdict and its sentence, and what else a reader must know to trust a cluster's figures.
 
-import { amountOf, formatAge, nounOf, plural, resourceNames, sentence } from "./format.js";
+import { formatAge, plural } from "./format.js";
 
-/** @import { Cluster, Load } from "./types.js" */
+/** @import { Cluster, VerdictWord } from "./types.js" */
 
-/** @typedef {"bad" | "warn" | "unknown" | "good"} Tone */
+/** @typedef {"bad" | "warn" | "unknown" | "good" | "step"} Tone A step is only proposed, so it gets no tick. */
 /** @typedef {{ tone: Tone, title: string, detail?: string }} Verdict */
 
-/** Worst first. */
-const STATES = /** @type {const} */ ({
-  down: "bad",
-  "at risk": "bad",
-  stale: "warn",
-  unknown: "warn",
-  "over the load line": "warn",
-  "with a warning": "warn",
-  "not checked": "unknown",
-  likely: "good",
-  covered: "good",
-});
-
-/** @typedef {keyof typeof STATES} State */
+/** @type {Record<VerdictWord, [Tone, string]>} Worst first. */
+const WORDS = {
+  down: ["bad", "Down"],
+  at_risk: ["bad", "At risk"],
+  unknown: ["warn", "Unknown"],
+  unchecked: ["unknown", "Unchecked"],
+  likely: ["good", "Likely"],
+  safe: ["good", "Safe"],
+};
 
 /** @param {Cluster} cluster Whether its load line has a failure's worth taken off. */
 export function keepsReserve({ nodeCount, failureDomain }) {
@@ -32,46 +27,20 @@ export function failsByLabel({ failureDomain }) {
   return failureDomain !== "node" && failureDomain !== "none";
 }
 
-/** @param {Load} load */
-function resourcesOverTheLine({ allocated, loadLine }) {
-  return resourceNames([allocated]).filter((name) => amountOf(allocated, name) > amountOf(loadLine, name));
+/**
+ * Equal for two reads only if they show one state. A revision alone can repeat, in another pool or a restored database.
+ * @param {Cluster} cluster
+ */
+export function versionOf({ name, pool, revision, reportedAt, stale, verdict, silentNodeCount }) {
+  return JSON.stringify([name, pool, revision, reportedAt, stale, verdict, silentNodeCount]);
 }
 
 /**
+ * The verdict speaks of protected work, so it can be good while other work is down. It then gets no green tick.
  * @param {Cluster} cluster
- * @returns {[State, string, string]} The state, a title and a detail.
  */
-function assess(cluster) {
-  const { failureDomain, uncoveredCount, verdict, summary } = cluster;
-  const uncovered = `${plural(uncoveredCount, "workload")} uncovered`;
-  if (cluster.stale) {
-    const then = uncoveredCount ? ` It last had ${uncovered}.` : "";
-    const detail = `Its state is unknown. It takes no placements and is left out of the pool's totals.${then}`;
-    return ["stale", `Stale: no report for ${formatAge(cluster.reportAgeSeconds)}`, detail];
-  }
-  if (verdict === "down") return ["down", `Down: ${uncovered}`, summary];
-  if (verdict === "at_risk") return ["at risk", `At risk: ${uncoveredCount ? uncovered : "in some orders"}`, summary];
-  if (verdict === "unknown") return ["unknown", "Unknown: not everything could be checked", summary];
-  if (!cluster.nodeCount) {
-    return ["not checked", "Not checked: no nodes reported", "Failover cannot be checked from totals alone."];
-  }
-  if (failureDomain === "none") {
-    return ["not checked", "Not checked: failover is off", "Its failure domain is “none”, so no room is kept."];
-  }
-  if (!cluster.workloadCount) {
-    return ["not checked", "Not checked: no workloads listed", "It is idle, or its executor does not list workloads."];
-  }
-  const over = resourcesOverTheLine(cluster);
-  if (over.length) {
-    const detail = `Protected workloads are covered, but not all that is allocated fits without the largest ${nounOf(failureDomain)}.`;
-    return ["over the load line", `Over the load line in ${over.join(", ")}`, detail];
-  }
-  // Nodes without the label count as domains of their own, so the loss of a real rack may not have been checked.
-  if (cluster.warnings?.length)
-    return ["with a warning", "Covered, with a warning", cluster.warnings.map(sentence).join(" ")];
-  if (verdict === "likely") return ["likely", `Likely survives the loss of any one ${nounOf(failureDomain)}`, summary];
-  const detail = `${summary} Workloads with recovery “none” do not count.`;
-  return ["covered", `Survives the loss of any one ${nounOf(failureDomain)}`, detail];
+function hasCaveat({ lostCount, offlineNodeCount, warnings }) {
+  return lostCount + offlineNodeCount + warnings.length > 0;
 }
 
 /**
@@ -79,13 +48,14 @@ function assess(cluster) {
  * @returns {Verdict}
  */
 export function clusterVerdict(cluster) {
-  const [state, title, detail] = assess(cluster);
-  return { tone: STATES[state], title, detail };
+  const [tone, title] = WORDS[cluster.verdict];
+  return { tone: tone !== "bad" && hasCaveat(cluster) ? "warn" : tone, title, detail: cluster.summary };
 }
 
 /** @param {Cluster} cluster Lower is worse. */
 export function severity(cluster) {
-  return Object.keys(STATES).indexOf(assess(cluster)[0]);
+  const rank = Object.keys(WORDS).indexOf(cluster.verdict);
+  return hasCaveat(cluster) ? Math.min(rank, Object.keys(WORDS).indexOf("unchecked")) - 0.5 : rank;
 }
 
 /**
@@ -94,14 +64,29 @@ export function severity(cluster) {
  * @returns {Verdict}
  */
 export function jointVerdict(clusters) {
-  const states = clusters.map((cluster) => assess(cluster)[0]);
-  const tally = Object.entries(STATES)
-    .map(([state, tone]) => ({ state, tone, count: states.filter((each) => each === state).length }))
-    .filter(({ count }) => count);
-  const [worst, ...rest] = tally;
-  if (!worst) return { tone: "unknown", title: "No cluster has reported" };
-  if (worst.state === "likely") return { tone: "good", title: "Every cluster is likely to survive one failure" };
-  if (worst.tone === "good") return { tone: "good", title: "Every cluster survives one failure" };
-  const parts = rest.map(({ state, count }) => `${count} ${state}`);
-  return { tone: worst.tone, title: `${plural(worst.count, "cluster")} ${worst.state}`, detail: parts.join(", ") };
+  const verdicts = clusters.toSorted((a, b) => severity(a) - severity(b)).map(clusterVerdict);
+  if (!verdicts.length) return { tone: "unknown", title: "No cluster has reported" };
+  const counts = [...Map.groupBy(verdicts, ({ title }) => title.toLowerCase())];
+  return { tone: verdicts[0].tone, title: counts.map(([word, { length }]) => `${length} ${word}`).join(", ") };
+}
+
+/**
+ * What changes the meaning of these clusters' figures.
+ * @param {Cluster[]} clusters
+ */
+export function conditionsOf(clusters) {
+  /** @type {(count: (cluster: Cluster) => number, noun: string, meaning: string) => string[]} */
+  const about = (count, noun, meaning) => {
+    const total = clusters.reduce((sum, cluster) => sum + count(cluster), 0);
+    return total ? [`${plural(total, noun)} ${meaning}`] : [];
+  };
+  return [
+    ...about((it) => it.offlineNodeCount, "node", "offline, and left out of the load line"),
+    ...about((it) => it.lostCount, "unprotected workload", "down on offline nodes"),
+    ...about((it) => it.silentNodeCount, "node", "silent, and taking no work"),
+    ...about((it) => it.pendingCount, "workload", "pending, and not counted as allocated"),
+    ...clusters
+      .filter((it) => it.stale)
+      .map((it) => `${it.name} is stale: its figures are ${formatAge(it.reportAgeSeconds)} old`),
+  ];
 }

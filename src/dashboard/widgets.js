@@ -1,14 +1,14 @@
 // The pieces that several views share.
 
 import { h } from "./dom.js";
-import { formatAge, formatNumber, plural, sentence } from "./format.js";
+import { capitalised, formatAge, formatNumber, plural, sentence } from "./format.js";
 
 /** @import { Child, Children } from "./dom.js" */
 /** @import { Answer } from "./question.js" */
 /** @import { Cluster } from "./types.js" */
 /** @import { Verdict } from "./verdict.js" */
 
-const SYMBOLS = { good: "✓", warn: "!", bad: "✕", unknown: "?" };
+const SYMBOLS = { good: "✓", warn: "!", bad: "✕", unknown: "?", step: "→" };
 /** `.folded` in base.css hides the rows after these. */
 const ROWS_BEFORE_FOLD = 8;
 const MOST_ROWS = 1000;
@@ -140,13 +140,29 @@ export function addressMenu(label, key, choices, selected) {
   return field(label, h("select", { "data-key": key }, options(choices, selected)));
 }
 
+/** @param {string[]} warnings */
+export function warningList(warnings) {
+  const items = warnings.map((warning) => h("li", {}, capitalised(warning)));
+  return items.length > 0 && h("ul", { class: "warnings" }, items);
+}
+
 /**
+ * Marks an answer that is from before the last change.
  * @template T
  * @param {Answer<T>} answer
  * @param {(value: T) => Child[]} draw
- * @returns {Child[]}
  */
-export function whenAnswered({ value, error }, draw) {
-  if (error) return [verdictBox({ tone: "unknown", title: "No answer", detail: sentence(error.message) })];
-  return value === undefined ? [h("p", { class: "note waiting" }, "Asking…")] : draw(value);
+export function whenAnswered({ value, error, isOld, isPending }, draw) {
+  const again = isPending ? " Asking again…" : h("button", { type: "button", "data-renews": true }, "Ask again");
+  /** @type {(kind: string, notice: Children, body: Child[]) => HTMLElement} */
+  const frame = (kind, notice, body) =>
+    h("div", { class: `reply ${kind}` }, h("p", { class: "notice" }, notice), h("div", { class: "stack tight" }, body));
+  if (error)
+    return frame("failed", again, [
+      verdictBox({ tone: "unknown", title: "No answer", detail: sentence(error.message) }),
+    ]);
+  if (value === undefined) return frame("pending", "Asking…", []);
+  return isOld
+    ? frame("old", ["This answer is from before the last change.", again], draw(value))
+    : frame("", [], draw(value));
 }

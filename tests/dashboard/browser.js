@@ -40,9 +40,11 @@ export async function visit(browser, server, address, steps, { failures, ...sett
     assert.deepEqual(errors, []);
   }
   for (const request of requests) {
-    const { origin, pathname } = new URL(request.url());
-    const isQuestion = /\/(what-if|forecasts)$/.test(pathname) || request.postDataJSON()?.dryRun === true;
-    assert.equal(origin, server.url);
+    const { pathname } = new URL(request.url());
+    const isQuestion =
+      /\/(what-if|forecasts|repairs|waves|consolidations|rebalances)$/.test(pathname) ||
+      request.postDataJSON()?.dryRun === true;
+    assert.ok(request.url().startsWith(`${server.url}/`), request.url());
     assert.ok(
       request.method() === "GET" || (request.method() === "POST" && isQuestion),
       `${pathname} could change the fleet`,
@@ -55,13 +57,11 @@ export function see(scope, text) {
   return scope.getByText(text).filter({ visible: true }).first().waitFor();
 }
 
-/** Runs the page's clock ahead until a refresh has brought `text`. */
-export async function seeAfterRefresh(page, text) {
+export async function eventually(holds) {
   const deadline = Date.now() + PATIENCE_MS;
-  while (!(await page.getByText(text).first().isVisible())) {
-    assert.ok(Date.now() < deadline, `no refresh brought ${text}`);
-    await page.clock.fastForward(2500);
-    await new Promise((resolve) => setTimeout(resolve, 100));
+  while (!(await holds())) {
+    assert.ok(Date.now() < deadline, `never: ${holds}`);
+    await new Promise((resolve) => setTimeout(resolve, 50));
   }
 }
 

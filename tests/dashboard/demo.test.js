@@ -19,8 +19,8 @@ test("the fleet shows each cluster's verdict, report age and load, and leads to 
   visit(browser, server, "", async (page) => {
     const { allocated, loadLine, capacity } = await server.call("GET", "clusters/lon-1");
     const london = page.getByRole("article", { name: "Cluster lon-1" });
-    await see(page, "Every cluster survives one failure");
-    await see(london, "Survives the loss of any one rack");
+    await see(page, "1 down, 1 at risk, 1 unknown, 1 unchecked, 1 likely, 3 safe");
+    await see(london, "It survives the loss of any one rack.");
     await see(london, /reported \d+ (s|min) ago/);
     const cpu = london.getByRole("group", { name: "cpu" });
     for (const text of [`${allocated.cpu} allocated`, `${loadLine.cpu} load line`, `${capacity.cpu} capacity`])
@@ -80,8 +80,10 @@ test("clicking a node shows what would be lost, and the node's ledger", () =>
 test("the map, a failure and the search work by keyboard alone", () =>
   visit(browser, server, "#/cluster?name=lon-1", async (page) => {
     await see(page, "Try a failure");
-    for (const key of ["/", "Tab", "Tab"]) await page.keyboard.press(key);
-    assert.equal(await focusedName(page), "rack r1");
+    for (let stops = 0; (await focusedName(page)) !== "rack r1"; stops++) {
+      assert.ok(stops < 20);
+      await page.keyboard.press("Tab");
+    }
     for (const key of ["ArrowDown", "ArrowRight", "Enter"]) await page.keyboard.press(key);
     await see(panelOf(page), "Nothing would be stranded");
     await see(panelOf(page), "If node r1-n2 failed");
@@ -92,11 +94,63 @@ test("the map, a failure and the search work by keyboard alone", () =>
     assert.equal(await focusedName(page), "r1-n2");
 
     const { node } = await server.call("GET", "clusters/lon-1/workloads/training-3");
-    await page.keyboard.type("/TRAINING-3");
-    await see(page, "“TRAINING-3” matches 0 nodes and 1 workload.");
-    assert.deepEqual(await page.locator(".tile b").allTextContents(), [node]);
-    await page.getByLabel("Search").fill("rack=r4");
-    await see(page, "matches 6 nodes and 0 workloads");
+    await page.keyboard.type("/TRAINING-3\n");
+    assert.deepEqual(await rowsOf(page, "Matches"), [["training-3", "Workload", "lon-1", node]]);
+    for (const key of ["Tab", "Enter"]) await page.keyboard.press(key);
+    await see(panelOf(page), "Fails over to");
+    await page.keyboard.press("Tab");
+    assert.equal(await focusedName(page), "Close");
+    await page.keyboard.press("Enter");
+    await see(page, "Try a failure");
+    assert.equal(await focusedName(page), "rack r1");
+    await page.getByLabel("Filter nodes").fill("rack=r4");
+    await see(page, "matches 6 nodes");
+  }));
+
+test("one search covers the fleet, exact matches first", () =>
+  visit(browser, server, "#/search?name=n1", async (page) => {
+    const names = (await rowsOf(page, "Matches")).map(([name]) => name);
+    assert.deepEqual(names, [...Array(6).fill("n1"), "r1-n1", "r2-n1", "r3-n1", "r4-n1"]);
+    await page.goto(`${server.url}/#/search?name=train`);
+    await page.getByRole("link", { name: "train", exact: true }).click();
+    await see(panelOf(page), "After the worst loss");
+  }));
+
+test("the reserve, devices, guarantees and the line are shown", () =>
+  visit(browser, server, "#/cluster?name=gpu-1&node=g1", async (page) => {
+    await see(page, "over, and preemptible");
+    await see(page, "Of that, in the reserve");
+    await see(page, "2.8 in slivers of devices");
+    assert.deepEqual((await rowsOf(page, "Devices")).map(([, held]) => held).sort(), ["100%", "100%", "60%", "70%"]);
+    await page.goto(`${server.url}/#/queues?pool=labs&resource=gpu`);
+    const research = (await rowsOf(page, "Queues in gpu"))[1];
+    assert.deepEqual(research.slice(0, 7), [
+      "research92% of its gpu quota",
+      "9.2",
+      "not measured",
+      "4",
+      "10",
+      "0",
+      "1",
+    ]);
+    assert.match((await rowsOf(page, "Waiting"))[0][4], /limited to 10 of gpu/);
+  }));
+
+test("maintenance shows the service's tolerance, waves and consolidation", () =>
+  visit(browser, server, "#/cluster?name=lon-1&maintenance=tolerance", async (page) => {
+    const { witness } = await server.call("GET", "clusters/lon-1/tolerance");
+    await see(page, `Losing ${witness.join(", ")} strands something.`);
+    const { waves } = await server.call("POST", "clusters/lon-1/waves", {});
+    await page.getByRole("link", { name: "Reboot waves" }).click();
+    assert.deepEqual(
+      (await rowsOf(page, "Waves")).map(([, nodes]) => nodes),
+      waves.map(({ nodes }) => nodes.join(", ")),
+    );
+    const { nodes } = await server.call("POST", "clusters/lon-1/consolidations", {});
+    await page.getByRole("link", { name: "Consolidate" }).click();
+    await see(page, `${nodes.length} nodes can go`);
+    await page.getByRole("link", { name: "Rebalance" }).click();
+    await see(page, "would even out the load");
   }));
 
 test("queues form a tree with quotas and shares, and their history adds up the clusters", () =>
@@ -104,15 +158,24 @@ test("queues form a tree with quotas and shares, and their history adds up the c
     const search = await server.call("GET", "pools/default/queues/search");
     const rows = await rowsOf(page, "Queues in cpu");
     assert.deepEqual(
-      rows.map(([name]) => name),
+      rows.map(([name]) => name.replace(/\d+%.*/, "")),
       ["analytics", "games", "retail", "search in retail", "shop in retail"],
     );
     const share = `${Math.round(search.share * 100)}% · within its fair 17%`;
-    assert.deepEqual(rows[3].slice(1), [search.allocated.cpu, search.used.cpu, "200", search.headroom.cpu, "1", share]);
-    assert.equal(rows[1][3], "no limit");
+    assert.deepEqual(rows[3].slice(1), [
+      search.allocated.cpu,
+      search.used.cpu,
+      "none",
+      "200",
+      search.headroom.cpu,
+      "0",
+      "1",
+      share,
+    ]);
+    assert.equal(rows[1][4], "no limit");
 
     const lines = page.getByRole("list", { name: "Lines" });
-    for (const [name, allocated] of rows.slice(0, 3)) await see(lines, `${name} ${allocated}`);
+    for (const [name, allocated] of rows.slice(0, 3)) await see(lines, `${name.replace(/\d+%.*/, "")} ${allocated}`);
     await page.getByRole("link", { name: "search" }).click();
     await see(lines, `Used ${search.used.cpu}`);
     await page.getByLabel("Resource").selectOption("memory");
@@ -146,7 +209,7 @@ test("a forecast shows its tiers and what limits it", () =>
     await page.getByLabel("cpu", { exact: true }).fill("8");
     await page.getByLabel("Queue").fill("search");
     await page.keyboard.press("Enter");
-    await see(page, "Limiting cause: the cpu quota of queue search.");
+    await see(page, 'Limiting cause: queue "search" is limited to 200 of cpu');
     await page.getByLabel("Stop counting at").fill("2");
     await page.getByLabel("Ignore failover").check();
     await page.getByRole("button", { name: "How many fit?" }).click();
@@ -166,7 +229,7 @@ test("a dry run shows placements, a refusal's reasons or a mistake, and places n
     await page.getByLabel("Only on nodes labelled").fill("rack = r1");
     await tryWith("100");
     await see(page, "It would be refused");
-    await see(page, /Limiting cause: 6 of the nodes lack cpu \(needs 100, most free is/);
+    await see(page, "Limiting cause: no node that it may use is large enough in cpu.");
     const reasons = await rowsOf(page, "Reasons");
     assert.deepEqual(
       reasons.map(([words, nodes]) => [words.split(" (")[0], nodes]),
@@ -176,9 +239,9 @@ test("a dry run shows placements, a refusal's reasons or a mistake, and places n
       ],
     );
     await tryWith("lots");
-    await see(page, /workloads\[0\]\.resources\.cpu/);
+    await see(page.locator(".fault"), '"lots" has no digits');
     await tryWith("");
-    await see(page, "Give the workload an amount");
+    await see(page.locator(".fault"), "Give an amount");
   };
   await visit(browser, server, "#/plan?cluster=lon-1&size.cpu=2&count=3&ask=placement", steps, { failures: /409|422/ });
   assert.equal((await server.call("GET", "pools/default")).revision, revision);
@@ -190,6 +253,10 @@ test("every view fits a dark phone, where a selection opens in sight", () => {
       "#/": "lon-1",
       "#/queues": "As a table",
       "#/plan": "Ask before you place",
+      "#/search?name=n1": "r4-n1",
+      "#/queues?pool=labs": "Waits for",
+      "#/plan?cluster=lon-1&size.cpu=30&ask=forecast&priority=1": "Before",
+      "#/cluster?name=dub-1&maintenance=waves": "Before",
       "#/cluster?name=lon-1": "rack r4",
     };
     for (const [address, text] of Object.entries(views)) {
@@ -217,7 +284,9 @@ test("an address that leads nowhere says so", () => {
     await see(page, "This cluster has no node gone.");
     await page.goto(`${server.url}/#/nonsense`);
     await page.getByRole("link", { name: "Go to the fleet" }).click();
-    await see(page, "Every cluster survives one failure");
+    await see(page, "1 down");
+    await page.goto(`${server.url}/#/cluster?name=..`);
+    await see(page, "cannot be written in a URL");
   };
   return visit(browser, server, "#/cluster?name=gone", steps, { failures: /404/ });
 });

@@ -29,9 +29,9 @@ export const totalsOnly = {
   clusterAvailableCapacity: { cpu: 60 },
 };
 
-export const overTheLine = {
-  clusterId: "over-the-line",
-  nodes: ["a", "b"].map((name) => node(name, [workload(`job-${name}`, 6, { recovery: "none" })])),
+export const withLostWork = {
+  clusterId: "with-lost-work",
+  nodes: [...healthy.nodes, node("c", [workload("job", 1, { recovery: "none" })], { state: "offline" })],
 };
 
 /** Racks of 40 nodes, unevenly loaded. */

@@ -1,13 +1,14 @@
 // Runs the real binary on loopback, with its data in a throwaway folder.
 
 import assert from "node:assert/strict";
-import { spawn, spawnSync } from "node:child_process";
+import { exec, spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
 
 const BINARY = process.env.PLIMSOLL_BINARY ?? fileURLToPath(new URL("../../target/debug/plimsoll", import.meta.url));
 // The caller's own settings, such as DATABASE_URL, must not reach the server.
@@ -20,10 +21,23 @@ export function makeToken(role) {
   return { token: made.stderr.match(/[\w-]{32,}/)[0], config: made.stdout };
 }
 
-export async function startServer({ demo = false, config = "" } = {}) {
+/** Runs a command as the page shows it, in a shell. */
+export function runInShell(command) {
+  return promisify(exec)(command, { env: { PATH: `${dirname(resolve(BINARY))}:${env.PATH}` } });
+}
+
+/** A server for one test, which has had these reports. */
+export async function serverWith(context, reports, settings) {
+  const server = await startServer(settings);
+  context.after(() => server.stop());
+  for (const report of reports) await server.call("POST", "usage-reports", report);
+  return server;
+}
+
+export async function startServer({ demo = false, config = "", database } = {}) {
   const folder = mkdtempSync(join(tmpdir(), "plimsoll-dashboard-"));
   writeFileSync(join(folder, "plimsoll.toml"), config);
-  const data = demo ? ["--demo"] : ["--database-url", `sqlite://${join(folder, "data.db")}`];
+  const data = demo ? ["--demo"] : ["--database-url", database ?? `sqlite://${join(folder, "data.db")}`];
   const flags = ["--listen", "127.0.0.1:0", "--config", join(folder, "plimsoll.toml"), ...data];
   const child = spawn(BINARY, ["serve", ...flags], { env, stdio: ["ignore", "pipe", "pipe"] });
   const exited = once(child, "exit");
@@ -40,6 +54,7 @@ export async function startServer({ demo = false, config = "" } = {}) {
       assert.ok(response.ok, JSON.stringify(reply));
       return reply;
     },
+    die: () => child.kill("SIGKILL"),
     async stop() {
       process.off("exit", kill);
       kill();

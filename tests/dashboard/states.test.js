@@ -3,20 +3,13 @@
 import assert from "node:assert/strict";
 import { after, before, test } from "node:test";
 
-import { launchBrowser, rowsOf, see, seeAfterRefresh, visit } from "./browser.js";
+import { eventually, launchBrowser, rowsOf, see, visit } from "./browser.js";
 import * as fleets from "./fleets.js";
-import { makeToken, startServer } from "./server.js";
+import { makeToken, runInShell, serverWith } from "./server.js";
 
 let browser;
 before(async () => (browser = await launchBrowser()));
 after(() => browser?.close());
-
-async function serverWith(context, reports, settings) {
-  const server = await startServer(settings);
-  context.after(() => server.stop());
-  for (const report of reports) await server.call("POST", "usage-reports", report);
-  return server;
-}
 
 test("an empty service says how to start, and a first report appears by itself", async (context) => {
   const server = await serverWith(context, []);
@@ -28,38 +21,42 @@ test("an empty service says how to start, and a first report appears by itself",
     }
     const example = (await page.locator("pre").textContent()).match(/-d '(.*)'/)[1];
     await server.call("POST", "usage-reports", JSON.parse(example));
-    await seeAfterRefresh(page, "1 node · 0 workloads");
+    await see(page, "1 node · 0 workloads");
   });
 });
 
 test("only a fresh, checked and covered cluster is called safe, and the worst comes first", async (context) => {
-  const kinds = ["stale", "healthy", "degraded", "unchecked", "unlabelled", "untracked", "totalsOnly", "overTheLine"];
+  const kinds = ["stale", "healthy", "degraded", "unchecked", "unlabelled", "untracked", "totalsOnly", "withLostWork"];
   const server = await serverWith(
     context,
     kinds.map((kind) => fleets[kind]),
   );
+  await eventually(async () => (await server.call("GET", "clusters/stale")).stale);
   await visit(browser, server, "", async (page) => {
-    await seeAfterRefresh(page, "Stale: no report for");
+    await see(page, "stale is stale");
     const verdicts = await page
       .locator("article")
       .evaluateAll((rows) =>
-        rows.map((row) => [
-          row.querySelector("h3").textContent,
-          row.querySelector(".verdict strong").textContent.replace(/ for .*/, ""),
-        ]),
+        rows.map((row) => ["h3 a", ".verdict strong"].map((part) => row.querySelector(part).textContent)),
       );
     assert.deepEqual(verdicts, [
-      ["degraded", "Down: 3 workloads uncovered"],
-      ["stale", "Stale: no report"],
-      ["over-the-line", "Over the load line in cpu"],
-      ["unlabelled", "Covered, with a warning"],
-      ["totals-only", "Not checked: no nodes reported"],
-      ["unchecked", "Not checked: failover is off"],
-      ["untracked", "Not checked: no workloads listed"],
-      ["healthy", "Survives the loss of any one node"],
+      ["degraded", "Down"],
+      ["stale", "Unknown"],
+      ["unlabelled", "Safe"],
+      ["with-lost-work", "Safe"],
+      ["totals-only", "Unchecked"],
+      ["unchecked", "Unchecked"],
+      ["untracked", "Unchecked"],
+      ["healthy", "Safe"],
     ]);
-    await see(page, "1 cluster down");
+    await see(page, (await server.call("GET", "clusters/degraded")).summary);
+    await see(page, "1 unprotected workload down on offline nodes");
     assert.equal(await page.locator(".good").count(), 1);
+
+    await page.getByRole("link", { name: "with-lost-work" }).click();
+    await see(page, "1 node offline: c");
+    assert.deepEqual(await rowsOf(page, "Lost workloads"), [["job"]]);
+    assert.equal(await page.locator(".good").count(), 0);
 
     await page.goto(`${server.url}/#/cluster?name=stale&node=a`);
     await see(page, "From a stale report");
@@ -78,27 +75,26 @@ test("only a fresh, checked and covered cluster is called safe, and the worst co
 test("a degraded cluster names its uncovered workloads, and a refresh keeps the reader's place", async (context) => {
   const server = await serverWith(context, [fleets.degraded]);
   await visit(browser, server, "#/cluster?name=degraded", async (page) => {
-    const uncovered = await rowsOf(page, "Uncovered workloads");
+    const { uncovered } = await server.call("GET", "clusters/degraded/redundancy");
+    const rows = [...(await rowsOf(page, "Down workloads")), ...(await rowsOf(page, "Uncovered workloads"))];
     assert.deepEqual(
-      uncovered.map(([, node, reason]) => [node, reason.split(":")[0]]),
-      [
-        ["c", "Displaced"],
-        ["a", "No room"],
-        ["b", "No eligible node"],
-      ],
+      rows.map(([, node, why]) => [node, why.toLowerCase()]),
+      uncovered.map(({ node, detail }) => [node, detail]),
     );
-    await page.getByRole("button", { name: /^c: .*offline, 1 uncovered/ }).waitFor();
+    await page.getByRole("table", { name: "Uncovered workloads" }).getByRole("link", { name: "pinned" }).click();
+    await see(page.locator(".panel"), uncovered.find(({ rule }) => rule === "selector").detail);
+    await page.getByRole("button", { name: /^c: .*offline, 1 down/ }).waitFor();
     await page.getByRole("button", { name: /^d: .*cordoned/ }).waitFor();
     await page.getByRole("button", { name: /^a: / }).click();
     await see(page, "1 workload would be stranded");
-    assert.deepEqual(await rowsOf(page, "Stranded"), [["big"]]);
+    assert.equal((await rowsOf(page, "Stranded"))[0][0], "big");
 
     await server.call("POST", "usage-reports", {
       clusterId: "degraded",
       partial: true,
       nodes: [fleets.node("0-spare", [])],
     });
-    await seeAfterRefresh(page, "Nothing would be stranded");
+    await see(page, "Nothing would be stranded");
     assert.deepEqual(await rowsOf(page, "Moves"), [["big", "0-spare"]]);
     assert.equal(await page.evaluate(() => document.activeElement.dataset.node), "a");
   });
@@ -110,9 +106,9 @@ test("a refresh keeps what is being typed, and says when an answer is old", asyn
     await see(page, "3 more fit");
     await page.getByLabel("Queue").fill("half-typed");
     await server.call("POST", "allocations", { workloads: [fleets.workload("new", 2)] });
-    await seeAfterRefresh(page, "The fleet has changed since this answer");
+    await see(page, "This answer is from before the last change.");
     assert.equal(await page.getByLabel("Queue").inputValue(), "half-typed");
-    await page.keyboard.press("Enter");
+    await page.getByRole("button", { name: "Ask again" }).click();
     await see(page, "2 more fit");
   });
 });
@@ -122,14 +118,15 @@ test("while the service cannot be reached, old figures do not pass for the prese
   const steps = async (page) => {
     const prefix = () =>
       page.locator("article .verdict strong").evaluate((title) => getComputedStyle(title, "::before").content);
-    await see(page, "Survives the loss of any one node");
+    await see(page, "It survives the loss of any one node.");
     await page.context().setOffline(true);
-    await seeAfterRefresh(page, "These figures are out of date.");
+    await server.call("POST", "usage-reports", fleets.healthy);
+    await see(page, "These figures are out of date.");
     assert.equal(await prefix(), '"Last known: "');
     await page.getByRole("link", { name: "healthy" }).click();
     await see(page, "The service does not answer. This page tries again");
     await page.context().setOffline(false);
-    await seeAfterRefresh(page, "Try a failure");
+    await see(page, "Try a failure");
     assert.equal(await page.getByRole("alert").textContent(), "");
   };
   await visit(browser, server, "", steps, { failures: /ERR_INTERNET_DISCONNECTED/ });
@@ -183,8 +180,14 @@ test("hostile names stay text in every view", async (context) => {
     await page.getByRole("button", { name: node }).click();
     await seeAsText(`If node ${node} failed`);
     await seeAsText(queue);
-    await page.getByLabel("Search").fill(work.name);
-    await seeAsText("matches 0 nodes and 1 workload");
+    await page.getByLabel("Search the fleet").fill(work.name);
+    await page.keyboard.press("Enter");
+    await seeAsText("has 1 match");
+    await page.getByRole("link", { name: work.name }).click();
+    await see(page, "Fails over to");
+    await seeAsText(`Workload ${work.name}`);
+    await page.getByRole("link", { name: "Reboot waves" }).click();
+    await seeAsText("2 nodes blocked");
     await page.getByRole("link", { name: "Queues" }).click();
     await see(page.getByRole("list", { name: "Lines" }), queue);
     await seeAsText(queue);
@@ -192,6 +195,18 @@ test("hostile names stay text in every view", async (context) => {
     await page.getByRole("button", { name: "Try placing" }).click();
     await seeAsText(`would be placed in ${cluster}`);
     assert.ok(requests.every((request) => !request.url().endsWith("/x")));
+
+    const spare = fleets.node("-spare $(exit 1)", [], { capacity });
+    await server.call("POST", "usage-reports", {
+      clusterId: cluster,
+      pool,
+      partial: true,
+      nodes: [spare, { name: node, state: "offline" }],
+    });
+    await page.getByRole("link", { name: "Fleet" }).click();
+    await page.getByRole("link", { name: cluster }).click();
+    await runInShell(await page.getByRole("group", { name: "Command" }).textContent());
+    await see(page, "It survives the loss of any one rack.");
   });
 });
 
@@ -222,8 +237,8 @@ test("a map of over 10,000 nodes is drawn whole without listing workloads, and s
     );
     await page.locator("[data-value=r250]").click();
     await see(panel, "40 workloads would move");
-    await page.locator("[type=search]").fill("node-9999");
-    await see(page.locator(".found"), "matches 1 node and 0 workloads");
+    await page.locator("main [type=search]").fill("node-9999");
+    await see(page.locator("p[role=status]"), "matches 1 node.");
     await page.locator(".tile").click();
     assert.match((await rowsOf(panel, "Workloads"))[0][0], /^job-9999-0/);
   });

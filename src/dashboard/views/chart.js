@@ -5,11 +5,11 @@ import { formatAmount, unitOf } from "../format.js";
 
 /** @import UPlot from "uplot" */
 
-/** @typedef {{ label: string, values: number[] }} Line */
+/** @typedef {{ label: string, values: (number | null)[] }} Line `null` is a gap. */
 
 /** `.key` in views.css repeats these. */
 const DASHES = [[], [8, 4], [2, 3], [12, 3, 2, 3], [16, 6]];
-export const MOST_LINES = DASHES.length;
+
 const HEIGHT = 260;
 const SHORTEST_SPAN_SECONDS = 60;
 
@@ -24,6 +24,14 @@ function tickText(time, step) {
   /** @type {Intl.DateTimeFormatOptions} */
   const parts = day ? { month: "short", day: "numeric" } : { ...clock, weekday: step >= 21_600 ? "short" : undefined };
   return new Date(time * 1000).toLocaleString(undefined, parts);
+}
+
+/**
+ * @param {string} resource
+ * @param {number | null} value
+ */
+export function formatReading(resource, value) {
+  return value === null ? "not measured" : formatAmount(resource, value);
 }
 
 export class Chart {
@@ -46,18 +54,26 @@ export class Chart {
 
   /**
    * @param {string} resource
-   * @param {number[]} times In seconds.
+   * @param {number[]} times The start of each step, in seconds.
    * @param {Line[]} lines
    */
   draw(resource, times, lines) {
     // Plotting bytes in their own unit makes the ticks fall on round numbers.
     const unit = unitOf(
       resource,
-      lines.flatMap(({ values }) => values).reduce((a, b) => Math.max(a, b), 0),
+      lines
+        .flatMap(({ values }) => values)
+        .map((value) => value ?? 0)
+        .reduce((a, b) => Math.max(a, b), 0),
     );
     this.#shown = { resource, times, lines, unit };
+    // A point at each end of a step, so that one step between two gaps is still a line.
+    const width = (times[1] - times[0]) * 0.999;
     /** @type {UPlot.AlignedData} */
-    const data = [times, ...lines.map(({ values }) => values.map((value) => value / unit))];
+    const data = [
+      times.flatMap((time) => [time, time + width]),
+      ...lines.map(({ values }) => values.flatMap((value) => Array(2).fill(value === null ? null : value / unit))),
+    ];
     const shape = JSON.stringify([resource, ...lines.map(({ label }) => label)]);
     if (shape !== this.#shape) {
       this.#shape = shape;
@@ -79,10 +95,16 @@ export class Chart {
   /** The values under the pointer, or else the latest. */
   #showValues() {
     const { resource, times, lines } = this.#shown;
-    const index = Math.min(this.#plot?.cursor.idx ?? Infinity, times.length - 1);
+    const index = Math.min(Math.floor((this.#plot?.cursor.idx ?? Infinity) / 2), times.length - 1);
     if (index < 0) return;
     const items = lines.map(({ label, values }, line) =>
-      h("li", {}, h("i", { class: `key key-${line}` }), `${label} `, h("b", {}, formatAmount(resource, values[index]))),
+      h(
+        "li",
+        {},
+        h("i", { class: `key key-${line}` }),
+        `${label} `,
+        h("b", {}, formatReading(resource, values[index])),
+      ),
     );
     update(this.#legend, items, h("li", {}, `at ${new Date(times[index] * 1000).toLocaleString()}`));
   }
@@ -97,7 +119,7 @@ export class Chart {
       stroke: colour(`--line-${line}`),
       width: 2,
       dash: DASHES[line].map((length) => length * devicePixelRatio),
-      paths: uPlot.paths.stepped?.({ align: 1 }),
+      points: { show: false },
     }));
     /** @type {UPlot.Options} */
     const settings = {

@@ -1,13 +1,14 @@
 // The answer to "what if these nodes failed?".
 
 import { h } from "../dom.js";
-import { formatAge, formatNumber, nounOf, plural } from "../format.js";
+import { capitalised, formatAge, formatNumber, nounOf, own, plural } from "../format.js";
 import { keepsReserve } from "../verdict.js";
 import { foldedTable, note, verdictBox } from "../widgets.js";
-import { nodeLink } from "./selection.js";
+import { nodeLink, workloadLink } from "./selection.js";
 
 /** @import { Cluster, Move, Relocation } from "../types.js" */
 /** @import { Verdict } from "../verdict.js" */
+/** @import { Loaded } from "./cluster.js" */
 /** @import { Selection } from "./selection.js" */
 
 /** The panel is too narrow for three columns of long names. */
@@ -15,19 +16,38 @@ const LONGEST_NAME_IN_COLUMN = 14;
 
 /**
  * @param {Relocation} relocation
- * @param {Cluster} cluster
+ * @param {Loaded} loaded
  * @param {Selection} selection
  */
-export function failureReport(relocation, cluster, selection) {
+export function failureReport(relocation, { cluster, redundancy }, selection) {
+  const { stranded, reasons } = relocation;
   const verdict = outcome(relocation);
-  const isPromised = !cluster.stale && keepsReserve(cluster);
+  const losses = new Set(selection.nodes.flatMap(({ name, labels }) => [name, own(labels, cluster.failureDomain)]));
+  const byOrder = stranded.length ? [] : redundancy.atRisk.filter(({ domain }) => losses.has(domain));
+  // The answer is that of a plan, which a scheduler need not follow, and which knows no rule that was not modelled.
+  const isPromised = cluster.verdict !== "unknown" && !cluster.stale && keepsReserve(cluster) && !byOrder.length;
   const age = formatAge(cluster.reportAgeSeconds);
   return [
     cluster.stale && verdictBox({ tone: "warn", title: `From a stale report, ${age} old` }),
+    ...byOrder.slice(0, 1).map(({ domain, workloads }) =>
+      verdictBox({
+        tone: "bad",
+        title: "A plan exists, but the scheduler may not follow it",
+        detail: `After the loss of ${domain}, its order can strand ${workloads.join(", ")}.`,
+      }),
+    ),
     verdictBox(!isPromised && verdict.tone === "good" ? { ...verdict, tone: "unknown" } : verdict, "status"),
-    !relocation.stranded.length && note(aftermath(relocation, cluster)),
-    ...names("Stranded", relocation.stranded),
+    cluster.verdict === "unknown" && !cluster.stale && note(cluster.summary),
+    !stranded.length && note(aftermath(relocation, cluster)),
+    stranded.length > 0 &&
+      foldedTable(
+        "Stranded",
+        [`Stranded (${formatNumber(stranded.length)})`, "Why"],
+        reasons,
+        ({ workload, detail }) => [workloadLink(workload), capitalised(detail)],
+      ),
     ...names("Lost", relocation.lost),
+    ...names("Evicted to make room", relocation.evicted),
     ...transfers("Moves", relocation.moves, !selection.node),
     ...transfers("New secondaries", relocation.newSecondaries, !selection.node),
   ];
@@ -71,7 +91,7 @@ function aftermath({ redundantAfter }, { failureDomain, workloadCount }) {
  */
 function names(title, workloads) {
   return workloads.length
-    ? [foldedTable(title, [`${title} (${formatNumber(workloads.length)})`], workloads, (name) => [name])]
+    ? [foldedTable(title, [`${title} (${formatNumber(workloads.length)})`], workloads, (name) => [workloadLink(name)])]
     : [];
 }
 

@@ -1,14 +1,14 @@
-// The use of a pool's queues over time. The service keeps history by cluster, so it is added up here.
+// The use of a pool's queues over time.
 
 import { addressWith, chosen } from "../address.js";
-import { getHistory } from "../api.js";
+import { getTrend } from "../api.js";
 import { h, update } from "../dom.js";
-import { amountOf, formatAmount, own } from "../format.js";
+import { amountOf, formatAge, own } from "../format.js";
 import { Question } from "../question.js";
-import { addressMenu, foldedTable, note, whenAnswered } from "../widgets.js";
-import { Chart, MOST_LINES } from "./chart.js";
+import { addressMenu, foldedTable, note, warningList, whenAnswered } from "../widgets.js";
+import { Chart, formatReading } from "./chart.js";
 
-/** @import { Pool, Queue, Sample } from "../types.js" */
+/** @import { Pool, Queue, Trend } from "../types.js" */
 
 const PERIODS = [
   { key: "1h", text: "Last hour", seconds: 3600 },
@@ -17,12 +17,8 @@ const PERIODS = [
   { key: "7d", text: "Last 7 days", seconds: 604_800 },
   { key: "30d", text: "Last 30 days", seconds: 2_592_000 },
 ];
-const STEPS_PER_PERIOD = 240;
-/** Read from before the period, so that every cluster that reports has a value when the chart starts. */
-const LEAD_IN_SECONDS = 1800;
-const REFRESH_MS = 15_000;
-
-/** @typedef {{ label: string, queue: string, measure: "allocated" | "used" }} Source */
+/** A chart is read again about once for each of its steps. */
+const READS_PER_PERIOD = 240;
 
 export class QueueHistory {
   #heading = h("header", { class: "heading" });
@@ -30,8 +26,8 @@ export class QueueHistory {
   #chart = new Chart();
   /** @type {string | undefined} */
   #queue;
-  /** @type {Question<{ start: number, histories: Sample[][] }>} */
-  #samples;
+  /** @type {Question<Trend>} */
+  #trend;
   element = h(
     "section",
     { class: "card", "aria-label": "Use over time" },
@@ -42,7 +38,7 @@ export class QueueHistory {
 
   /** @param {() => void} onAnswer */
   constructor(onAnswer) {
-    this.#samples = new Question(onAnswer);
+    this.#trend = new Question(onAnswer);
   }
 
   /**
@@ -52,12 +48,16 @@ export class QueueHistory {
   render(pool, resource) {
     const period = PERIODS.find(({ key }) => key === chosen("period")) ?? PERIODS[0];
     const queue = pool.queues.find(({ name }) => name === chosen("queue"));
+    const cluster = pool.clusters.find(({ name }) => name === chosen("cluster"))?.name;
+    /** @type {[string, string][]} */
+    const clusters = pool.clusters.map(({ name }) => [name, name]);
     update(
       this.#heading,
       h("h2", {}, queue ? `${queue.name}: ${resource} over time` : `Allocated ${resource} over time`),
       h(
         "div",
         { class: "controls" },
+        addressMenu("Cluster", "cluster", [["", "All"], ...clusters], cluster),
         addressMenu(
           "Period",
           "period",
@@ -67,104 +67,78 @@ export class QueueHistory {
         queue && h("a", { class: "button", href: addressWith({ queue: undefined }) }, "All queues"),
       ),
     );
-    const answer = this.#samples.ask([pool.name, period.key], Math.floor(Date.now() / REFRESH_MS), (signal) =>
-      fetchHistories(pool, period.seconds, signal),
+    const query = {
+      resource,
+      seconds: String(period.seconds),
+      ...(queue && { queue: queue.name }),
+      ...(cluster && { cluster }),
+    };
+    const version = String(Math.floor(Date.now() / 1000 / (period.seconds / READS_PER_PERIOD)));
+    const answer = this.#trend.ask([pool.name, query], version, (signal) => getTrend(pool.name, query, signal));
+    this.#chart.element.hidden = !answer.value?.queues.length;
+    // The past does not change, so an older answer needs no mark.
+    update(
+      this.#footer,
+      whenAnswered({ ...answer, isOld: false }, (trend) => this.#draw(trend, resource, queue)),
     );
-    this.#chart.element.hidden = !answer.value;
-    const footer = whenAnswered(answer, ({ start, histories }) => {
-      const { times, lines } = addUp(histories, sourcesOf(pool, queue, resource), resource, start);
-      if (queue && own(queue.max, resource) !== undefined) {
-        lines.push({ label: "Quota now", values: times.map(() => amountOf(queue.max, resource)) });
-      }
-      this.#chart.draw(resource, times, lines);
-      const row = (/** @type {number} */ index) => [
-        new Date(times[index] * 1000).toLocaleString(),
-        ...lines.map(({ values }) => formatAmount(resource, values[index])),
-      ];
-      const headings = ["Time", ...lines.map(({ label }) => `#${label}`)];
-      return [
-        note(
-          !queue &&
-            "The largest top-level queues are shown; select any queue above to see its measured use and quota. ",
-          "A sample is taken when a cluster reports, and each cluster counts from its first one.",
-        ),
-        h(
-          "details",
-          {},
-          h("summary", {}, "As a table"),
-          foldedTable("Samples", headings, [...times.keys()].reverse(), row),
-        ),
-      ];
-    });
-    update(this.#footer, footer);
     if (queue && queue.name !== this.#queue) this.#chart.element.scrollIntoView({ block: "nearest" });
     this.#queue = queue?.name;
   }
 
   close() {
-    this.#samples.drop();
+    this.#trend.drop();
     this.#chart.close();
   }
-}
 
-/**
- * @param {Pool} pool
- * @param {number} seconds
- * @param {AbortSignal} signal
- */
-async function fetchHistories({ clusters }, seconds, signal) {
-  // The server's clock, as the reader's may be wrong.
-  const now = Date.parse(clusters[0].reportedAt) / 1000 + clusters[0].reportAgeSeconds;
-  const [start, step] = [now - seconds, seconds / STEPS_PER_PERIOD];
-  const query = { from: new Date((start - step - LEAD_IN_SECONDS) * 1000).toISOString(), stepSeconds: String(step) };
-  return { start, histories: await Promise.all(clusters.map(({ name }) => getHistory(name, query, signal))) };
-}
-
-/**
- * @param {Pool} pool
- * @param {Queue | undefined} selected
- * @param {string} resource
- * @returns {Source[]}
- */
-function sourcesOf(pool, selected, resource) {
-  if (selected) {
+  /**
+   * @param {Trend} trend
+   * @param {string} resource
+   * @param {Queue | undefined} queue
+   */
+  #draw({ from, stepSeconds, queues, unmeasured }, resource, queue) {
+    if (!queues.length) return [];
+    // A young pool would be a speck at the edge of an empty chart.
+    const first = Math.min(
+      Math.max(
+        queues[0].allocated.findIndex((value) => value !== null),
+        0,
+      ),
+      queues[0].allocated.length - 2,
+    );
+    const shown = queues.map(({ name, allocated, used }) => ({
+      name,
+      allocated: allocated.slice(first),
+      used: used.slice(first),
+    }));
+    const [{ allocated, used }] = shown;
+    const times = allocated.map((_, step) => Date.parse(from) / 1000 + (first + step) * stepSeconds);
+    const lines = queue
+      ? [
+          { label: "Allocated", values: allocated },
+          { label: "Used", values: used },
+        ]
+      : shown.map(({ name, allocated }) => ({ label: name, values: allocated }));
+    if (queue && own(queue.max, resource) !== undefined) {
+      lines.push({ label: "Quota now", values: times.map(() => amountOf(queue.max, resource)) });
+    }
+    this.#chart.draw(resource, times, lines);
+    const row = (/** @type {number} */ step) => [
+      new Date(times[step] * 1000).toLocaleString(),
+      ...lines.map(({ values }) => formatReading(resource, values[step])),
+    ];
+    const headings = ["From", ...lines.map(({ label }) => `#${label}`)];
     return [
-      { label: "Allocated", queue: selected.name, measure: "allocated" },
-      { label: "Used", queue: selected.name, measure: "used" },
+      warningList(unmeasured.length ? [`the gaps are where a cluster was stale: ${unmeasured.join(", ")}`] : []),
+      note(
+        `Each step is the peak of ${formatAge(stepSeconds)}, and each cluster counts from its first report. `,
+        !queue && "The largest top-level queues are shown; select any queue above to see its measured use and quota.",
+      ),
+      h(
+        "details",
+        {},
+        h("summary", {}, "As a table"),
+        foldedTable("Peaks", headings, [...times.keys()].reverse(), row),
+      ),
     ];
   }
-  return pool.queues
-    .filter((queue) => queue.parent === null)
-    .sort((a, b) => amountOf(b.allocated, resource) - amountOf(a.allocated, resource))
-    .slice(0, MOST_LINES)
-    .map(({ name }) => ({ label: name, queue: name, measure: "allocated" }));
-}
-
-/**
- * Clusters report at different moments, so each one's last sample holds until its next.
- * @param {Sample[][]} histories
- * @param {Source[]} sources
- * @param {string} resource
- * @param {number} start
- */
-function addUp(histories, sources, resource, start) {
-  const events = histories
-    .flatMap((samples, cluster) =>
-      samples.map(({ time, queues }) => ({ cluster, queues, time: Date.parse(time) / 1000 })),
-    )
-    .sort((a, b) => a.time - b.time);
-  const latest = sources.map(() => histories.map(() => 0));
-  /** @type {Map<number, number[]>} */
-  const totals = new Map();
-  for (const { cluster, queues, time } of events) {
-    sources.forEach(({ queue, measure }, line) => {
-      latest[line][cluster] = amountOf(queues.find(({ name }) => name === queue)?.[measure] ?? {}, resource);
-    });
-    totals.set(
-      Math.floor(Math.max(time, start)),
-      latest.map((amounts) => amounts.reduce((sum, each) => sum + each, 0)),
-    );
-  }
-  const lines = sources.map(({ label }, line) => ({ label, values: [...totals.values()].map((point) => point[line]) }));
-  return { times: [...totals.keys()], lines };
 }

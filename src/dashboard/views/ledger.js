@@ -1,8 +1,8 @@
 // Where a node's capacity goes.
 
 import { h } from "../dom.js";
-import { amountOf, formatAmount, resourceNames } from "../format.js";
-import { table } from "../widgets.js";
+import { amountOf, formatAmount, formatPercent, resourceNames } from "../format.js";
+import { table, warningList } from "../widgets.js";
 import { selectionAddress } from "./selection.js";
 
 /** @import { Ledger, Resources } from "../types.js" */
@@ -34,7 +34,20 @@ export function nodeLedger(node) {
     row("Free", amounts(node.free)),
     row("Failover reserve", amounts(node.failoverReserve)),
   ];
-  return [h("h3", {}, "Ledger"), tags(node), table("Ledger", ["Resource", ...names.map((name) => `#${name}`)], rows)];
+  const devices = Object.entries(node.devices).flatMap(([name, held]) =>
+    held.map((amount, number) => [`${name} #${number}`, formatPercent(amountOf({ amount }, "amount"))]),
+  );
+  const conditions = [
+    node.silent && `silent since ${new Date(node.reportedAt).toLocaleString()}, so these figures may be old`,
+    node.overcommitted && "it holds more than its limit",
+  ];
+  return [
+    h("h3", {}, "Ledger"),
+    tags(node),
+    warningList(conditions.filter((each) => each !== false)),
+    table("Ledger", ["Resource", ...names.map((name) => `#${name}`)], rows),
+    devices.length > 0 && table("Devices", ["Device", "#Held"], devices),
+  ];
 }
 
 /** @param {Ledger} node */

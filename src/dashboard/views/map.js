@@ -3,9 +3,10 @@
 import { h } from "../dom.js";
 import { byName, formatNumber, nounOf, own, plural } from "../format.js";
 import { legend } from "../load-bars.js";
+import { LONGEST_LABEL, labelsOf } from "./labels.js";
 import { neighbour } from "./map-keys.js";
 import { selectionAddress } from "./selection.js";
-import { LONGEST_NAME, blankTile, paintTile } from "./tile.js";
+import { blankTile, paintTile } from "./tile.js";
 
 /** @import { Ledger, Move } from "../types.js" */
 /** @import { Selection } from "./selection.js" */
@@ -68,12 +69,13 @@ export class NodeMap {
     this.#layout = layout;
 
     const nodes = sections.flatMap(({ members }) => members);
+    const labels = labelsOf(isDense ? [] : nodes.map(({ name }) => name));
     const paintFrom = (/** @type {number} */ start) => {
       if (this.#drawn !== drawing) return;
       const end = start + TILES_PER_FRAME;
       for (const node of nodes.slice(start, end)) {
         const tile = this.#tiles.get(node.name);
-        if (tile) paintTile(tile, node, drawing.resource, isDense);
+        if (tile) paintTile(tile, node, drawing.resource, labels.get(node.name));
       }
       this.element.ariaBusy = String(end < nodes.length);
       if (end < nodes.length) requestAnimationFrame(() => setTimeout(() => paintFrom(end)));
@@ -104,7 +106,7 @@ export class NodeMap {
       return h("section", { class: isWide ? "domain wide" : "domain" }, header, blocks);
     });
     this.element.classList.toggle("dense", isDense);
-    this.element.style.setProperty("--name-length", String(Math.min(longest, LONGEST_NAME)));
+    this.element.style.setProperty("--name-length", String(Math.min(longest, LONGEST_LABEL)));
     this.element.replaceChildren(...elements);
 
     const isStop = (/** @type {HTMLElement} */ { dataset }) =>
@@ -156,6 +158,7 @@ export function mapLegend() {
     ["reserve", "Failover reserve"],
     ["uncovered", "Uncovered workloads"],
     ["cordoned", "Cordoned"],
+    ["silent", "Silent"],
     ["offline", "Offline"],
     ["takes", "Would take work"],
   ]);

@@ -3,12 +3,10 @@
 import { addressOf } from "../address.js";
 import { h } from "../dom.js";
 import { capitalised, formatNumber, formatResource, formatSize, plural, resourceNames } from "../format.js";
-import { foldedTable, note, table, verdictBox } from "../widgets.js";
+import { conditionsOf } from "../verdict.js";
+import { foldedTable, note, table, verdictBox, warningList } from "../widgets.js";
 
 /** @import { Cluster, DryRun, Forecast, Problem } from "../types.js" */
-
-/** Nodes that these rule out may be the most, but it is the others that have run out of something. */
-const NEVER_CANDIDATES = ["state", "selector", "taint"];
 
 /**
  * The reasons why an answer would not mean "and all of it survives a failure".
@@ -16,17 +14,13 @@ const NEVER_CANDIDATES = ["state", "selector", "taint"];
  * @param {Cluster[]} clusters
  */
 export function caveats(params, clusters) {
-  /** @type {(text: string, test: (cluster: Cluster) => boolean) => string[]} */
-  const about = (text, test) => {
-    const names = clusters.filter(test).map(({ name }) => name);
-    return names.length ? [`${text}: ${names.join(", ")}.`] : [];
-  };
   return [
     ...(params.has("ignoreFailover") ? ["Failover is ignored, so this may use the room that is kept for it."] : []),
     ...(params.get("recovery") === "none" ? ["These workloads would die with their nodes."] : []),
-    ...about("Failover is not checked in", (cluster) => !cluster.stale && cluster.failureDomain === "none"),
-    ...about("Some workloads are already uncovered in", (cluster) => !cluster.stale && cluster.uncoveredCount > 0),
-    ...about("Stale, and so left out", (cluster) => cluster.stale),
+    ...clusters
+      .filter(({ verdict }) => !["safe", "likely"].includes(verdict))
+      .map(({ name, summary }) => `In ${name}: ${summary}`),
+    ...conditionsOf(clusters),
   ];
 }
 
@@ -62,8 +56,8 @@ export function forecastAnswer({ count, complete, tiers, refusal, after }, param
  * @param {DryRun} dryRun
  * @param {string[]} known
  */
-export function dryRunAnswer({ placements, warnings }, known) {
-  const all = [...known, ...warnings];
+export function dryRunAnswer({ placements, warnings, evicted = [] }, known) {
+  const all = [...known, ...warnings, ...(evicted.length ? [`It would evict ${evicted.join(", ")}.`] : [])];
   /** @type {(cluster: string, node: string) => HTMLElement} */
   const link = (cluster, node) => h("a", { href: addressOf("cluster", { name: cluster, node }) }, node);
   const title = `${plural(placements.length, "workload")} would be placed in ${placements[0].cluster}`;
@@ -98,35 +92,22 @@ export function refusedAnswer(problem) {
   ];
 }
 
-/** @param {string[]} warnings */
-function warningList(warnings) {
-  return (
-    warnings.length > 0 &&
-    h(
-      "ul",
-      { class: "warnings" },
-      warnings.map((warning) => h("li", {}, warning)),
-    )
-  );
-}
-
 /** @param {Problem} problem */
 function commonestFirst({ reasons = [] }) {
   return reasons.toSorted((a, b) => b.nodes - a.nodes);
 }
 
-
 /** @param {Problem} problem */
 function limitingCause(problem) {
-  if (problem.code === "quota_exceeded") return `the ${problem.resource} quota of queue ${problem.queue}`;
-  const reasons = commonestFirst(problem);
-  const commonest = reasons.find(({ reason }) => !NEVER_CANDIDATES.includes(reason)) ?? reasons.at(0);
-  return commonest ? `${formatNumber(commonest.nodes)} of the nodes ${commonest.detail}` : problem.code.replaceAll("_", " ");
+  return problem.limit ?? problem.detail;
 }
 
 /** @param {Problem} problem */
 function reasonsOf(problem) {
   const reasons = commonestFirst(problem);
   const rows = reasons.map((reason) => [capitalised(reason.detail), formatNumber(reason.nodes)]);
-  return [rows.length > 0 && table("Reasons", ["First reason on each node", "#Nodes"], rows), note(problem.detail)];
+  return [
+    rows.length > 0 && table("Reasons", ["First reason on each node", "#Nodes"], rows),
+    problem.limit && note(problem.detail),
+  ];
 }

@@ -6,6 +6,10 @@ import { field, note, options } from "../widgets.js";
 import { DEFAULT_LIMIT, amountsIn, scopeOf } from "./plan-request.js";
 
 /** @import { Fleet } from "../types.js" */
+/** @import { Mistake } from "./plan-mistakes.js" */
+
+const RULE_KEYS = ["tolerations", "nodes", "priority", "preemptible", "rules"];
+const RULES_EXAMPLE = '{"antiAffinity": [{"key": "web", "topologyKey": "rack"}]}';
 
 /** @type {Record<string, string>} */
 const SUGGESTED_SIZE = { cpu: "2", memory: "8Gi" };
@@ -15,6 +19,11 @@ const SUGGESTED_SIZE = { cpu: "2", memory: "8Gi" };
  * @param {URLSearchParams} params
  */
 export function planFields(fleet, params) {
+  const rules = h(
+    "textarea",
+    { name: "rules", rows: 3, spellcheck: "false", placeholder: RULES_EXAMPLE },
+    params.get("rules"),
+  );
   const capacities = fleet.pools.flatMap((pool) => pool.clusters.map((cluster) => cluster.capacity));
   const resources = resourceNames([...capacities, amountsIn(params, "size")]);
   const queues = new Set(fleet.pools.flatMap((pool) => pool.queues.map((queue) => queue.name)));
@@ -58,6 +67,19 @@ export function planFields(fleet, params) {
         ]),
       ),
       input("Only on nodes labelled", "selector", { placeholder: "key=value, key=value" }),
+      h(
+        "details",
+        { open: RULE_KEYS.some((key) => params.has(key)) },
+        h("summary", {}, "Tolerations and other rules"),
+        input("Tolerates", "tolerations", { placeholder: "key=value:NoSchedule, key" }),
+        row(
+          input("Only on these nodes", "nodes", { placeholder: "n1, n2" }),
+          input("Priority", "priority", { type: "number", placeholder: 0 }),
+        ),
+        checkbox("Preemptible", "preemptible"),
+        field("Any other fields of a workload, as JSON", rules),
+        note("Such as nodeAffinity, antiAffinity, volumes, scheduling, labels, owner and failureDomain."),
+      ),
       checkbox("Ignore failover, and count raw room", "ignoreFailover"),
     ),
     h(
@@ -82,6 +104,7 @@ export function planFields(fleet, params) {
       "fieldset",
       {},
       h("legend", {}, "Dry run"),
+      checkbox("Evict preemptible work if need be", "preempt"),
       row(
         input("Workloads to place", "count", { type: "number", min: 1, placeholder: 1 }),
         h("button", { name: "ask", value: "placement" }, "Try placing"),
@@ -107,6 +130,30 @@ function targetMenu(fleet, params) {
     );
   });
   return field("Where", h("select", { name: "where" }, groups));
+}
+
+/**
+ * Puts each message under its field's row, in place of the last ones.
+ * @param {HTMLFormElement} form
+ * @param {Mistake[]} mistakes
+ * @returns {HTMLElement[]} The fields at fault.
+ */
+export function showMistakes(form, mistakes) {
+  for (const old of form.querySelectorAll(".fault")) old.remove();
+  for (const control of form.querySelectorAll("[aria-invalid]")) {
+    for (const name of ["aria-invalid", "aria-describedby"]) control.removeAttribute(name);
+  }
+  return mistakes.flatMap(({ field, message }, index) => {
+    const control = form.elements.namedItem(field);
+    if (!(control instanceof HTMLElement)) return [];
+    control.ariaInvalid = "true";
+    control.setAttribute("aria-describedby", `fault-${index}`);
+    (control.closest(".fields") ?? control.closest("label"))?.after(
+      h("p", { class: "fault", id: `fault-${index}` }, message),
+    );
+    control.closest("details")?.setAttribute("open", "");
+    return control;
+  });
 }
 
 /** @param {FormData} data */

@@ -1,5 +1,7 @@
 // Turns the Plan view's address into requests. Amounts go as they were typed, and the service judges them.
 
+import { versionOf } from "../verdict.js";
+
 /** @import { Fleet } from "../types.js" */
 
 /** @typedef {{ cluster: string } | { pool: string }} Target */
@@ -18,7 +20,8 @@ export function scopeOf({ pools }, params) {
     .filter((each) => (cluster === null ? each.pool === pool : each.name === cluster));
   /** @type {Target} */
   const target = cluster === null ? { pool } : { cluster };
-  return { target, clusters, revision: clusters.at(0)?.revision ?? 0 };
+  const own = pools.find(({ name }) => name === clusters.at(0)?.pool);
+  return { target, clusters, pool: own, version: clusters.map(versionOf).join() };
 }
 
 /**
@@ -30,24 +33,34 @@ export function amountsIn(params, kind) {
   return Object.fromEntries(entries.map(([key, value]) => [key.slice(kind.length + 1), value]));
 }
 
-/** @param {URLSearchParams} params */
-function selectorTerms(params) {
-  return (params.get("selector") ?? "")
+/**
+ * @param {URLSearchParams} params
+ * @param {string} key Of a list with commas.
+ */
+export function termsOf(params, key) {
+  return (params.get(key) ?? "")
     .split(",")
     .map((term) => term.trim())
     .filter(Boolean);
 }
 
-/** @param {URLSearchParams} params */
-export function mistakeIn(params) {
-  const isEmpty = (/** @type {"size" | "min" | "step"} */ kind) => !Object.keys(amountsIn(params, kind)).length;
-  const stray = selectorTerms(params).find((term) => term.indexOf("=") < 1);
-  if (stray) return `Write the label “${stray}” as key=value.`;
-  if (isEmpty("size")) return "Give the workload an amount of at least one resource, such as 2, 500m or 8Gi.";
-  if (params.get("ask") === "forecast" && params.has("tiered") && isEmpty("min") && isEmpty("step")) {
-    return "Give the smallest size of at least one resource.";
+/**
+ * @param {URLSearchParams} params
+ * @returns {object | undefined} Nothing, if the text is no JSON object.
+ */
+export function moreRules(params) {
+  try {
+    const rules = JSON.parse(params.get("rules") ?? "{}");
+    return rules instanceof Object && !Array.isArray(rules) ? rules : undefined;
+  } catch {
+    return undefined;
   }
-  return undefined;
+}
+
+/** @param {string} term As `kubectl taint` writes it: `key=value:Effect`. Only the key is needed, and `*` is any. */
+function toleration(term) {
+  const [, key, value, effect] = /^(.*?)(?:\s*=\s*(.*?))?(?::(\w+))?$/s.exec(term) ?? [];
+  return { key: key === "*" ? undefined : key, operator: value === undefined ? "Exists" : "Equal", value, effect };
 }
 
 /**
@@ -55,7 +68,7 @@ export function mistakeIn(params) {
  * @param {Target} target
  */
 function sharedParts(params, target) {
-  const labels = selectorTerms(params).map((term) => term.split(/\s*=\s*(.*)/s, 2));
+  const labels = termsOf(params, "selector").map((term) => term.split(/\s*=\s*(.*)/s, 2));
   return {
     request: {
       ...target,
@@ -67,6 +80,12 @@ function sharedParts(params, target) {
       resources: amountsIn(params, "size"),
       recovery: params.get("recovery"),
       nodeSelector: Object.fromEntries(labels),
+      tolerations: termsOf(params, "tolerations").map(toleration),
+      nodes: params.has("nodes") ? termsOf(params, "nodes") : undefined,
+      priority: params.has("priority") ? Number(params.get("priority")) : undefined,
+      preemptible: params.has("preemptible") || undefined,
+      queue: params.get("queue"),
+      ...moreRules(params),
     },
   };
 }
@@ -87,5 +106,6 @@ export function forecastRequest(params, target) {
  */
 export function dryRunRequest(params, target) {
   const { request, workload } = sharedParts(params, target);
-  return { ...request, workloads: [{ ...workload, name: "dry-run", count: Number(params.get("count") ?? 1) }] };
+  const workloads = [{ name: "dry-run", ...workload, count: Number(params.get("count") ?? 1) }];
+  return { ...request, preempt: params.has("preempt"), workloads };
 }

@@ -1,16 +1,40 @@
 // A pool's tree of queues, and their use over time.
 
 import { addressWith, chosen } from "../address.js";
-import { getFleet } from "../api.js";
+import { getFleet, waitForFleet } from "../api.js";
 import { h, update } from "../dom.js";
-import { amountOf, byName, formatNumber, formatPercent, formatResource, own, resourceNames } from "../format.js";
+import {
+  amountOf,
+  byName,
+  formatNumber,
+  formatPercent,
+  formatResource,
+  formatSize,
+  own,
+  resourceNames,
+} from "../format.js";
 import { legend } from "../load-bars.js";
-import { addressMenu, emptyState, noClustersYet, note, table } from "../widgets.js";
+import { Question } from "../question.js";
+import { conditionsOf } from "../verdict.js";
+import { addressMenu, emptyState, noClustersYet, note, table, warningList, whenAnswered } from "../widgets.js";
 import { QueueHistory } from "./history.js";
+import { fetchLine, lineTable } from "./line.js";
 
-/** @import { Pool, Queue, View } from "../types.js" */
+/** @import { Allocation, Pool, Queue, View } from "../types.js" */
 
-const HEADINGS = ["Queue", "#Allocated", "#Used", "#Quota", "#Headroom", "#Weight", "Share against fair share"];
+const HEADINGS = [
+  "Queue",
+  "#Allocated",
+  "#Used",
+  "#Guarantee",
+  "#Quota",
+  "#Headroom",
+  "#Waiting",
+  "#Weight",
+  "Share against fair share",
+];
+const NEAR_QUOTA = 0.8;
+const LINE_REST_MS = 5000;
 
 /** @returns {View} */
 export function queuesView() {
@@ -18,6 +42,30 @@ export function queuesView() {
   const history = new QueueHistory(render);
   /** @type {Pool[]} */
   let pools = [];
+  let revision = 0;
+  /** @type {Question<Allocation[]>} */
+  const line = new Question(render, LINE_REST_MS);
+
+  /** @param {Pool} pool */
+  function lineCard({ name, revision, queues }) {
+    const selected = queues.find(
+      (queue) => queue.name === chosen("queue") && !queues.some(({ parent }) => parent === queue.name),
+    );
+    const total = (selected ? [selected] : queues.filter(({ parent }) => parent === null)).reduce(
+      (sum, { waiting }) => sum + waiting,
+      0,
+    );
+    if (!total) return undefined;
+    const answer = line.ask([name, selected?.name], String(revision), (signal) =>
+      fetchLine(name, selected?.name, signal),
+    );
+    return h(
+      "section",
+      { class: "card" },
+      h("h2", {}, "Waiting for room"),
+      whenAnswered(answer, (items) => [lineTable(items, total)]),
+    );
+  }
 
   function render() {
     const wanted = chosen("pool");
@@ -45,7 +93,7 @@ export function queuesView() {
         ),
     );
     const heading = h("header", { class: "heading" }, h("h1", {}, "Queues"), menus);
-    update(tree, heading, pools.length ? queueCard(pool, resource) : noClustersYet());
+    update(tree, heading, pools.length ? queueCard(pool, resource) : noClustersYet(), pool && lineCard(pool));
     history.element.hidden = !pool?.queues.length || !pool.clusters.length;
     if (pool && !history.element.hidden) history.render(pool, resource);
   }
@@ -54,10 +102,14 @@ export function queuesView() {
     title: "Queues",
     element: h("div", { class: "stack" }, tree, history.element),
     async load(signal) {
-      ({ pools } = await getFleet(signal));
+      ({ pools, revision } = await getFleet(signal));
     },
+    wait: (signal) => waitForFleet(revision, signal),
     render,
-    close: () => history.close(),
+    close() {
+      history.close();
+      line.drop();
+    },
   };
 }
 
@@ -80,6 +132,7 @@ function queueCard(pool, resource) {
     "section",
     { class: "card queues" },
     table(`Queues in ${resource}`, HEADINGS, rows),
+    warningList(conditionsOf(pool.clusters)),
     legend([
       ["allocated", "Share of the pool, in the queue's dominant resource"],
       ["line", "Fair share, by weight"],
@@ -118,14 +171,18 @@ function queueRow(queue, depth, resource) {
       h("a", link, queue.name),
       depth > 0 && h("span", { class: "unseen" }, ` in ${queue.parent}`),
       quotaFlags(queue),
+      Object.keys(queue.minShortfall).length > 0 &&
+        h("small", { class: "flag" }, `Guarantees exceed what there is by ${formatSize(queue.minShortfall)}`),
     ),
     [
       formatResource(queue.allocated, resource),
       isReserving && h("small", {}, `${formatResource(queue.reserved, resource)} reserved`),
     ],
     isMeasured ? formatResource(queue.used, resource) : "not measured",
+    own(queue.min, resource) === undefined ? "none" : formatResource(queue.min, resource),
     own(queue.max, resource) === undefined ? "no limit" : formatResource(queue.max, resource),
     formatResource(queue.headroom, resource),
+    formatNumber(queue.waiting),
     formatNumber(queue.weight),
     shareBar(queue),
   ];
@@ -137,8 +194,13 @@ function queueRow(queue, depth, resource) {
  */
 function quotaFlags({ max, allocated }) {
   return resourceNames([max]).flatMap((name) => {
-    const excess = amountOf(allocated, name) - amountOf(max, name);
-    return excess < 0 ? [] : h("small", { class: "flag" }, `${excess > 0 ? "Over" : "At"} quota in ${name}`);
+    const [held, most] = [amountOf(allocated, name), amountOf(max, name)];
+    if (held >= most) return h("small", { class: "flag" }, `${held > most ? "Over" : "At"} quota in ${name}`);
+    return h(
+      "small",
+      { class: held >= most * NEAR_QUOTA && "near" },
+      `${Math.min(Math.round((100 * held) / most), 99)}% of its ${name} quota`,
+    );
   });
 }
 

@@ -1,8 +1,8 @@
-// Which nodes the address picks: one node, or all that share a label's value.
+// What the address picks in a cluster: one node, all that share a label's value, a workload or an owner.
 
 import { addressWith, chosen } from "../address.js";
 import { h } from "../dom.js";
-import { byName, nounOf, own } from "../format.js";
+import { byName, formatNumber, nounOf, own } from "../format.js";
 
 /** @import { Ledger } from "../types.js" */
 
@@ -14,7 +14,9 @@ import { byName, nounOf, own } from "../format.js";
  * @property {object} remove The same nodes, as a what-if names them.
  */
 
-/** @typedef {{ node?: string, label?: string, value?: string }} Target */
+/** @typedef {{ node?: string, label?: string, value?: string, workload?: string, owner?: string }} Target */
+
+const MOST_LINKS = 40;
 
 /**
  * @param {Ledger[]} all
@@ -32,8 +34,19 @@ export function currentSelection(all) {
 }
 
 /** @param {Target} target */
-export function selectionAddress({ node, label, value }) {
-  return addressWith({ node, label, value });
+export function selectionAddress({ node, label, value, workload, owner }) {
+  return addressWith({ node, label, value, workload, owner });
+}
+
+/** @param {string} workload */
+export function workloadLink(workload) {
+  return h("a", { href: selectionAddress({ workload }) }, workload);
+}
+
+/** @param {string[]} nodes */
+export function nodeLinks(nodes) {
+  const links = nodes.slice(0, MOST_LINKS).flatMap((node, index) => [index > 0 && ", ", nodeLink(node)]);
+  return [...links, nodes.length > MOST_LINKS && ` and ${formatNumber(nodes.length - MOST_LINKS)} more`];
 }
 
 /** @param {string} node */
@@ -72,6 +85,10 @@ export function nodeMatches(search) {
     const labels = Object.entries(node.labels).map(([label, value]) =>
       part.includes("=") ? `${label}=${value}` : value,
     );
-    return node.state === part || [node.name, ...labels].some((text) => text.toLowerCase().includes(part));
+    return (
+      node.state === part ||
+      (node.silent && part === "silent") ||
+      [node.name, ...labels].some((text) => text.toLowerCase().includes(part))
+    );
   };
 }

@@ -3,10 +3,11 @@
 import { h } from "../dom.js";
 import { amountOf, formatPercent } from "../format.js";
 
+import { labelsOf } from "./labels.js";
+
 /** @import { Ledger } from "../types.js" */
 
-export const LONGEST_NAME = 24;
-
+const MOST_DEVICES_DRAWN = 16;
 const BLANK = h("button", { class: "tile", tabindex: -1 });
 
 /** @param {string} name */
@@ -20,42 +21,63 @@ export function blankTile(name) {
  * @param {HTMLElement} tile
  * @param {Ledger} node
  * @param {string | undefined} resource
- * @param {boolean} isDense A dense tile is a bare square, described by its title alone.
+ * @param {string | undefined} label Without one it is a bare square, described by its title alone.
  */
-export function paintTile(tile, node, resource, isDense) {
+export function paintTile(tile, node, resource, label) {
   const use = useOf(node, resource);
-  const state = node.cordoned && node.state === "ready" ? "cordoned" : node.state;
-  const flags = [state !== "ready" && state, node.uncoveredCount > 0 && `${node.uncoveredCount} uncovered`].filter(
-    Boolean,
-  );
+  const state =
+    node.state === "offline" ? node.state : node.silent ? "silent" : node.cordoned ? "cordoned" : node.state;
+  const flags = [
+    state !== "ready" && state,
+    node.overcommitted && "overcommitted",
+    node.uncoveredCount > 0 && `${node.uncoveredCount} ${state === "offline" ? "down" : "uncovered"}`,
+  ].filter(Boolean);
+  const shares = (Object.values(node.devices)[0] ?? []).map((amount) => amountOf({ amount }, "amount"));
   const figures = use
     ? `${formatPercent(use.used)} of ${use.name} used, ${formatPercent(use.reserve)} in reserve`
     : `no ${resource ?? "capacity"}`;
-  const description = [`${node.name}: ${figures}`, ...flags].join(", ");
+  const devices = shares.length > 0 && `devices at ${shares.map(formatPercent).join(" ")}`;
+  const description = [`${node.name}: ${figures}`, ...flags, devices].filter(Boolean).join(", ");
   if (tile.title === description) return;
 
   const used = Math.min(use?.used ?? 0, 1);
   tile.title = description;
   tile.style.cssText = `--used:${used.toFixed(2)};--reserve-share:${Math.min(use?.reserve ?? 0, 1 - used).toFixed(2)}`;
   tile.className = `tile ${state}${node.uncoveredCount ? " uncovered" : ""}`;
-  if (isDense) return;
+  if (label === undefined) return;
   tile.ariaLabel = description;
   tile.replaceChildren(
-    h("b", {}, shortened(node.name)),
+    h("b", {}, label),
     h("i", { class: "gauge" }),
+    h(
+      "span",
+      { class: "devices" },
+      shares.slice(0, MOST_DEVICES_DRAWN).map((share) => h("i", { "--held": share })),
+    ),
     h("small", {}, flags.join("\n") || (use ? `${formatPercent(use.used)} ${use.name}` : figures)),
   );
 }
 
 /**
- * Generated names differ at their start or their end, so the middle goes.
- * @param {string} name
+ * A picture of a few nodes, which cannot be selected.
+ * @param {Ledger[]} nodes
+ * @param {string[]} arrivals A node's name for each workload that it takes.
  */
-function shortened(name) {
-  const letters = [...name];
-  if (letters.length <= LONGEST_NAME) return name;
-  const head = Math.ceil(LONGEST_NAME * 0.6);
-  return [...letters.slice(0, head), "…", ...letters.slice(head + 1 - LONGEST_NAME)].join("");
+export function tileGrid(nodes, arrivals) {
+  const labels = labelsOf(nodes.map(({ name }) => name));
+  const tiles = nodes.map((node) => {
+    const tile = h("div", {
+      role: "img",
+      "data-takes": arrivals.filter((name) => name === node.name).length || undefined,
+    });
+    paintTile(tile, node, undefined, labels.get(node.name));
+    return tile;
+  });
+  return h(
+    "div",
+    { class: "tiles", "--name-length": Math.max(0, ...[...labels.values()].map(({ length }) => length)) },
+    tiles,
+  );
 }
 
 /**
