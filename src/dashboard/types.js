@@ -42,7 +42,7 @@
  *   labels: Record<string, string>, taints: { key: string, value?: string, effect?: string }[],
  *   capacity: Resources, limit: Resources, baseline: Resources, workloadTotal: Resources, used: Resources,
  *   free: Resources, failoverReserve: Resources, workloadCount: number, uncoveredCount: number,
- *   silent: boolean, reportedAt: string, overcommitted: boolean, devices: Record<string, string[]>,
+ *   domain: string, silent: boolean, reportedAt: string, overcommitted: boolean, devices: Record<string, string[]>,
  * }} Ledger
  */
 

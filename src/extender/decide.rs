@@ -30,7 +30,7 @@ const SUCCESSOR_PATIENCE: Duration = Duration::from_secs(30);
 /// Candidates for preemption that are not reached in this time are dropped.
 const PREEMPTION_BUDGET: Duration = Duration::from_millis(500);
 
-const MOST_TWINS: usize = 15;
+const MOST_TWINS: usize = 31;
 
 pub enum Answer {
     Any,

@@ -25,7 +25,7 @@ use crate::{
 const HARMLESS_LAG: Duration = Duration::from_secs(2);
 const CHORES_EVERY: Duration = Duration::from_millis(500);
 /// Reports may take one part in this many of the time, and fetches of the plan one part in the next.
-const REPORT_SHARE: u32 = 10;
+const REPORT_SHARE: u32 = 20;
 const FETCH_SHARE: u32 = 30;
 /// A recovery finishes on the plan with which it began, as long as its pods come this close together.
 const RECOVERY_PAUSE: Duration = Duration::from_secs(30);

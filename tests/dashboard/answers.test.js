@@ -133,6 +133,11 @@ test("the plan names the real limit, takes every rule, and puts mistakes at thei
     await ask("Any other fields of a workload, as JSON", '{"antiAffinity": [{"key": "x"}]}');
     await see(page, "3 more fit");
 
+    await page.getByLabel("Ignore failover").uncheck();
+    await page.getByLabel("Workloads to place").fill("3");
+    await page.keyboard.press("Enter");
+    await see(page, "1 node with 8 cpu, 64 Gi memory, 8 gpu");
+
     await ask("memory", "64");
     await seeFault("memory", "64 is 64 bytes. Did you mean 64Gi?");
     await ask("memory", "8 GB");
@@ -145,7 +150,7 @@ test("the plan names the real limit, takes every rule, and puts mistakes at thei
     await seeFault("Tolerates", "NoSchedule");
   };
   await visit(browser, server, "#/plan?size.cpu=4&size.gpu=1&ignoreFailover=on&ask=forecast", steps, {
-    failures: /422/,
+    failures: /409|422/,
   });
 });
 

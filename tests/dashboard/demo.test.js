@@ -133,7 +133,7 @@ test("the reserve, devices, guarantees and the line are shown", () =>
       "0",
       "1",
     ]);
-    assert.match((await rowsOf(page, "Waiting"))[0][4], /limited to 10 of gpu/);
+    assert.match((await rowsOf(page, "Waiting"))[0][1], /limited to 10 of gpu/);
   }));
 
 test("maintenance shows the service's tolerance, waves and consolidation", () =>

@@ -24,7 +24,8 @@ fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
     });
 }
 
-fn submit(cluster: &Cluster, pods: usize, scheduler: &str) {
+/// Returns a sample of their names.
+fn submit(cluster: &Cluster, pods: usize, scheduler: &str) -> Vec<String> {
     while !cluster.list(&format!("{PODS}?limit=1")).is_empty() {
         cluster.api.delete(&format!("{PODS}?gracePeriodSeconds=0&limit=1000"));
     }
@@ -38,19 +39,25 @@ fn submit(cluster: &Cluster, pods: usize, scheduler: &str) {
         let spec = json!({"schedulerName": scheduler, "containers": [container]});
         cluster.api.post(PODS, json!({"metadata": metadata, "spec": spec})).expect(201);
     });
+    (0..pods).step_by(50).map(|index| format!("app{}-{index}", index / replicas)).collect()
 }
 
-/// From the first binding to the last.
-fn pods_per_second(cluster: &Cluster, pods: usize) -> f64 {
-    let any = |field: &str| {
-        sleep(Duration::from_millis(100));
-        !cluster.list(&format!("{PODS}?limit=1&fieldSelector=spec.nodeName{field}")).is_empty()
-    };
+/// From the first binding to the last. A list with a selector reads every pod, which would take much of the machine, so in
+/// between it follows a few of them.
+fn pods_per_second(cluster: &Cluster, pods: usize, names: &[String]) -> f64 {
+    let any = |field: &str| !cluster.list(&format!("{PODS}?limit=1&fieldSelector=spec.nodeName{field}")).is_empty();
     eventually("the first binding", || any("!=").then_some(()));
     let started = Instant::now();
-    while any("=") {
-        assert!(started.elapsed().as_secs() < 600, "some pods get no node");
+    let wait_while = |is_pending: &dyn Fn() -> bool| {
+        while is_pending() {
+            assert!(started.elapsed().as_secs() < 600, "some pods get no node");
+            sleep(Duration::from_millis(50));
+        }
+    };
+    for name in names {
+        wait_while(&|| cluster.api.get(&format!("{PODS}/{name}")).expect(200)["spec"]["nodeName"].is_null());
     }
+    wait_while(&|| any("="));
     pods as f64 / started.elapsed().as_secs_f64()
 }
 
@@ -66,16 +73,16 @@ fn the_scheduler_keeps_most_of_its_rate() {
         release.upgrade(json!({"cluster": {"failureDomain": domain}, "extender": extender}));
         let mut rates = [Vec::new(), Vec::new()];
         for _ in 0..rounds {
-            submit(&cluster, pods, "default-scheduler");
+            let names = submit(&cluster, pods, "default-scheduler");
             let stock = cluster.stock_scheduler();
-            rates[0].push(pods_per_second(&cluster, pods));
+            rates[0].push(pods_per_second(&cluster, pods, &names));
             drop(stock);
 
             submit(&cluster, pods, "plimsoll");
             let _server = release.run("server");
             release.forget_cluster();
             let (_extender, mut scheduler) = (release.run("extender"), release.run("scheduler"));
-            rates[1].push(pods_per_second(&cluster, pods));
+            rates[1].push(pods_per_second(&cluster, pods, &names));
             release.wait_until_safe();
             assert_eq!((release.decisions("admitted"), release.metric("bypasses_total")), (pods as f64, 0.0));
             let mean = release.metric("filter_duration_seconds_sum") / release.metric("filter_duration_seconds_count");

@@ -171,7 +171,11 @@ fn no_route_tells_a_limited_token_anything_outside_its_limit_in_any_role() {
                     "{role} {limit}: {method} {path} {body}: {found:?} in {}",
                     reply.body
                 );
-                assert!(reply.status >= 400 || !path.contains("secret"), "{role} {limit}: {method} {path}");
+                let lists_nothing = path.contains("?workload=") && reply.body["uncovered"] == json!([]);
+                assert!(
+                    reply.status >= 400 || !path.contains("secret") || lists_nothing,
+                    "{role} {limit}: {method} {path}"
+                );
                 answered += usize::from(reply.status < 300);
             }
         }

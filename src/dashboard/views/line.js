@@ -30,17 +30,11 @@ export async function fetchLine(pool, queue, signal) {
  */
 export function lineTable(items, total) {
   const row = (/** @type {Allocation} */ { id, queue, cluster, position, since, lacks }) => [
-    [queue, h("small", {}, id)],
-    formatNumber(position),
-    cluster ?? "Any",
-    new Date(since).toLocaleString(),
+    [
+      `${formatNumber(position)} in ${queue}`,
+      h("small", {}, `${id} for ${cluster ?? "any cluster"}, since ${new Date(since).toLocaleString()}`),
+    ],
     lacks ? capitalised(lacks.limit ?? lacks.detail) : position > 1 && "Its turn",
   ];
-  return foldedTable(
-    "Waiting",
-    ["Queue", "#Place", "Cluster", "Since", "Waits for"],
-    items,
-    row,
-    Math.max(total, items.length),
-  );
+  return foldedTable("Waiting", ["Place", "Waits for"], items, row, Math.max(total, items.length));
 }

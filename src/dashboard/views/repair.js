@@ -2,7 +2,7 @@
 
 import { askRemedy } from "../api.js";
 import { h } from "../dom.js";
-import { byName, capitalised, formatSize, plural } from "../format.js";
+import { byName, capitalised, formatSize, own, plural } from "../format.js";
 import { foldedTable, note, verdictBox, warningList } from "../widgets.js";
 import { commandBox, moveLine, moveTable } from "./moves.js";
 import { tileGrid } from "./tile.js";
@@ -14,9 +14,22 @@ import { tileGrid } from "./tile.js";
 /** A larger cluster shows only the nodes that the repair concerns. */
 const LARGEST_SHOWN_WHOLE = 12;
 const MOST_TILES = 24;
+const MOST_KINDS = 4;
 
 /**
- * It offers more of the commonest kind of node, which the service takes only where moves will not do.
+ * A node like these, in whichever failure domain the service chooses.
+ * @param {Ledger[]} alike
+ */
+function kindOf(alike) {
+  const [{ name, domain, capacity, baseline, group, taints, labels }] = alike;
+  const shared = Object.entries(labels).filter(
+    ([key, value]) => value !== name && value !== domain && alike.every((node) => own(node.labels, key) === value),
+  );
+  return { capacity, baseline, group, taints, labels: Object.fromEntries(shared) };
+}
+
+/**
+ * It offers more of the commonest kinds of node, which the service takes only where moves will not do.
  * @param {string} cluster
  * @param {Ledger[]} before
  * @param {object[] | undefined} workloads A refused request.
@@ -24,12 +37,14 @@ const MOST_TILES = 24;
  * @returns {Promise<Repaired>}
  */
 export async function findRepair(cluster, before, workloads, signal) {
-  const sized = before.filter(({ capacity }) => Object.keys(capacity).length);
-  const kinds = [...Map.groupBy(sized, ({ capacity, group }) => JSON.stringify([capacity, group])).values()];
+  const ready = before.filter(({ state }) => state === "ready");
+  const kinds = [
+    ...Map.groupBy(ready, ({ capacity, group, taints }) => JSON.stringify([capacity, group, taints])).values(),
+  ];
   const add = kinds
     .sort((a, b) => b.length - a.length)
-    .slice(0, 1)
-    .map(([{ capacity, baseline, group }]) => ({ capacity, baseline, group }));
+    .slice(0, MOST_KINDS)
+    .map(kindOf);
   /** @type {Repair} */
   const repair = await askRemedy(cluster, "repairs", { add, workloads, includeNodes: true }, signal);
   return { cluster, before, repair, isForRequest: Boolean(workloads) };

@@ -1,6 +1,6 @@
 //! A refusal: how many nodes each cause stopped, and how that reads.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use itertools::Itertools;
 
@@ -37,8 +37,8 @@ pub struct Refusal {
     pub proven: bool,
     /// Each node counts once.
     pub reasons: BTreeMap<Reason, usize>,
-    /// How many of those would be too small for it even if they were empty.
-    pub too_small: BTreeMap<Reason, usize>,
+    /// How many of those would be too small for it even if they were empty. Behind a pointer, to keep results small.
+    pub too_small: Arc<BTreeMap<Reason, usize>>,
     pub shortages: BTreeMap<Name, Shortage>,
     /// A workload that would be left without a failover node.
     pub victim: Option<Name>,
@@ -55,7 +55,7 @@ impl Refusal {
             workload,
             proven: true,
             reasons,
-            too_small: BTreeMap::new(),
+            too_small: Arc::default(),
             shortages: BTreeMap::new(),
             victim: None,
             is_never: false,
@@ -72,7 +72,7 @@ impl Refusal {
     /// For nodes of which only some are `large` enough.
     pub fn count_partly(&mut self, reason: Reason, nodes: usize, large: usize) {
         if nodes > large {
-            *self.too_small.entry(reason.clone()).or_default() += nodes - large;
+            *Arc::make_mut(&mut self.too_small).entry(reason.clone()).or_default() += nodes - large;
         }
         self.count(reason, nodes);
     }
@@ -113,7 +113,9 @@ impl Refusal {
         for (reason, nodes) in other.reasons {
             self.count(reason, nodes);
         }
-        other.too_small.into_iter().for_each(|(reason, nodes)| *self.too_small.entry(reason).or_default() += nodes);
+        for (reason, nodes) in other.too_small.iter() {
+            *Arc::make_mut(&mut self.too_small).entry(reason.clone()).or_default() += nodes;
+        }
         for (resource, shortage) in other.shortages {
             if self.shortages.get(&resource).is_none_or(|known| known.most_free < shortage.most_free) {
                 self.shortages.insert(resource, shortage);
