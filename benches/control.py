@@ -1,5 +1,7 @@
 #!/usr/bin/env python3
-"""Times what follows a change, on a real server: `agents`, `line`, `remedies` and `ganeti`. Give some, or none for all.
+"""Times what follows a change, on a real server: `agents`, `line`, `remedies`, `reads`, `million` and `ganeti`.
+
+Give some of those, or none for all.
 
 PLIMSOLL names the binary. With DATABASE_URL, an empty Postgres database, `agents` also waits on a second replica.
 """
@@ -26,15 +28,19 @@ Json = Any
 
 
 class Api:
-    def __init__(self, port: int) -> None:
-        self.port, self.connection = port, http.client.HTTPConnection("127.0.0.1", port, timeout=120)
+    def __init__(self, port: int, process: int = 0) -> None:
+        self.port, self.process = port, process
+        self.connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
 
     def call(self, method: str, path: str, body: Json = None) -> Json:
-        self.connection.request(method, path, json.dumps(body) if body is not None else None)
+        return json.loads(self.send(method, path, json.dumps(body) if body is not None else None))
+
+    def send(self, method: str, path: str, body: str | None = None) -> bytes:
+        self.connection.request(method, path, body)
         reply = self.connection.getresponse()
         text = reply.read()
         assert reply.status < 300 or reply.status == 409, text
-        return json.loads(text)
+        return text
 
 
 @contextlib.contextmanager
@@ -50,7 +56,7 @@ def server(url: str | None = None) -> Iterator[Api]:
                     with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
                         break
                     time.sleep(0.05)
-                yield Api(port)
+                yield Api(port, process.pid)
             finally:
                 process.terminate()
 
@@ -173,6 +179,42 @@ def remedies() -> None:
             print(f"{route} ({name}): {seconds:.2f} s, slowest placement {1000 * max(waits, default=0):.0f} ms, {facts}")
 
 
+def reads() -> None:
+    """10,000 nodes and 150,000 workloads. Each kind of read is repeated during the longest writes."""
+    fleet = json.dumps(cluster("c", 10_000, lambda _: [4] * 15))
+    resized = json.dumps(cluster("c", 10_000, lambda _: [5] * 15))
+    gang = {"cluster": "c", "workloads": [{"count": 100_000, "resources": {"cpu": 3, "memory": "8Gi"}}]}
+    writes = {
+        "a gang of 100,000": ("/v1/allocations", json.dumps(gang)),
+        "a report that resizes every workload": ("/v1/usage-reports", resized),
+    }
+    for label, (route, body) in writes.items():
+        for path in ("/v1/clusters/c/nodes/n7", "/metrics", "/healthz"):
+            with server() as api:
+                api.send("POST", "/v1/usage-reports", fleet)
+                time.sleep(1)
+                writer = threading.Thread(target=Api(api.port).send, args=("POST", route, body))
+                started, times = time.perf_counter(), []
+                writer.start()
+                while writer.is_alive():
+                    times.append(1000 * timed(lambda: api.send("GET", path))[0])
+                seconds, times = time.perf_counter() - started, sorted(times)
+                tail = f"p99 {times[len(times) * 99 // 100]:.1f} ms, slowest {times[-1]:.1f} ms"
+                print(f"{len(times)} of {path} during {label} ({seconds:.2f} s): {tail}")
+
+
+def million() -> None:
+    """The first report of 50,000 nodes with 20 workloads each. The figures are the server's, from /proc."""
+    body = json.dumps(cluster("c", 50_000, lambda _: [4] * 20), separators=(",", ":"))
+    with server() as api:
+        seconds, _ = timed(lambda: api.send("POST", "/v1/usage-reports", body))
+        with open(f"/proc/{api.process}/stat") as stat, open(f"/proc/{api.process}/status") as status:
+            ticks = sum(map(int, stat.read().split()[13:15]))
+            peak = int(re.findall(r"VmHWM:\s*(\d+)", status.read())[0]) / 1024
+    cpu = ticks / os.sysconf("SC_CLK_TCK")
+    print(f"{len(body) >> 20} MiB of JSON: {seconds:.1f} s, {cpu:.1f} s of CPU, {peak:.0f} MiB at the peak")
+
+
 def ganeti_file(path: str, nodes: int, instances: int, template: str, seed: int, crowded: bool) -> None:
     """Nodes of 64 GiB. In a crowded file, some secondaries are given more than they could take over."""
     rng, memory, disk, lines = random.Random(seed), [0] * nodes, [0] * nodes, []
@@ -239,6 +281,6 @@ def ganeti() -> None:
 
 
 if __name__ == "__main__":
-    for part in (agents, line, remedies, ganeti):
+    for part in (agents, line, remedies, reads, million, ganeti):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()

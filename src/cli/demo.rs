@@ -47,7 +47,8 @@ pub async fn fill(service: &Service) -> Result<(), Box<dyn Error>> {
     }
     for report in [london(), frankfurt(), accelerators()].into_iter().chain(other_verdicts()) {
         let report = wire::read_strict::<UsageReport>(report.to_string().as_bytes())?.into_model(&Policy::default())?;
-        service.report(report, Sight::default()).await?;
+        let preview = crate::pool::Preview::of(&report);
+        service.report(report, preview, Sight::default()).await?;
     }
     let gang = json!({"name": "finetune", "count": 2, "resources": {"cpu": 8, "memory": "32Gi", "gpu": 2}});
     let request = json!({"cluster": "gpu-1", "queue": "research", "wait": true, "workloads": [gang]});

@@ -9,7 +9,7 @@ use super::{
     state::{Account, Bank, DomainKey, SHARE_STEPS},
 };
 use crate::{
-    model::{Cover, DeviceLoad, FailureDomain, Gap, Name, Node, Placed, Resources},
+    model::{Cover, DeviceLoad, FailureDomain, Gap, Name, Node, Placed, Resources, Workload},
     quantity::Amount,
 };
 
@@ -131,6 +131,12 @@ impl Cluster {
     pub fn workloads_on<'a>(&'a self, node: &str) -> impl ExactSizeIterator<Item = Placed> + use<'a> {
         let residents = self.0.find_node(node).map_or(&[][..], |id| &self.0.node(id).residents);
         residents.iter().map(|id| self.0.placed(self.0.workload(*id)))
+    }
+
+    /// The same without their places.
+    pub fn records_on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Arc<Workload>> + use<'a> {
+        let residents = self.0.find_node(node).map_or(&[][..], |id| &self.0.node(id).residents);
+        residents.iter().map(|id| &self.0.workload(*id).record)
     }
 
     /// The workloads whose failover node this is.

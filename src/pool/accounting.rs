@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Error, Pool, Sight};
 use crate::model::{Effect, Meter, Name, QueueSettings, QueueUsage, Resources, Time, limits};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Meters {
     by_queue: BTreeMap<Name, Meter>,
     /// Changes whose time is not known until their command ends.

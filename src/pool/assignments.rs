@@ -47,7 +47,7 @@ impl Assignments {
 }
 
 /// Which nodes' assignments may have changed, and when. None of it is stored.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct News {
     /// The last revision that concerned each node.
     revisions: HashMap<Name, u64>,

@@ -57,6 +57,7 @@ impl HeldClaim {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Location {
     pub cluster: Name,
     pub server: Name,

@@ -13,7 +13,7 @@ use crate::{
     },
 };
 
-#[derive(smart_default::SmartDefault)]
+#[derive(Clone, smart_default::SmartDefault)]
 pub struct ClusterState {
     pub(super) name: Name,
     #[default(Cluster::new(Policy::default()))]

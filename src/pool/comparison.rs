@@ -10,6 +10,7 @@ use foldhash::{HashMap, HashSet};
 use super::{
     ClusterState, Error, Sight,
     merge::{BadSecondary, Merger, take_over},
+    repeats::{Preview, Repeats},
     size::check_weight,
 };
 use crate::model::{
@@ -66,11 +67,15 @@ struct Comparison<'a> {
     fallen: BTreeSet<&'a Name>,
     /// Of the second copies read so far.
     stray_weight: usize,
+    preview: &'a Preview,
+    /// The nodes of workloads that were once sent elsewhere, where even a repeat may settle something. `None` if it is
+    /// quicker to read every line than to find them.
+    unsettled: Option<HashSet<Name>>,
 }
 
 pub(super) fn compare<'a>(
     cluster: &'a ClusterState,
-    report: &'a Report,
+    (report, preview): (&'a Report, &'a Preview),
     sender: Option<&'a Sight>,
     now: Time,
     is_new: bool,
@@ -79,7 +84,10 @@ pub(super) fn compare<'a>(
     let Some(nodes) = &report.nodes else { return Ok(difference) };
     let taken_at =
         report.time.map(|time| time / 1000).filter(|time| (now - MOST_LATE_MS..now).contains(time)).unwrap_or(now);
+    let redirected = Some(cluster.withdrawals.redirected()).filter(|all| all.len() <= 8 * nodes.len());
     let mut comparison = Comparison {
+        preview,
+        unsettled: redirected.map(|all| all.filter_map(|name| Some(cluster.engine.workload(name)?.node)).collect()),
         cluster,
         report,
         listed: nodes.iter().map(|listed| (listed.node.name.as_str(), listed)).collect(),
@@ -95,6 +103,7 @@ pub(super) fn compare<'a>(
     };
     let mut elsewhere = Vec::new();
     difference.taken_at = taken_at;
+    difference.records.reserve(nodes.len());
     for (index, listed) in nodes.iter().enumerate() {
         comparison.read_node(index, listed, &mut elsewhere, &mut difference)?;
     }
@@ -164,6 +173,10 @@ impl<'a> Comparison<'a> {
             let settled = withdrawals.settled_by(node, self.taken_at);
             difference.settled.extend(settled.map(|workload| (node.clone(), workload.clone())));
         }
+        if !is_offline && former.is_some() && self.only_repeats(node_index, listed) {
+            difference.records.push(record);
+            return Ok(());
+        }
         let mut found = 0;
         for (index, workload) in listed.workloads.iter().flatten().enumerate() {
             let (name, line) = (&workload.name, Line { node_index, index, node, workload });
@@ -198,6 +211,17 @@ impl<'a> Comparison<'a> {
         }
         difference.records.push(record);
         Ok(())
+    }
+
+    /// Whether reading the node's lines one by one would come to nothing.
+    fn only_repeats(&self, node_index: usize, listed: &ReportedNode) -> bool {
+        let (cluster, node) = (self.cluster, &listed.node.name);
+        let is_back = |name: &Name| cluster.engine.workload(name).is_some_and(|placed| placed.node == *node);
+        let hold = |repeats: &Repeats| repeats.are_all_on(cluster, node, |reserved| !self.is_over(reserved, node));
+        self.unsettled.as_ref().is_some_and(|nodes| !nodes.contains(node))
+            && !cluster.withdrawals.on(node).any(|(name, _)| is_back(name))
+            && (self.preview.repeats_of(node_index).is_some_and(hold)
+                || Repeats::of(cluster, listed).is_some_and(|repeats| hold(&repeats)))
     }
 
     /// A line for a new workload, for one that has moved, or for a second copy.
@@ -337,7 +361,7 @@ impl<'a> Comparison<'a> {
             let is_open = |node: &&Name| **node != placed.node && !settled.contains(&(*node, &name));
             let unheard: Vec<_> = self.cluster.withdrawals.former_destinations(&name).filter(is_open).collect();
             if placed.workload.status == Status::Reserved {
-                difference.removals.extend(self.is_over(&placed).then_some(placed));
+                difference.removals.extend(self.is_over(&placed.workload, &placed.node).then_some(placed));
             } else if let Some((node, stray)) = survivors.remove(&name) {
                 let is_node = |other: &Name| self.cluster.records.contains_key(other);
                 difference.puts.push(take_over(&placed, stray, node, is_node));
@@ -368,10 +392,10 @@ impl<'a> Comparison<'a> {
 
     /// Whether a reservation that its node does not list has ended. A move never expires, but the first release could
     /// store one of a released workload, which nobody is to start.
-    fn is_over(&self, placed: &Placed) -> bool {
-        let (workload, details) = (&placed.workload, placed.workload.details());
+    fn is_over(&self, workload: &Workload, node: &str) -> bool {
+        let details = workload.details();
         let is_due = details.moving.is_none() && workload.expires_at.is_some_and(|end| self.taken_at >= end);
-        details.released || (is_due && self.listed.contains_key(placed.node.as_str()))
+        details.released || (is_due && self.listed.contains_key(node))
     }
 
     /// The copies on nodes whose workloads this report does not give, which count as listed again.

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The effects of the commands since it was last taken.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Batch {
     pub effects: Vec<Effect>,
     /// To be applied last to first.
@@ -235,6 +235,10 @@ impl Pool {
             cluster.update_empty(&record);
             cluster.news.touch(&name, revision);
             self.line.stir();
+        }
+        // A node that is put back in service may have gone unlisted for long.
+        if let Some(limit) = cluster.engine.policy().longest_silence().filter(|_| changes_state && !record.is_silent) {
+            cluster.next_silence = cluster.next_silence.min(cluster.node_reported_at(&record) + limit);
         }
         cluster.servers.set_node_ready(&name, node.state == NodeState::Ready);
         cluster.engine.put_node(node);

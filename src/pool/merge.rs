@@ -41,7 +41,7 @@ impl<'a> Merger<'a> {
         is_node: impl Fn(&Name) -> bool,
     ) -> Result<Placed, BadSecondary> {
         let old = former.map_or(&self.blank, |placed| &placed.workload);
-        let mut details = self.details(old.details(), line);
+        let mut details = details(old.details(), line, self.now, self.reads_status);
         let queue = line.queue.as_ref().unwrap_or(&old.queue);
         let shape = match shape(&old.shape, line, &details, queue, self.engine.policy()) {
             None => old.shape.clone(),
@@ -88,28 +88,40 @@ impl<'a> Merger<'a> {
         Ok(Placed { workload, node: node.clone(), failover, cover, devices, failover_devices })
     }
 
-    fn details(&self, old: &Details, line: &ReportedWorkload) -> Details {
-        let server = line.server.as_ref().map(|given| given.over(old.server.as_ref()));
-        let claims = match server.as_ref().zip(line.server.as_ref()) {
-            Some((server, given)) => claims_after_report(old, server, given.state.is_some(), self.now),
-            None => old.claims.clone(),
-        };
-        let is_shown =
-            |size: &Resources| line.resources.as_ref().is_some_and(|reported| reported.positive().eq(size.positive()));
-        Details {
-            labels: line.labels.as_ref().unwrap_or(&old.labels).clone(),
-            owner: line.owner_over(old.owner.as_ref()),
-            resources_used: line.resources_used.as_ref().unwrap_or(&old.resources_used).clone(),
-            server: server.or_else(|| old.server.clone()),
-            claims,
-            annotations: line.rare.as_ref().and_then(|it| it.annotations.as_ref()).unwrap_or(&old.annotations).clone(),
-            is_kept: old.is_kept || (self.reads_status && line.is_kept),
-            born: old.born,
-            evicted: old.evicted || (self.reads_status && line.evicted),
-            moving: None,
-            resizing_to: old.resizing_to.clone().filter(|size| !is_shown(size)),
-            released: old.released || (self.reads_status && line.released),
-        }
+    /// Whether [`Self::merge`] would keep this record and its plan, at any time and under any policy.
+    pub fn leaves_alone(old: &Workload, line: &ReportedWorkload, policy: &Policy) -> bool {
+        let names_a_place = line.failover.is_some() || line.rare.as_ref().is_some_and(|rare| rare.devices.is_some());
+        !names_a_place
+            && old.status == Status::Running
+            && old.shape.recovery != Recovery::Mirrored
+            && old.details().claims.is_empty()
+            && line.queue.as_ref().is_none_or(|queue| *queue == old.queue)
+            && shape(&old.shape, line, old.details(), &old.queue, policy).is_none()
+            && details(old.details(), line, 0, false) == *old.details()
+    }
+}
+
+fn details(old: &Details, line: &ReportedWorkload, now: Time, reads_status: bool) -> Details {
+    let server = line.server.as_ref().map(|given| given.over(old.server.as_ref()));
+    let claims = match server.as_ref().zip(line.server.as_ref()) {
+        Some((server, given)) => claims_after_report(old, server, given.state.is_some(), now),
+        None => old.claims.clone(),
+    };
+    let is_shown =
+        |size: &Resources| line.resources.as_ref().is_some_and(|reported| reported.positive().eq(size.positive()));
+    Details {
+        labels: line.labels.as_ref().unwrap_or(&old.labels).clone(),
+        owner: line.owner_over(old.owner.as_ref()),
+        resources_used: line.resources_used.as_ref().unwrap_or(&old.resources_used).clone(),
+        server: server.or_else(|| old.server.clone()),
+        claims,
+        annotations: line.rare.as_ref().and_then(|it| it.annotations.as_ref()).unwrap_or(&old.annotations).clone(),
+        is_kept: old.is_kept || (reads_status && line.is_kept),
+        born: old.born,
+        evicted: old.evicted || (reads_status && line.evicted),
+        moving: None,
+        resizing_to: old.resizing_to.clone().filter(|size| !is_shown(size)),
+        released: old.released || (reads_status && line.released),
     }
 }
 

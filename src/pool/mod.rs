@@ -25,6 +25,7 @@ mod nodes;
 mod queues;
 mod receipts;
 mod remedies;
+mod repeats;
 mod report;
 mod servers;
 mod sight;
@@ -51,6 +52,7 @@ pub use judgement::{Cause, Exposure, InLoss, Judgement, OwnerCase};
 pub use moves::{MoveRequest, WantedMove};
 pub use receipts::Idempotency;
 pub use remedies::{RepairRequest, WavesRequest};
+pub use repeats::Preview;
 pub use servers::{ServerCounts, Wanted};
 pub use sight::Sight;
 pub use summary::{QueueSummary, View};
@@ -60,7 +62,7 @@ pub use waiting::Waiting;
 pub use crate::engine::Interrupt;
 use crate::model::{Name, Time};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Pool {
     name: Name,
     revision: u64,
@@ -178,6 +180,13 @@ impl Pool {
 
     pub fn cluster(&self, name: &str) -> Result<&ClusterState, Error> {
         self.clusters.get(name).ok_or_else(|| Error::UnknownCluster(name.into()))
+    }
+
+    /// A whole copy that can follow the log from here. Its records are shared.
+    pub fn follower(&self) -> Self {
+        let mut copy = Self { recording: false, ..self.clone() };
+        copy.clusters.values_mut().for_each(|cluster| (cluster.empty, cluster.gathering) = (None, None));
+        copy
     }
 
     /// A copy on which to ask questions: of one cluster or of all, with the queues of the whole pool.

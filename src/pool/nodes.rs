@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ClusterState, Error, Pool, report::Reported};
+use super::{ClusterState, Error, Pool, Preview, report::Reported};
 use crate::{
     engine::Effort,
     model::{LeftOut, Move, Name, Node, NodeRecord, NodeState, Placed, Recovery, Report, ReportedNode, Status, Time},
@@ -28,6 +28,25 @@ impl ClusterState {
             None => self.silent.iter().collect(),
             Some(_) => self.records.iter().filter(|(_, record)| self.is_silent(record)).map(|(name, _)| name).collect(),
         }
+    }
+
+    /// The nodes whose mark of silence is out of date. It notes when to look again. A stale cluster takes nothing anyway,
+    /// so there they only show as silent, and its plans stay for whoever recovers by them.
+    fn review_silence(&mut self, up_since: Time, now: Time) -> Vec<Name> {
+        if now < self.next_silence {
+            return Vec::new();
+        }
+        let (limit, is_stale) = (self.engine.policy().longest_silence(), self.is_stale(now));
+        let (mut next, mut changed) = (limit.map_or(Time::MAX, |limit| now + limit), Vec::new());
+        for (name, record) in self.records.iter().filter(|(_, it)| it.reported.state != NodeState::Offline) {
+            let since = self.node_reported_at(record).max(if record.is_silent { 0 } else { up_since });
+            let due = limit.map_or(Time::MAX, |limit| since + limit);
+            next = if due > now { next.min(due) } else { next };
+            changed.extend((record.is_silent != (due <= now) && (record.is_silent || !is_stale)).then(|| name.clone()));
+        }
+        self.next_silence = next;
+        self.overdue_until = limit.map(|limit| now - limit).filter(|until| is_stale && *until >= up_since);
+        changed
     }
 
     pub(super) fn is_overfull(&self, node: &str) -> bool {
@@ -67,7 +86,7 @@ impl Pool {
             pending,
             min_available,
         };
-        self.take_in(&report, None, now)
+        self.take_in((&report, &Preview::of(&report)), None, now)
     }
 
     pub fn cordon(&mut self, cluster: &Name, node: &str, now: Time) -> Result<u64, Error> {
@@ -134,24 +153,17 @@ impl Pool {
         })
     }
 
-    /// Marks the nodes that have gone unlisted for too long, and returns whether any changed. A stale cluster takes
-    /// nothing anyway, so there they only show as silent, and its plans stay for whoever recovers by them.
+    /// For a copy that only follows the log: whether [`Self::tick`] would mark a node. It says so once.
+    pub fn finds_new_silence(&mut self, now: Time) -> bool {
+        let Some(up_since) = self.up_since else { return false };
+        self.clusters.values_mut().map(|cluster| cluster.review_silence(up_since, now).len()).sum::<usize>() > 0
+    }
+
+    /// Marks the nodes that have gone unlisted for too long, and returns whether any changed.
     pub(super) fn mark_silent(&mut self, cluster: &Name, now: Time) -> Result<bool, Error> {
         let Some(up_since) = self.up_since else { return Ok(false) };
         let state = self.cluster_mut(cluster)?;
-        if now < state.next_silence {
-            return Ok(false);
-        }
-        let (limit, is_stale) = (state.engine.policy().longest_silence(), state.is_stale(now));
-        let (mut next, mut changed) = (limit.map_or(Time::MAX, |limit| now + limit), Vec::new());
-        for (name, record) in state.records.iter().filter(|(_, it)| it.reported.state != NodeState::Offline) {
-            let since = state.node_reported_at(record).max(if record.is_silent { 0 } else { up_since });
-            let due = limit.map_or(Time::MAX, |limit| since + limit);
-            next = if due > now { next.min(due) } else { next };
-            changed.extend((record.is_silent != (due <= now) && (record.is_silent || !is_stale)).then(|| name.clone()));
-        }
-        state.next_silence = next;
-        state.overdue_until = limit.map(|limit| now - limit).filter(|until| is_stale && *until >= up_since);
+        let (changed, next) = (state.review_silence(up_since, now), state.next_silence);
         self.next_chore = self.next_chore.min(next);
         changed
             .iter()

@@ -25,7 +25,7 @@ pub struct Idempotency {
     pub digest: Name,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Receipts {
     by_key: BTreeMap<ReceiptKey, Arc<Receipt>>,
     live_by_id: BTreeMap<Name, ReceiptKey>,

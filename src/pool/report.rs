@@ -4,7 +4,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    ClusterState, Error, Pool, Sight,
+    ClusterState, Error, Pool, Preview, Sight,
     comparison::{Difference, compare},
     size::check_weight,
     withdrawals::STARTING_MS,
@@ -25,12 +25,26 @@ pub struct Reported {
 
 impl Pool {
     pub fn report(&mut self, report: &Report, sight: &Sight, now: Time) -> Result<Reported, Error> {
+        self.report_previewed((report, &Preview::of(report)), sight, now)
+    }
+
+    pub fn report_previewed(
+        &mut self,
+        (report, preview): (&Report, &Preview),
+        sight: &Sight,
+        now: Time,
+    ) -> Result<Reported, Error> {
         sight.require_report(self, report)?;
-        self.take_in(report, Some(sight), now)
+        self.take_in((report, preview), Some(sight), now)
     }
 
     /// Without a `sender`, it is a state that was set through the API, and no sign of life.
-    pub(super) fn take_in(&mut self, report: &Report, sender: Option<&Sight>, now: Time) -> Result<Reported, Error> {
+    pub(super) fn take_in(
+        &mut self,
+        (report, preview): (&Report, &Preview),
+        sender: Option<&Sight>,
+        now: Time,
+    ) -> Result<Reported, Error> {
         let name = &report.cluster;
         let blank = (!self.clusters.contains_key(name)).then(|| ClusterState::new(name.clone(), report.policy.clone()));
         let cluster = blank.as_ref().unwrap_or_else(|| &self.clusters[name]);
@@ -39,7 +53,7 @@ impl Pool {
             return Err(Error::invalid("clusterId", detail));
         }
         check_time(cluster, report, now)?;
-        let node_count = cluster.check_report(report)?;
+        let node_count = cluster.check_report(report, preview)?;
         let Difference {
             records,
             puts,
@@ -52,7 +66,7 @@ impl Pool {
             taken_at,
             adopted,
             mut warnings,
-        } = compare(cluster, report, sender, now, blank.is_some())?;
+        } = compare(cluster, (report, preview), sender, now, blank.is_some())?;
         cluster.check_growth(cluster.growth_by(&puts, &removals, &records))?;
         let outlook = report.outlook_over(&cluster.outlook);
         check_weight(outlook.weight())?;
@@ -109,9 +123,6 @@ impl Pool {
         puts.into_iter().try_for_each(|placed| engine.put_workload(placed))?;
         omitted.iter().try_for_each(|node| self.drop_node(name, node, now))?;
         cut_off.iter().try_for_each(|placed| self.make_cold(name, &placed.workload.name))?;
-        if sender.is_none() {
-            self.cluster_mut(name)?.next_silence = 0;
-        }
         self.mark_silent(name, now)?;
         let engine = &mut self.cluster_mut(name)?.engine;
         hints.iter().for_each(|(workload, node)| engine.suggest_failover(workload, node));

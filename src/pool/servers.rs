@@ -80,6 +80,7 @@ pub enum Wanted {
     Allocated,
 }
 
+#[derive(Clone)]
 struct View {
     filter: Filter,
     nodes: HashMap<Name, (usize, BTreeSet<Name>)>,
@@ -89,7 +90,7 @@ struct View {
     by_seats: BTreeSet<(u32, Name)>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Servers {
     counted: BTreeMap<Name, (Arc<Workload>, Name, Wanted)>,
     /// How many of them have each label, by its digest. Most selectors that match nothing need no pass over them.

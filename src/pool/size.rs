@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::{ClusterState, Error};
+use super::{ClusterState, Error, Preview};
 use crate::model::{Name, NodeRecord, Placed, Report, Weight, limits};
 
 /// What a write would add to a cluster. Each may be negative.
@@ -82,20 +82,12 @@ impl ClusterState {
     }
 
     /// Returns how many nodes it will have.
-    pub(super) fn check_report(&self, report: &Report) -> Result<usize, Error> {
+    pub(super) fn check_report(&self, report: &Report, preview: &Preview) -> Result<usize, Error> {
         let nodes = report.nodes.as_deref().unwrap_or_default();
-        let (mut names, mut measured) = (HashSet::default(), HashSet::default());
-        for listed in nodes {
-            let used = listed.workloads.iter().flatten().filter_map(|line| line.resources_used.as_ref());
-            measured.extend(used.flat_map(|used| used.names()));
-            let sizes = listed.workloads.iter().flatten().filter_map(|line| line.resources.as_ref());
-            let sizes = sizes.chain([&listed.node.capacity, &listed.node.baseline]);
-            names.extend(sizes.flat_map(|size| size.positive()).map(|(name, _)| name));
-        }
-        at_most(measured.len(), limits::RESOURCE_NAMES, "distinct resources in resourcesUsed")?;
+        at_most(preview.measured.len(), limits::RESOURCE_NAMES, "distinct resources in resourcesUsed")?;
         let staying = if report.partial { self.records.len() } else { 0 };
         let added = nodes.iter().filter(|listed| !report.partial || !self.records.contains_key(&listed.node.name));
         let count = staying + added.count();
-        self.check_breadth(count, names, !report.partial).map(|()| count)
+        self.check_breadth(count, preview.resources.iter().collect(), !report.partial).map(|()| count)
     }
 }

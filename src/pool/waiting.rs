@@ -21,7 +21,7 @@ const MOST_PLACED_AT_ONCE: usize = 256;
 /// Within a queue: by priority, and then by id, which sorts by age.
 type Position = (Reverse<i32>, Name);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Line {
     pub waiters: BTreeMap<Name, Arc<Waiter>>,
     by_queue: BTreeMap<Name, BTreeSet<Position>>,

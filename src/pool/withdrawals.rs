@@ -15,7 +15,7 @@ pub(super) const STARTING_MS: Time = 10 * 60 * 1000;
 /// Only reports end withdrawals, and a cluster may send few. Those of offline nodes do not count.
 const MOST_KEPT: usize = 100_000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Withdrawals {
     by_node: BTreeMap<(Name, Name), Withdrawal>,
     /// The workload and the node: of those that were only sent elsewhere, and of the others.
@@ -43,6 +43,11 @@ impl Withdrawals {
     /// The nodes that were to run a workload that now belongs elsewhere.
     pub fn former_destinations<'a>(&'a self, workload: &'a Name) -> impl Iterator<Item = &'a Name> {
         nodes_of(&self.redirected, workload)
+    }
+
+    /// The workloads that have any.
+    pub fn redirected(&self) -> impl ExactSizeIterator<Item = &Name> {
+        self.redirected.iter().map(|(workload, _)| workload)
     }
 
     /// The nodes that may run a workload without having said so.

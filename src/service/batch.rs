@@ -5,7 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Clock, job::Jobs};
+use itertools::Itertools;
+
+use super::{Clock, bulletin::Bulletin, job::Jobs, load};
 use crate::{
     model::{Effect, Name},
     pool::{Batch, Pool},
@@ -14,6 +16,9 @@ use crate::{
 
 /// After this long, a batch is committed and the rest of its requests go into the next.
 const LONGEST_DECIDING: Duration = Duration::from_millis(100);
+/// Replaying an effect takes about as long as copying this many records.
+const RECORDS_PER_EFFECT: usize = 16;
+const MOST_ALWAYS_REPLAYED: usize = 2048;
 
 /// Jobs that have their answers, which nobody may see yet.
 pub(super) struct Decided {
@@ -23,6 +28,15 @@ pub(super) struct Decided {
     pub append: Option<Append>,
     /// How many workloads that had been waiting were placed.
     pub placed: u64,
+    pub summary: Summary,
+    /// For the reader, in place of the batch's effects.
+    pub copy: Option<Box<Pool>>,
+}
+
+/// What the chores need to know of a batch.
+pub(super) struct Summary {
+    pub weight: usize,
+    pub reported: Vec<Name>,
 }
 
 /// Takes at `most` so many jobs from the front, after planning the `unsound` clusters afresh. If a job meets a bug,
@@ -32,10 +46,11 @@ pub(super) fn decide(
     unsound: &[Name],
     waiting: &mut Jobs,
     most: usize,
-    clock: &Clock,
+    (clock, bulletin): (&Clock, &Bulletin),
     base: Head,
 ) -> Result<Decided, usize> {
     let (started, at, existed) = (Instant::now(), clock.now(), pool.exists());
+    pool.set_up_since(bulletin.up_since());
     for cluster in unsound {
         // Another replica may have deleted it since.
         let _ = pool.review_cover(cluster, at);
@@ -50,7 +65,7 @@ pub(super) fn decide(
         }
         count += 1;
     }
-    let batch = pool.take_batch();
+    let mut batch = pool.take_batch();
     let append = (pool.revision() > base.revision).then(|| {
         let head = Head { revision: pool.revision(), stamp: fastrand::i64(..) };
         let clusters = batch.effects.iter().filter_map(|effect| match effect {
@@ -63,5 +78,16 @@ pub(super) fn decide(
             in_use: (pool.exists() != existed).then_some(!existed),
         }
     });
-    Ok(Decided { jobs: waiting.drain(..count).collect(), batch, append, placed })
+    let reported = batch.effects.iter().filter(|it| matches!(it, Effect::Pulse { .. })).filter_map(Effect::cluster);
+    let summary = Summary {
+        weight: append.as_ref().map_or(0, |it| load::weight(batch.effects.len(), &it.entry.payload)),
+        reported: reported.dedup().filter(|name| pool.cluster(name).is_ok()).cloned().collect(),
+    };
+    let effects = batch.effects.len();
+    let is_large = effects > MOST_ALWAYS_REPLAYED && effects * RECORDS_PER_EFFECT > pool.record_count();
+    let copy = (is_large || bulletin.wants_copy()).then(|| {
+        batch.effects = Vec::new();
+        Box::new(pool.follower())
+    });
+    Ok(Decided { jobs: waiting.drain(..count).collect(), batch, append, placed, summary, copy })
 }

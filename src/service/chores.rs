@@ -9,12 +9,14 @@ use std::{
     },
 };
 
+use itertools::Itertools;
+
 use super::{Error, Shared};
 use crate::{
     config::History,
     model::{Effect, Name, Time},
     pool::{ClusterState, Pool, Sight},
-    store::{Checkpoint, Entry, Head, HistoryKind, HistoryRow, encode_effects, encode_sample},
+    store::{Append, Checkpoint, Head, HistoryKind, HistoryRow, encode_effects, encode_sample},
 };
 
 /// A checkpoint is due once the log outweighs the state by this factor, so that its cost for each write is
@@ -46,10 +48,25 @@ impl Chores {
         (self.checkpoint, self.log_weight) = (Arc::new(checkpoint.into()), weight);
     }
 
-    /// Whether [`Self::due`] could find anything after these effects.
-    pub fn may_be_due(&self, pool: &Pool, effects: &[Effect]) -> bool {
+    /// Whether [`Self::due`] could find anything after this entry.
+    pub fn may_be_due(&self, pool: &Pool, append: &Append, reported: &[Name], history: &History) -> bool {
         self.is_checkpoint_due(pool)
-            || effects.iter().any(|effect| matches!(effect, Effect::Pulse { .. } | Effect::Cluster { .. }))
+            || !append.clusters.is_empty()
+            || self.open_slots(reported, history, append.entry.at).next().is_some()
+    }
+
+    /// History is recorded when a cluster reports.
+    fn open_slots(
+        &self,
+        reported: &[Name],
+        history: &History,
+        at: Time,
+    ) -> impl Iterator<Item = (Name, HistoryKind, Time)> {
+        let kinds = [(HistoryKind::Sample, history.sample_seconds), (HistoryKind::Snapshot, history.snapshot_seconds)];
+        reported.iter().cartesian_product(kinds).filter_map(move |(cluster, (kind, seconds))| {
+            let slot = at - at.checked_rem(Time::from(seconds) * 1000)?;
+            (self.last_slots.get(&(cluster.clone(), kind)) != Some(&slot)).then(|| (cluster.clone(), kind, slot))
+        })
     }
 
     fn is_checkpoint_due(&self, pool: &Pool) -> bool {
@@ -57,32 +74,17 @@ impl Chores {
         is_heavy && Arc::strong_count(&self.checkpoint) == 1
     }
 
-    /// History is recorded when a cluster reports.
-    pub fn due(&mut self, pool: &Pool, effects: &[Effect], history: &History, entry: &Entry) -> Due {
+    pub fn due(&mut self, pool: &Pool, append: &Append, reported: &[Name], history: &History) -> Due {
+        let entry = &append.entry;
         let mut due = Due { head: entry.head, at: entry.at, checkpoint: None, records: Vec::new() };
         if self.is_checkpoint_due(pool) {
             (due.checkpoint, self.log_weight) = (Some(self.checkpoint.clone()), 0);
         }
-        for effect in effects {
-            let cluster = match effect {
-                Effect::Pulse { cluster, .. } => cluster,
-                Effect::Cluster { cluster, policy: None } => {
-                    self.last_slots.retain(|(name, _), _| name != cluster);
-                    continue;
-                }
-                _ => continue,
-            };
-            for (kind, seconds) in
-                [(HistoryKind::Sample, history.sample_seconds), (HistoryKind::Snapshot, history.snapshot_seconds)]
-            {
-                let slot = entry.at.checked_rem(Time::from(seconds) * 1000).map(|offset| entry.at - offset);
-                if let Some(slot) =
-                    slot.filter(|slot| self.last_slots.insert((cluster.clone(), kind), *slot) != Some(*slot))
-                {
-                    due.records.push((cluster.clone(), kind, slot));
-                }
-            }
+        for (gone, _) in append.clusters.iter().filter(|(_, joins)| !joins) {
+            self.last_slots.retain(|(name, _), _| name != gone);
         }
+        due.records = self.open_slots(reported, history, entry.at).sorted().dedup().collect();
+        self.last_slots.extend(due.records.iter().map(|(cluster, kind, slot)| ((cluster.clone(), *kind), *slot)));
         due
     }
 }

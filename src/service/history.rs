@@ -9,7 +9,7 @@ use super::{
 use crate::{
     model::{Name, Sample, Snapshot, Time},
     pool::{self, Pool, Sight},
-    store::{HistoryKind, StoreError, decode_sample, encode_sample},
+    store::{HistoryKind, StoreError, decode_effects, decode_sample, encode_sample},
     wire::{Readings, Trend, TrendParams},
 };
 
@@ -119,7 +119,7 @@ impl Service {
             if let Some(logged) = logged {
                 pool = logged.build(pool.name().clone())?.0;
             } else if let Some((revision, payload)) = archived {
-                load::apply(&mut pool, &payload, revision, 0)?;
+                load::apply(&mut pool, decode_effects(&payload)?, revision, 0)?;
             }
             Ok::<_, StoreError>(pool.cluster(&name).ok().map(|cluster| sight.snapshot(&pool, cluster)))
         });

@@ -1,16 +1,14 @@
-//! The requests that wait for a pool's keeper, in the order in which they came.
+//! The requests that wait for a pool's keeper or reader, in the order in which they came.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
-};
+use std::sync::Arc;
 
 use tokio::sync::mpsc::{self, error::TrySendError};
 
 use super::{
-    Action, Error,
+    Action, Error, Shared,
+    bulletin::Bulletin,
     job::{self, Intent, Job, Jobs},
-    watchers::Watchers,
+    keeper, pool_tag, reader,
 };
 use crate::model::Name;
 
@@ -18,48 +16,56 @@ pub(super) const LARGEST_BATCH: usize = 1024;
 /// Fewer requests than this are not worth a commit of their own while more are on their way.
 pub(super) const SMALLEST_EARLY_BATCH: usize = 20;
 
-/// The callers' end.
+/// The callers' way into a pool. Its keeper and reader end once the last is dropped.
 #[derive(Clone)]
 pub(super) struct Door {
     pub tag: Name,
-    pub watchers: Arc<Watchers>,
-    queue: mpsc::Sender<Box<dyn Job>>,
-    in_use: Arc<AtomicBool>,
+    pub bulletin: Arc<Bulletin>,
+    keeper: Queue,
+    reader: Queue,
 }
 
-/// The keeper's end.
+#[derive(Clone)]
+pub(super) struct Queue(mpsc::Sender<Box<dyn Job>>);
+
+/// The other end of a queue.
 pub(super) struct Inbox {
     /// Those that are next.
     pub jobs: Jobs,
-    pub watchers: Arc<Watchers>,
     last_batch: usize,
     queue: mpsc::Receiver<Box<dyn Job>>,
-    in_use: Arc<AtomicBool>,
-}
-
-pub(super) fn open(tag: Name, waiting_requests: usize) -> (Door, Inbox) {
-    let ((sender, receiver), in_use) = (mpsc::channel(waiting_requests), Arc::<AtomicBool>::default());
-    let door = Door { tag, watchers: Arc::default(), queue: sender, in_use: in_use.clone() };
-    let watchers = door.watchers.clone();
-    (door, Inbox { watchers, jobs: Jobs::new(), last_batch: 0, queue: receiver, in_use })
 }
 
 impl Door {
+    pub fn open(pool: &Name, shared: &Arc<Shared>, waiting_requests: usize) -> Self {
+        let [(keeper, writes), (reader, reads)] = [(); 2].map(|()| {
+            let (sender, queue) = mpsc::channel(waiting_requests);
+            (Queue(sender), Inbox { jobs: Jobs::new(), last_batch: 0, queue })
+        });
+        let bulletin = Arc::<Bulletin>::default();
+        bulletin.set_up_since(shared.clock.now());
+        tokio::spawn(keeper::keep(pool.clone(), shared.clone(), writes, bulletin.clone()));
+        tokio::spawn(reader::read(pool.clone(), shared.clone(), reads, bulletin.clone(), keeper.clone()));
+        Self { tag: pool_tag(pool), bulletin, keeper, reader }
+    }
+
     pub fn knock<T: Send + 'static, A: Action<T>>(
         &self,
         intent: Intent,
         action: Arc<A>,
     ) -> Result<impl Future<Output = Result<T, Error>> + use<T, A>, Error> {
+        let queue = if intent == Intent::Read { &self.reader } else { &self.keeper };
         let (job, answer) = job::new(intent, action);
-        match self.queue.try_send(job) {
-            Ok(()) => Ok(answer),
-            Err(TrySendError::Full(_)) => Err(Error::Overloaded),
-            Err(TrySendError::Closed(_)) => Err(Error::Unavailable),
-        }
+        queue.push(job).map(|()| answer)
     }
+}
 
-    pub fn is_in_use(&self) -> bool {
-        self.in_use.load(Ordering::Relaxed)
+impl Queue {
+    pub fn push(&self, job: Box<dyn Job>) -> Result<(), Error> {
+        self.0.try_send(job).map_err(|error| match error {
+            TrySendError::Full(_) => Error::Overloaded,
+            TrySendError::Closed(_) => Error::Unavailable,
+        })
     }
 }
 
@@ -94,10 +100,6 @@ impl Inbox {
     pub fn fail_all(&mut self, error: &Error) {
         self.take_arrived(self.queue.max_capacity());
         self.jobs.drain(..).for_each(|job| job.finish(Err(error.clone())));
-    }
-
-    pub fn set_in_use(&self, in_use: bool) {
-        self.in_use.store(in_use, Ordering::Relaxed);
     }
 
     fn take_arrived(&mut self, most: usize) {

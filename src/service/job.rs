@@ -1,4 +1,4 @@
-//! A request on its way through a pool's keeper.
+//! A request on its way through a pool's keeper or reader.
 
 use std::sync::Arc;
 
@@ -13,9 +13,17 @@ use crate::{
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Intent {
     Read,
+    /// It changes nothing, and must decide as the keeper's own pool would.
+    Try,
     Write,
     /// A write that may start the pool, and may bring it this cluster.
     Create(Option<Name>),
+}
+
+impl Intent {
+    pub fn writes(&self) -> bool {
+        matches!(self, Self::Write | Self::Create(_))
+    }
 }
 
 pub(super) type Jobs = Vec<Box<dyn Job>>;
@@ -30,11 +38,19 @@ pub(super) trait Job: Send {
 }
 
 /// Has the keeper catch up with other replicas and do what is due, when no request does.
-pub(super) struct Tick;
+pub(super) struct Tick(oneshot::Sender<Result<(), Error>>);
+
+impl Tick {
+    /// It runs even if the receiver is dropped.
+    pub fn awaited() -> (Box<dyn Job>, oneshot::Receiver<Result<(), Error>>) {
+        let (sender, done) = oneshot::channel();
+        (Box::new(Self(sender)), done)
+    }
+}
 
 impl Job for Tick {
     fn intent(&self) -> &Intent {
-        &Intent::Read
+        &Intent::Try
     }
 
     fn is_abandoned(&self) -> bool {
@@ -45,7 +61,9 @@ impl Job for Tick {
         true
     }
 
-    fn finish(self: Box<Self>, _: Result<(), Error>) {}
+    fn finish(self: Box<Self>, outcome: Result<(), Error>) {
+        let _ = self.0.send(outcome);
+    }
 }
 
 struct Call<T, A> {

@@ -5,37 +5,38 @@
 //! has seen another replica write, it takes turns under the pool's lock, so that neither can starve the other.
 //! Whenever an entry is not known to be stored, memory goes back to the state before it.
 
-use std::{pin::pin, sync::Arc, time::Instant};
+use std::{
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{
     Error, Shared,
-    batch::{self, Decided},
+    batch::{self, Decided, Summary},
+    bulletin::Bulletin,
     chores::Chores,
     inbox::{Inbox, LARGEST_BATCH, SMALLEST_EARLY_BATCH},
-    job::{Intent, Job, Jobs, Tick},
-    load::{self, Stored},
+    job::{Intent, Job, Tick},
+    load::{self, Committed, Stored},
 };
 use crate::{
     model::{Name, Time, limits},
     pool::{self, Batch, Pool},
-    store::{Append, Appended, Entry, Head, StoreError, Turn},
+    store::{Append, Appended, Head, StoreError, Turn},
     telemetry::Metrics,
     verify,
 };
 
-/// Freeing more effects than this would hold up an async thread.
-const MOST_EFFECTS_DROPPED_INLINE: usize = 8 * LARGEST_BATCH;
+/// Freeing a heavier batch would hold up an async thread.
+const HEAVIEST_DROPPED_INLINE: usize = 8 * LARGEST_BATCH;
 const TAKES_TURNS_FOR_MS: Time = 3_000;
-
-/// While callers wait for a change, this is how often the store is asked for other replicas' commits.
-const POLL: std::time::Duration = std::time::Duration::from_millis(25);
-/// After a failure, so that waiters do not fill the log while the database is away.
-const SLOW_POLL: std::time::Duration = std::time::Duration::from_secs(1);
+/// Before a line that could not be served is tried again, so that it does not fill the log while the database is away.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 struct Keeper {
-    /// Since when reports could have been stored. A node's silence before that does not count.
-    up_since: Time,
     name: Name,
+    bulletin: Arc<Bulletin>,
     shared: Arc<Shared>,
     inbox: Inbox,
     /// `None` until it is loaded, and again whenever it cannot be trusted.
@@ -50,43 +51,30 @@ struct Keeper {
     chores: Chores,
 }
 
-pub(super) async fn keep(name: Name, shared: Arc<Shared>, inbox: Inbox) {
-    let (head, chores, unsound) = (Head::default(), Chores::default(), Vec::new());
-    let up_since = shared.clock.now();
-    let mut keeper = Keeper {
-        up_since,
-        name,
-        shared,
-        inbox,
-        pool: None,
-        head,
-        confirmed: head,
-        unsound,
-        takes_turns_until: 0,
-        chores,
-    };
-    let mut pause = POLL;
+pub(super) async fn keep(name: Name, shared: Arc<Shared>, inbox: Inbox, bulletin: Arc<Bulletin>) {
+    let (pool, head, confirmed, unsound, takes_turns_until, chores) = Default::default();
+    let mut keeper =
+        Keeper { name, bulletin, shared, inbox, pool, head, confirmed, unsound, takes_turns_until, chores };
+    let mut pause = Duration::ZERO;
     while keeper.await_work(pause).await {
-        pause = POLL;
+        pause = Duration::ZERO;
         if let Err(error) = keeper.serve().await {
             keeper.inbox.fail_all(&error);
-            (keeper.up_since, pause) = (keeper.shared.clock.now(), SLOW_POLL);
+            keeper.bulletin.set_up_since(keeper.shared.clock.now());
+            pause = PAUSE_AFTER_FAILURE;
         }
-        keeper.pool.iter().for_each(|pool| keeper.inbox.watchers.wake(pool));
-        keeper.inbox.set_in_use(keeper.pool.as_ref().is_some_and(|pool| pool.exists()));
+        keeper.bulletin.set_in_use(keeper.pool.as_ref().is_some_and(|pool| pool.exists()));
     }
 }
 
 impl Keeper {
     /// False if no more can come.
-    async fn await_work(&mut self, pause: std::time::Duration) -> bool {
-        let is_stirred = self.pool.as_ref().is_some_and(|pool| pool.is_stirred());
-        if !is_stirred && self.inbox.watchers.is_empty() {
+    async fn await_work(&mut self, pause: Duration) -> bool {
+        if !self.pool.as_ref().is_some_and(|pool| pool.is_stirred()) {
             return self.inbox.gather(1).await;
         }
-        let pause = if is_stirred && pause == POLL { std::time::Duration::ZERO } else { pause };
         tokio::time::timeout(pause, self.inbox.gather(1)).await.unwrap_or_else(|_| {
-            self.inbox.jobs.push(Box::new(Tick));
+            self.inbox.jobs.push(Tick::awaited().0);
             true
         })
     }
@@ -98,7 +86,7 @@ impl Keeper {
         }
         let (shared, name) = (self.shared.clone(), self.name.clone());
         let (store, failed) = (&shared.store, |error| shared.failed(error));
-        let writes = !self.unsound.is_empty() || self.inbox.jobs.iter().any(|job| *job.intent() != Intent::Read);
+        let writes = !self.unsound.is_empty() || self.inbox.jobs.iter().any(|job| job.intent().writes());
         let mut turn = None;
         if writes && shared.clock.now() < self.takes_turns_until {
             let taken = turn.insert(store.take_turn(&name).await.map_err(failed)?);
@@ -110,12 +98,11 @@ impl Keeper {
         }
         let mut next = store.holding(turn.as_mut(), self.decide(self.head)).await?;
         let mut has_caught_up = !writes;
-        while let Some(Decided { jobs, batch, append, placed }) = next {
-            let Some(append) = append else { return self.answer_if_current(jobs, &batch, turn, has_caught_up).await };
-            let head = append.entry.head;
-            next = self.commit(jobs, batch, append, turn.take()).await?;
-            shared.metrics.placements.inc_by(if self.head == head { placed } else { 0 });
-            self.pool.iter().for_each(|pool| self.inbox.watchers.wake(pool));
+        while let Some(mut decided) = next {
+            let Some(append) = decided.append.take() else {
+                return self.answer_if_current(decided, turn, has_caught_up).await;
+            };
+            next = self.commit(decided, append, turn.take()).await?;
             has_caught_up = false;
         }
         Ok(())
@@ -124,8 +111,7 @@ impl Keeper {
     /// For jobs that changed nothing. A refusal, too, must rest on the latest state.
     async fn answer_if_current(
         &mut self,
-        jobs: Jobs,
-        batch: &Batch,
+        Decided { jobs, batch, copy, .. }: Decided,
         turn: Option<Turn>,
         has_caught_up: bool,
     ) -> Result<(), Error> {
@@ -139,6 +125,7 @@ impl Keeper {
             self.confirmed = if is_current.is_ok() { self.head } else { self.confirmed };
         }
         if let Ok(true) = is_current {
+            copy.into_iter().for_each(|copy| self.bulletin.post_copy(self.head, copy));
             jobs.into_iter().for_each(|job| job.finish(Ok(())));
             return Ok(());
         }
@@ -151,13 +138,13 @@ impl Keeper {
     /// Stores an entry and answers its jobs. Returns the next batch, if that was decided meanwhile.
     async fn commit(
         &mut self,
-        mut jobs: Jobs,
-        batch: Batch,
+        Decided { mut jobs, mut batch, placed, summary, mut copy, .. }: Decided,
         append: Append,
         turn: Option<Turn>,
     ) -> Result<Option<Decided>, Error> {
         let (shared, name, entry) = (self.shared.clone(), self.name.clone(), &append.entry);
-        let may_run_ahead = turn.is_none() && self.may_run_ahead(&batch, &append);
+        let may_run_ahead = turn.is_none() && copy.is_none() && self.may_run_ahead(&append, &summary);
+        let bulletin = self.bulletin.clone();
         let (outcome, next) = {
             let mut storing = pin!(async {
                 let started = Instant::now();
@@ -165,6 +152,14 @@ impl Keeper {
                 if let Ok(Appended::Done) = outcome {
                     shared.metrics.commit_time.observe(started.elapsed().as_secs_f64());
                     shared.metrics.batch_size.observe(jobs.len() as f64);
+                    shared.metrics.placements.inc_by(placed);
+                    let (base, head, at) = (entry.base, entry.head, entry.at);
+                    match copy.take() {
+                        Some(copy) => bulletin.post_copy(head, copy),
+                        None => {
+                            bulletin.post(Committed { base, head, at, effects: std::mem::take(&mut batch.effects) })
+                        }
+                    }
                     jobs.drain(..).for_each(|job| job.finish(Ok(())));
                 }
                 outcome
@@ -180,7 +175,7 @@ impl Keeper {
         if let Ok(Appended::Done) = outcome {
             (self.head, self.confirmed) = (entry.head, entry.head);
             self.unsound.clear();
-            self.after_commit(batch, entry).await;
+            self.after_commit(batch, &append, summary).await;
             return next;
         }
         if let Ok(Some(next)) = next {
@@ -202,11 +197,13 @@ impl Keeper {
 
     /// The one hook for what follows a commit of this replica. It runs once for each, in order, after the callers have
     /// their answers. Whatever needs the pool as the batch left it must say so in [`Self::may_run_ahead`].
-    async fn after_commit(&mut self, batch: Batch, entry: &Entry) {
-        self.chores.add_to_log(load::weight(batch.effects.len(), &entry.payload));
-        let Some(pool) = self.pool.as_ref().filter(|pool| pool.revision() == entry.head.revision) else { return };
-        let due = self.chores.due(pool, &batch.effects, &self.shared.history, entry);
-        if !due.is_empty() || batch.effects.len() > MOST_EFFECTS_DROPPED_INLINE {
+    async fn after_commit(&mut self, batch: Batch, append: &Append, summary: Summary) {
+        self.chores.add_to_log(summary.weight);
+        let Some(pool) = self.pool.as_ref().filter(|pool| pool.revision() == append.entry.head.revision) else {
+            return;
+        };
+        let due = self.chores.due(pool, append, &summary.reported, &self.shared.history);
+        if !due.is_empty() || summary.weight > HEAVIEST_DROPPED_INLINE {
             let shared = self.shared.clone();
             // A failure here has dropped the pool, which the next request reloads.
             let _ = self.with_pool(move |pool| (due.start(pool, &shared), drop(batch))).await;
@@ -214,11 +211,12 @@ impl Keeper {
     }
 
     /// Not if anything is to follow the commit that needs the pool as this batch has left it.
-    fn may_run_ahead(&self, batch: &Batch, append: &Append) -> bool {
+    fn may_run_ahead(&self, append: &Append, summary: &Summary) -> bool {
+        let is_due = |pool: &Pool| self.chores.may_be_due(pool, append, &summary.reported, &self.shared.history);
         self.unsound.is_empty()
             && append.in_use.is_none()
-            && batch.effects.len() <= MOST_EFFECTS_DROPPED_INLINE
-            && self.pool.as_ref().is_some_and(|pool| !self.chores.may_be_due(pool, &batch.effects))
+            && summary.weight <= HEAVIEST_DROPPED_INLINE
+            && self.pool.as_deref().is_some_and(|pool| !is_due(pool))
     }
 
     /// Turns away the jobs that the store objected to, so that the others can be decided again without them.
@@ -262,10 +260,9 @@ impl Keeper {
     async fn decide(&mut self, base: Head) -> Result<Option<Decided>, Error> {
         let (most, shared) = (self.inbox.size_next_batch(), self.shared.clone());
         let (mut taken, unsound) = (std::mem::take(&mut self.inbox.jobs), self.unsound.clone());
-        let up_since = self.up_since;
+        let bulletin = self.bulletin.clone();
         let work = move |pool: &mut Pool| {
-            pool.set_up_since(up_since);
-            (batch::decide(pool, &unsound, &mut taken, most, &shared.clock, base), taken)
+            (batch::decide(pool, &unsound, &mut taken, most, (&shared.clock, &bulletin), base), taken)
         };
         let decided;
         (decided, self.inbox.jobs) = self.with_pool(work).await?;
@@ -299,8 +296,9 @@ impl Keeper {
             self.pool = None;
             return Ok(false);
         };
-        let store = self.shared.store.clone();
-        let replayed = store.holding(turn, self.with_pool(move |pool| load::replay(pool, entries))).await?;
+        let (store, bulletin) = (self.shared.store.clone(), self.bulletin.clone());
+        let replay = move |pool: &mut Pool| load::replay(pool, entries, |entry| bulletin.post(entry.clone()));
+        let replayed = store.holding(turn, self.with_pool(replay)).await?;
         let weight = replayed.map_err(|error| {
             self.pool = None;
             self.shared.failed(error)
@@ -325,6 +323,7 @@ impl Keeper {
         shared.metrics.reloads.inc();
         (self.pool, self.head, self.unsound) = (Some(pool), head, unsound);
         self.chores.restart_log(checkpoint, weight);
+        self.bulletin.ask_for_copy();
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! Builds a pool from its checkpoint and log.
 
 use crate::{
-    model::{Name, Time},
+    model::{Effect, Name, Time},
     pool::Pool,
     store::{Checkpoint, Entry, Head, Store, StoreError, decode_effects},
 };
@@ -55,9 +55,9 @@ impl Stored {
     pub fn build(self, name: Name) -> Result<(Pool, usize), StoreError> {
         let mut pool = Pool::new(name);
         if let Some(checkpoint) = self.checkpoint {
-            apply(&mut pool, &checkpoint.payload, checkpoint.head.revision, checkpoint.at)?;
+            apply(&mut pool, decode_effects(&checkpoint.payload)?, checkpoint.head.revision, checkpoint.at)?;
         }
-        let weight = replay(&mut pool, self.entries)?;
+        let weight = replay(&mut pool, self.entries, |_| ())?;
         Ok((pool, weight))
     }
 }
@@ -68,17 +68,42 @@ pub(super) fn follow(base: Head, entries: &[Entry]) -> bool {
     entries.iter().zip(heads).all(|(entry, previous)| entry.base == previous)
 }
 
-/// Returns the weight of the entries.
-pub(super) fn replay(pool: &mut Pool, entries: Vec<Entry>) -> Result<usize, StoreError> {
-    entries.into_iter().map(|entry| apply(pool, &entry.payload, entry.head.revision, entry.at)).sum()
+/// An entry of the log, as effects.
+#[derive(Clone)]
+pub(super) struct Committed {
+    pub base: Head,
+    pub head: Head,
+    pub at: Time,
+    pub effects: Vec<Effect>,
 }
 
-pub(super) fn apply(pool: &mut Pool, payload: &[u8], revision: u64, at: Time) -> Result<usize, StoreError> {
-    let effects = decode_effects(payload)?;
-    let weight = weight(effects.len(), payload);
+impl Committed {
+    pub fn decode(&Entry { base, head, at, ref payload }: &Entry) -> Result<Self, StoreError> {
+        Ok(Self { base, head, at, effects: decode_effects(payload)? })
+    }
+
+    pub fn apply(self, pool: &mut Pool) -> Result<(), StoreError> {
+        apply(pool, self.effects, self.head.revision, self.at)
+    }
+}
+
+/// Returns the weight of the entries.
+pub(super) fn replay(
+    pool: &mut Pool,
+    entries: Vec<Entry>,
+    mut show: impl FnMut(&Committed),
+) -> Result<usize, StoreError> {
+    let replay_one = |entry: Entry| {
+        let committed = Committed::decode(&entry).inspect(&mut show)?;
+        let weight = weight(committed.effects.len(), &entry.payload);
+        committed.apply(pool).map(|()| weight)
+    };
+    entries.into_iter().map(replay_one).sum()
+}
+
+pub(super) fn apply(pool: &mut Pool, effects: Vec<Effect>, revision: u64, at: Time) -> Result<(), StoreError> {
     let inconsistent = |error| StoreError::Corrupt(format!("revision {revision} cannot be applied: {error}"));
-    pool.replay(effects, revision, at).map_err(inconsistent)?;
-    Ok(weight)
+    pool.replay(effects, revision, at).map_err(inconsistent)
 }
 
 /// What one entry costs to keep and to replay, in records.

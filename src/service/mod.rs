@@ -1,10 +1,11 @@
 //! Owns the running pools: one keeper each, which decides requests in batches and commits them to the store. Callers
 //! use the named `operations`. It must not know of HTTP or SQL, and leaves every decision to `pool`.
 //!
-//! Reads go through a pool's keeper like writes, and are answered only once what they saw is durable. That one
-//! rule makes every answer show committed state, on every replica.
+//! Reads go to the pool's reader, which has a copy of what is committed. So every answer shows committed state, on every
+//! replica, and no read waits for a write to be decided.
 
 mod batch;
+mod bulletin;
 mod chores;
 mod clock;
 mod history;
@@ -13,6 +14,7 @@ mod job;
 mod keeper;
 mod load;
 mod operations;
+mod reader;
 #[cfg(test)]
 mod tests;
 mod watchers;
@@ -259,17 +261,17 @@ impl Service {
         Err(pool::Error::unknown(kind, &id).into())
     }
 
-    /// Runs a long search on a copy, off the pool's keeper.
+    /// Runs a long search on a copy of its own: of the reader's pool, or with [`Intent::Try`], of the keeper's.
     async fn ask<T: Send + 'static>(
         &self,
-        lane: &Lane,
+        (lane, intent): (&Lane, Intent),
         scope: &Scope,
         copy: impl Fn(&Pool) -> Result<Pool, pool::Error> + Send + Sync + 'static,
         ask: impl FnOnce(Pool, Time, &Interrupt) -> Result<T, pool::Error> + Send + 'static,
     ) -> Result<T, Error> {
         // The slot comes first, so that the number of copies is bounded too.
         let slot = lane.reserve().await?;
-        let (copy, now) = self.read(scope, move |pool, now| Ok((copy(pool)?, now))).await?;
+        let (copy, now) = self.run(scope, intent, Arc::new(move |pool: &mut Pool, now| Ok((copy(pool)?, now)))).await?;
         let interrupt = Interrupt::new();
         let _presence = Presence(interrupt.clone());
         Ok(slot.run(move || ask(copy, now, &interrupt)).await??)
@@ -338,13 +340,8 @@ impl Service {
         let mut doors = self.doors.write().unwrap_or_else(PoisonError::into_inner);
         if doors.len() > 2 * limits::POOLS {
             // Should one of these get a second keeper meanwhile, the two behave as replicas do.
-            doors.retain(|_, door| door.is_in_use());
+            doors.retain(|_, door| door.bulletin.is_in_use());
         }
-        let start_keeper = || {
-            let (door, inbox) = inbox::open(pool_tag(pool), self.waiting_requests);
-            tokio::spawn(keeper::keep(pool.clone(), self.shared.clone(), inbox));
-            door
-        };
-        doors.entry(pool.clone()).or_insert_with(start_keeper).clone()
+        doors.entry(pool.clone()).or_insert_with(|| Door::open(pool, &self.shared, self.waiting_requests)).clone()
     }
 }

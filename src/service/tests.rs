@@ -44,7 +44,8 @@ async fn reported_by(clock: Clock) -> (Service, Store, TempDir) {
     let node = |name: &str, cpu: u8| json!({"name": name, "capacity": {"cpu": 4}, "workloads": [{"name": name, "resources": {"cpu": cpu}}]});
     let text = json!({"clusterId": "c", "nodes": [node("a", 3), node("b", 3), node("spare", 0)]}).to_string();
     let report = wire::read_report(text.as_bytes()).unwrap().0.into_model(&Policy::default()).unwrap();
-    service.report(report, Sight::default()).await.unwrap();
+    let preview = pool::Preview::of(&report);
+    service.report(report, preview, Sight::default()).await.unwrap();
     (service, store, dir)
 }
 
@@ -63,7 +64,7 @@ async fn hold_keeper(service: &Service) -> mpsc::Sender<()> {
     let ((release, released), (enter, mut entered)) = (mpsc::channel(), tokio::sync::mpsc::unbounded_channel());
     let released = Mutex::new(released);
     let hold = move |_: &mut Pool, _| Ok((enter.send(()), released.lock().unwrap().recv()));
-    tokio::spawn(service.door(&DEFAULT).knock(Intent::Read, Arc::new(hold)).unwrap());
+    tokio::spawn(service.door(&DEFAULT).knock(Intent::Try, Arc::new(hold)).unwrap());
     entered.recv().await;
     release
 }
@@ -92,14 +93,33 @@ async fn a_panic_while_deciding_costs_that_request_alone() {
 }
 
 #[tokio::test]
+async fn reads_are_answered_while_the_keeper_is_busy_and_show_what_any_replica_has_stored() {
+    let (service, store, _dir) = reported().await;
+    let read = async || service.read(&POOL, |pool, _| Ok(names(pool))).await.unwrap();
+    send(&service, "own").unwrap().await.unwrap();
+    let hold = hold_keeper(&service).await;
+    let queued = send(&service, "queued").unwrap();
+    assert_eq!(read().await, ["a", "b", "own", "spare"]);
+
+    let other = start(&store, Clock::System, 8);
+    other.write(&POOL, |pool, now| place(pool, now, "foreign")).await.unwrap();
+    assert_eq!(read().await, ["a", "b", "foreign", "own", "spare"]);
+    assert!(matches!(service.read::<()>(&POOL, |_, _| panic!("the test's own")).await, Err(Error::Internal)));
+    drop(hold);
+    queued.await.unwrap();
+    assert_eq!(read().await, ["a", "b", "foreign", "own", "queued", "spare"]);
+    assert_eq!(service.shared.metrics.reloads.get(), 1);
+}
+
+#[tokio::test]
 async fn a_panic_in_a_question_frees_its_thread() {
     let (service, _, _dir) = reported().await;
     let (lane, fork) = (&service.workers().questions, |pool: &Pool| pool.fork(None, Sight::ALL));
     for _ in 0..=cores() {
-        let asking = service.ask::<()>(lane, &POOL, fork, |_, _, _| panic!("the test's own"));
+        let asking = service.ask::<()>((lane, Intent::Read), &POOL, fork, |_, _, _| panic!("the test's own"));
         assert!(matches!(asking.await, Err(Error::Internal)));
     }
-    assert_eq!(service.ask(lane, &POOL, fork, |copy, _, _| Ok(copy.revision())).await.unwrap(), 1);
+    assert_eq!(service.ask((lane, Intent::Read), &POOL, fork, |copy, _, _| Ok(copy.revision())).await.unwrap(), 1);
 }
 
 #[tokio::test]

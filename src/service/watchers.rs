@@ -24,7 +24,6 @@ impl Watchers {
         self.channels().is_empty()
     }
 
-    /// The pool may be ahead of what is stored. That only wakes a caller early, whose read then waits its turn.
     pub fn wake(&self, pool: &Pool) {
         self.channels().retain(|subject, channel| {
             let latest = match subject {

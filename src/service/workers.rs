@@ -11,6 +11,7 @@ const ANY_NUMBER: usize = Semaphore::MAX_PERMITS;
 /// Each kind of work has its own threads, so that none can crowd out another.
 pub struct Workers {
     pub(super) decisions: Lane,
+    pub(super) reads: Lane,
     pub(super) questions: Lane,
     pub(super) evacuations: Lane,
     pub(super) verdicts: Lane,
@@ -37,6 +38,7 @@ impl Workers {
         Self {
             // More than the cores, so that a few pools with long reports do not hold up the others.
             decisions: Lane::new(4 * cores, ANY_NUMBER),
+            reads: Lane::new(4 * cores, ANY_NUMBER),
             questions: Lane::new(cores, 256),
             evacuations: Lane::new(cores, 256),
             verdicts: Lane::new(cores, 256),

@@ -1,7 +1,10 @@
 use axum::extract::Request;
 
 use super::{Body, Executor, Reply, State, ok};
-use crate::wire::{self, ReportReply, UsageReport};
+use crate::{
+    pool::Preview,
+    wire::{self, ReportReply, UsageReport},
+};
 
 /// Report what a cluster has and what runs on it
 ///
@@ -19,10 +22,11 @@ pub async fn post_report(caller: Executor, app: State, request: Request) -> Repl
                 crate::pool::Error::Forbidden("is limited to a node, and may not set the cluster's policy").into()
             );
         }
-        Ok((report.into_model(&defaults)?, warnings))
+        let report = report.into_model(&defaults)?;
+        Ok((Preview::of(&report), report, warnings))
     });
     let parsed = parsing.await?;
-    let (report, unknown_keys) = parsed.value;
-    let reply = app.service.report(report, caller.sight).await?;
+    let (preview, report, unknown_keys) = parsed.value;
+    let reply = app.service.report(report, preview, caller.sight).await?;
     ok(&ReportReply { warnings: [unknown_keys, reply.warnings].concat(), ..reply })
 }

@@ -121,7 +121,7 @@ impl Service {
     }
 
     fn subscribe(&self, pool: &Name, subject: Subject) -> watch::Receiver<Option<u64>> {
-        self.door(pool).watchers.subscribe(subject)
+        self.door(pool).bulletin.watchers.subscribe(subject)
     }
 
     /// False if it is no use to wait any longer.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::Pages;
 use crate::{
     model::{self, Name, Placed, RecoveryBy, Report, Resources},
-    pool::Sight,
-    service::{Error, Service},
+    pool::{Preview, Sight},
+    service::{Error, Scope, Service},
     wire::{Cluster, NodeLedger, Page, Paging, Policy, ReportReply, Search, WithRevision, Workload, WorkloadFilter},
 };
 
@@ -17,10 +17,18 @@ pub enum NodeChange {
 }
 
 impl Service {
-    pub async fn report(&self, report: Report, sight: Sight) -> Result<ReportReply, Error> {
+    pub async fn report(&self, report: Report, mut preview: Preview, sight: Sight) -> Result<ReportReply, Error> {
         sight.require_cluster(&report.cluster)?;
         let kept = Arc::new(report);
-        let report = kept.clone();
+        // A part at a time, so that other reads get their turn. Whatever fails here is left to the keeper.
+        while let Some(first) = preview.next_node(&kept) {
+            let (report, scope) = (kept.clone(), Scope::Pool(kept.pool.clone()));
+            let finding = Box::pin(self.read(&scope, move |pool, _| Ok(pool.find_repeats(&report, first))));
+            let Ok(Some(repeats)) = finding.await else { break };
+            preview.add(repeats);
+        }
+        let preview = Arc::new(preview);
+        let (report, previewed) = (kept.clone(), preview.clone());
         let reporting = self.create(&kept.pool, Some(kept.cluster.clone()), move |pool, now| {
             // Browsers and HTTP libraries drop such a segment from a path, however it is encoded.
             for (field, name) in [("clusterId", &report.cluster), ("pool", &report.pool)] {
@@ -31,7 +39,7 @@ impl Service {
                     ));
                 }
             }
-            let reported = pool.report(&report, &sight, now)?;
+            let reported = pool.report_previewed((&report, &previewed), &sight, now)?;
             let reply = ReportReply {
                 cluster: (&report.cluster).into(),
                 pool: pool.name().into(),
@@ -48,7 +56,7 @@ impl Service {
         }
         // Freeing a large report takes tens of milliseconds, for which neither the reply nor an async thread should wait.
         if kept.nodes.iter().flatten().take(2).count() > 1 || kept.totals.is_some() {
-            tokio::task::spawn_blocking(move || drop(kept));
+            tokio::task::spawn_blocking(move || drop((kept, preview)));
         }
         reply.map(|(reply, _)| reply)
     }

@@ -58,16 +58,23 @@ impl Service {
     }
 
     pub async fn allocation(&self, id: Name, sight: Sight) -> Result<Allocation, Error> {
-        self.with_owner("allocation", id, Intent::Read, move |pool, id, now| {
-            if let Some(waiting) = pool.waiting(id) {
-                waiting.check(&sight)?;
-                let lacks = pool.lack_of(&waiting, &sight, now).map(Into::into);
-                return Ok(Allocation { lacks, ..Allocation::waiting(&waiting, pool) });
-            }
-            let allocation = pool.allocation(id)?;
-            allocation.check(&sight).map(|()| Allocation::of(allocation, pool))
-        })
-        .await
+        let show = |intent: Intent| {
+            let (sight, tries) = (sight.clone(), intent == Intent::Try);
+            self.with_owner("allocation", id.clone(), intent, move |pool, id, now| {
+                if let Some(waiting) = pool.waiting(id) {
+                    waiting.check(&sight)?;
+                    let lacks = tries.then(|| pool.lack_of(&waiting, &sight, now)).flatten().map(Into::into);
+                    return Ok(Allocation { lacks, ..Allocation::waiting(&waiting, pool) });
+                }
+                let allocation = pool.allocation(id)?;
+                allocation.check(&sight).map(|()| Allocation::of(allocation, pool))
+            })
+        };
+        match show(Intent::Read).await? {
+            // What it lacks is the answer to a dry run.
+            Allocation { status: wire::AllocationStatus::Waiting, .. } => show(Intent::Try).await,
+            placed => Ok(placed),
+        }
     }
 
     pub async fn release_allocation(&self, id: Name, sight: Sight) -> Result<Allocation, Error> {

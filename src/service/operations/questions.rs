@@ -11,7 +11,7 @@ use crate::{
         self, Evacuation, EvacuationPlan, Forecast, ForecastRequest, Idempotency, MoveRequest, Pool, Selection, Sight,
         WhatIf,
     },
-    service::{Error, Scope, Service},
+    service::{Error, Intent, Scope, Service},
     wire::{Problem, Remedy},
 };
 
@@ -26,7 +26,7 @@ impl Service {
     ) -> Result<Forecast, Error> {
         let (scope, shown) = (target.scope(&sight)?, sight.clone());
         let fork = move |pool: &Pool| target.check(pool).and_then(|()| pool.fork(target.cluster.as_deref(), &sight));
-        self.ask(&self.workers().questions, &scope, fork, move |copy, now, interrupt| {
+        self.ask((&self.workers().questions, Intent::Try), &scope, fork, move |copy, now, interrupt| {
             copy.forecast(&request, &shown, now, |_| !interrupt.is_raised())
         })
         .await
@@ -35,7 +35,7 @@ impl Service {
     /// Also returns the revision that the answer rests on.
     pub async fn what_if(&self, cluster: Name, question: WhatIf, sight: Sight) -> Result<(u64, Relocated), Error> {
         let (scope, fork) = (Scope::Cluster(cluster.clone()), fork_of(cluster.clone()));
-        self.ask(&self.workers().questions, &scope, fork, move |copy, now, interrupt| {
+        self.ask((&self.workers().questions, Intent::Read), &scope, fork, move |copy, now, interrupt| {
             Ok((copy.revision(), copy.what_if(&cluster, &question, (&sight, interrupt), now)?))
         })
         .await
@@ -50,7 +50,7 @@ impl Service {
     ) -> Result<Result<R::Reply, Problem>, Error> {
         sight.require_all_queues()?;
         let (scope, fork) = (Scope::Cluster(cluster.clone()), fork_of(cluster.clone()));
-        self.ask(&self.workers().questions, &scope, fork, move |mut copy, now, interrupt| {
+        self.ask((&self.workers().questions, Intent::Read), &scope, fork, move |mut copy, now, interrupt| {
             copy.heed(interrupt);
             Ok(request.answer(copy, &cluster, now))
         })
@@ -110,9 +110,12 @@ impl Service {
 
     async fn plan_evacuation(&self, cluster: &Name, remove: &Selection) -> Result<EvacuationPlan, Error> {
         let (scope, name, remove) = (Scope::Cluster(cluster.clone()), cluster.clone(), remove.clone());
-        self.ask(&self.workers().evacuations, &scope, fork_of(cluster.clone()), move |copy, _, interrupt| {
-            copy.plan_evacuation(&name, &remove, interrupt)
-        })
+        self.ask(
+            (&self.workers().evacuations, Intent::Read),
+            &scope,
+            fork_of(cluster.clone()),
+            move |copy, _, interrupt| copy.plan_evacuation(&name, &remove, interrupt),
+        )
         .await
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     model::{Name, Time},
     pool::{ClusterState, Judgement, Pool, Sight},
-    service::{Error, Scope, Service},
+    service::{Error, Intent, Scope, Service},
     wire::{Cluster, Owner, Page, Paging, Redundancy, Standing},
 };
 
@@ -58,7 +58,7 @@ impl Service {
         }
         let (scope, forked) = (Scope::Cluster(name.clone()), name.clone());
         let fork = move |pool: &Pool| pool.fork(Some(&forked), Sight::ALL);
-        self.ask(&self.workers().verdicts, &scope, fork, move |mut copy, now, _| {
+        self.ask((&self.workers().verdicts, Intent::Read), &scope, fork, move |mut copy, now, _| {
             let judgement = copy.judge(&name)?;
             Ok(answer(copy.cluster(&name)?, judgement, now))
         })

@@ -1,0 +1,209 @@
+//! One pool's reader: answers reads from a copy of the pool that holds only what is stored, so that reads and writes
+//! do not wait for each other.
+//!
+//! The copy follows what the keeper posts. Before each batch of reads it is checked against the store's head, so a read
+//! shows every write that any replica had acknowledged when it came.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout, timeout_at},
+};
+
+use super::{
+    Error, Shared,
+    bulletin::{Bulletin, Unread},
+    inbox::{Inbox, Queue},
+    job::{Jobs, Tick},
+    load::{self, Committed},
+};
+use crate::{model::Name, pool::Pool, store::Head};
+
+/// While callers wait for a change, this is how often the store is asked for other replicas' commits.
+const POLL: Duration = Duration::from_millis(25);
+/// After a failure, so that waiters do not fill the log while the database is away.
+const SLOW_POLL: Duration = Duration::from_secs(1);
+/// A node that has just fallen silent is marked by a write, which may have a long one ahead of it.
+const LONGEST_WAIT_FOR_TICK: Duration = Duration::from_millis(500);
+
+struct Reader {
+    name: Name,
+    shared: Arc<Shared>,
+    inbox: Inbox,
+    bulletin: Arc<Bulletin>,
+    keeper: Queue,
+    /// `None` until the keeper has posted one, and again whenever it cannot be trusted.
+    copy: Option<Box<Pool>>,
+    head: Head,
+    /// How many records it has read from the store, and so does not share with the keeper's pool.
+    unshared: usize,
+    /// The last tick that nobody waits for. One is enough in the keeper's queue.
+    nudge: Option<oneshot::Receiver<Result<(), Error>>>,
+}
+
+pub(super) async fn read(name: Name, shared: Arc<Shared>, inbox: Inbox, bulletin: Arc<Bulletin>, keeper: Queue) {
+    let (copy, head, unshared, nudge) = Default::default();
+    let mut reader = Reader { name, shared, inbox, bulletin, keeper, copy, head, unshared, nudge };
+    let mut next_poll = Instant::now();
+    loop {
+        let is_watched = !reader.bulletin.watchers.is_empty();
+        let arrival = async {
+            match is_watched {
+                true => timeout_at(next_poll, reader.inbox.gather(1)).await.unwrap_or(true),
+                false => reader.inbox.gather(1).await,
+            }
+        };
+        let is_open = tokio::select! {
+            biased;
+            is_open = arrival => Some(is_open),
+            () = reader.bulletin.pressing() => None,
+        };
+        match is_open {
+            Some(false) => return,
+            Some(true) => next_poll = Instant::now() + reader.serve().await,
+            None => reader.take_in_posts().await,
+        }
+        reader.copy.iter().for_each(|copy| reader.bulletin.watchers.wake(copy));
+    }
+}
+
+impl Reader {
+    /// Answers the reads that have come. Returns how long waiters may go without a look at the store.
+    async fn serve(&mut self) -> Duration {
+        let Err(error) = self.answer().await else { return POLL };
+        self.inbox.fail_all(&error);
+        self.bulletin.set_up_since(self.shared.clock.now());
+        SLOW_POLL
+    }
+
+    async fn answer(&mut self) -> Result<(), Error> {
+        loop {
+            self.catch_up().await?;
+            let (jobs, shared) = (std::mem::take(&mut self.inbox.jobs), self.shared.clone());
+            let up_since = self.bulletin.up_since();
+            self.inbox.jobs = match self.with_copy(move |copy| run(copy, jobs, up_since, &shared)).await? {
+                Ok(()) => return Ok(()),
+                Err(unanswered) => unanswered,
+            };
+            timeout(LONGEST_WAIT_FOR_TICK, self.tick()).await.unwrap_or(Ok(()))?;
+        }
+    }
+
+    /// Has the keeper catch up and do what is due.
+    async fn tick(&mut self) -> Result<(), Error> {
+        let (tick, done) = Tick::awaited();
+        self.keeper.push(tick)?;
+        done.await.unwrap_or(Err(Error::Unavailable))
+    }
+
+    async fn catch_up(&mut self) -> Result<(), Error> {
+        loop {
+            self.take_in_posts().await;
+            if self.copy.is_none() {
+                self.bulletin.ask_for_copy();
+                self.tick().await?;
+                continue;
+            }
+            let latest = self.shared.store.head(&self.name).await.map_err(|error| self.shared.failed(error))?;
+            // What is posted from here on was in the store after the reads had come.
+            let known = self.head;
+            if latest != known {
+                self.take_in_posts().await;
+            }
+            let is_current = latest == self.head || (self.head != known && self.head.revision > latest.revision);
+            if self.copy.is_some() && (is_current || self.fetch().await?) {
+                return Ok(());
+            }
+            self.discard_copy();
+        }
+    }
+
+    async fn take_in_posts(&mut self) {
+        let Some(Unread { copy, mut entries, .. }) = self.bulletin.take() else { return };
+        if let Some((head, copy)) = copy {
+            self.discard_copy();
+            (self.head, self.copy, self.unshared) = (head, Some(copy), 0);
+        }
+        let mut head = self.head;
+        // The others it has fetched already, or they belong to a history that a restore has replaced.
+        entries.retain(|entry| {
+            let follows = entry.base == head;
+            head = if follows { entry.head } else { head };
+            follows
+        });
+        if !entries.is_empty() && self.copy.is_some() {
+            let replay = |copy: &mut Pool| entries.into_iter().try_for_each(|entry| entry.apply(copy));
+            if !matches!(self.with_copy(replay).await, Ok(Ok(()))) {
+                self.discard_copy();
+            }
+            self.head = head;
+        }
+    }
+
+    /// Applies other replicas' entries without the keeper, which may be waiting for its turn. False if the log does not
+    /// continue from the copy: it has been compacted, or the database restored.
+    async fn fetch(&mut self) -> Result<bool, Error> {
+        let entries = self.shared.store.entries(&self.name, self.head.revision, None).await;
+        let entries = entries.map_err(|error| self.shared.failed(error))?;
+        let Some(head) = entries.last().map(|entry| entry.head).filter(|_| load::follow(self.head, &entries)) else {
+            return Ok(false);
+        };
+        let replay = |copy: &mut Pool| {
+            let mut effects = 0;
+            for entry in entries {
+                let entry = Committed::decode(&entry).ok()?;
+                effects += entry.effects.len();
+                entry.apply(copy).ok()?;
+            }
+            Some((effects, copy.record_count()))
+        };
+        // The keeper will meet the same fault, and say what it is.
+        let Some((effects, records)) = self.with_copy(replay).await? else { return Ok(false) };
+        (self.head, self.unshared) = (head, self.unshared + effects);
+        if self.unshared > records / 2 {
+            self.bulletin.ask_for_copy();
+        }
+        if self.nudge.as_mut().is_none_or(|last| !matches!(last.try_recv(), Err(oneshot::error::TryRecvError::Empty))) {
+            let (tick, done) = Tick::awaited();
+            self.nudge = self.keeper.push(tick).ok().map(|()| done);
+        }
+        Ok(true)
+    }
+
+    fn discard_copy(&mut self) {
+        if let Some(copy) = self.copy.take() {
+            tokio::task::spawn_blocking(move || drop(copy));
+        }
+    }
+
+    /// Runs `work` on the blocking pool. If it panics, the copy is gone.
+    async fn with_copy<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&mut Pool) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let mut copy = self.copy.take().ok_or(Error::Internal)?;
+        let (result, copy) = self.shared.workers.reads.run(move || (work(&mut copy), copy)).await?;
+        self.copy = Some(copy);
+        Ok(result)
+    }
+}
+
+/// Answers each job, or hands all back if the keeper has something to write first.
+fn run(copy: &mut Pool, jobs: Jobs, up_since: crate::model::Time, shared: &Shared) -> Result<(), Jobs> {
+    let now = shared.clock.now();
+    copy.set_up_since(up_since);
+    if copy.finds_new_silence(now) {
+        return Err(jobs);
+    }
+    for mut job in jobs {
+        let outcome = catch_unwind(AssertUnwindSafe(|| job.run(copy, now)));
+        shared.metrics.panics.inc_by(outcome.is_err().into());
+        job.finish(outcome.map(drop).map_err(|_| Error::Internal));
+    }
+    Ok(())
+}
