@@ -36,6 +36,8 @@ pub(super) struct Decided {
 /// What the chores need to know of a batch.
 pub(super) struct Summary {
     pub weight: usize,
+    /// Of the whole pool after it.
+    pub records: usize,
     pub reported: Vec<Name>,
 }
 
@@ -81,10 +83,11 @@ pub(super) fn decide(
     let reported = batch.effects.iter().filter(|it| matches!(it, Effect::Pulse { .. })).filter_map(Effect::cluster);
     let summary = Summary {
         weight: append.as_ref().map_or(0, |it| load::weight(batch.effects.len(), &it.entry.payload)),
+        records: pool.record_count(),
         reported: reported.dedup().filter(|name| pool.cluster(name).is_ok()).cloned().collect(),
     };
     let effects = batch.effects.len();
-    let is_large = effects > MOST_ALWAYS_REPLAYED && effects * RECORDS_PER_EFFECT > pool.record_count();
+    let is_large = effects > MOST_ALWAYS_REPLAYED && effects * RECORDS_PER_EFFECT > summary.records;
     let copy = (is_large || bulletin.wants_copy()).then(|| {
         batch.effects = Vec::new();
         Box::new(pool.follower())

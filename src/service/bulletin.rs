@@ -1,13 +1,13 @@
-//! What a pool's keeper hands to its reader: the effects that are known to be stored, or a whole copy of the pool.
+//! What a pool's keeper hands to its reader, in order: what is known to be stored, and the chores that follow from it.
 
 use std::sync::{
     Mutex, MutexGuard, PoisonError,
     atomic::{AtomicBool, AtomicI64, Ordering},
 };
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
-use super::{load::Committed, watchers::Watchers};
+use super::{chores::Due, load::Committed, watchers::Watchers};
 use crate::{model::Time, pool::Pool, store::Head};
 
 /// A read applies what has gathered before it is answered, and this many effects take about a millisecond.
@@ -18,45 +18,62 @@ pub(super) struct Bulletin {
     pub watchers: Watchers,
     unread: Mutex<Unread>,
     is_pressing: Notify,
+    /// The head of the entry that the keeper is appending.
+    storing: watch::Sender<Option<Head>>,
     wants_copy: AtomicBool,
     up_since: AtomicI64,
     in_use: AtomicBool,
 }
 
+pub(super) enum Post {
+    Entry(Committed),
+    /// The whole pool, where that is quicker than its effects.
+    Copy(Head, Box<Pool>),
+    Chores(Due),
+}
+
 #[derive(Default)]
-pub(super) struct Unread {
-    pub copy: Option<(Head, Box<Pool>)>,
-    /// In order, after the copy.
-    pub entries: Vec<Committed>,
+struct Unread {
+    posts: Vec<Post>,
     effects: usize,
 }
 
 impl Bulletin {
-    pub fn post(&self, entry: Committed) {
+    pub fn post(&self, post: Post) {
         let mut unread = self.unread();
-        unread.effects += 1 + entry.effects.len();
-        unread.entries.push(entry);
-        if unread.effects > MOST_UNREAD_EFFECTS || !self.watchers.is_empty() {
+        let can_wait = match &post {
+            Post::Entry(entry) => {
+                unread.effects += 1 + entry.effects.len();
+                unread.effects <= MOST_UNREAD_EFFECTS && self.watchers.is_empty()
+            }
+            Post::Copy(..) => {
+                self.wants_copy.store(false, Ordering::Relaxed);
+                false
+            }
+            Post::Chores(_) => false,
+        };
+        unread.posts.push(post);
+        if !can_wait {
             self.is_pressing.notify_one();
         }
     }
 
-    pub fn post_copy(&self, head: Head, copy: Box<Pool>) {
-        self.wants_copy.store(false, Ordering::Relaxed);
-        let outdated = std::mem::replace(&mut *self.unread(), Unread { copy: Some((head, copy)), ..Unread::default() });
-        if outdated.copy.is_some() {
-            tokio::task::spawn_blocking(move || drop(outdated));
-        }
-        self.is_pressing.notify_one();
-    }
-
-    pub fn take(&self) -> Option<Unread> {
-        Some(std::mem::take(&mut *self.unread())).filter(|it| it.copy.is_some() || !it.entries.is_empty())
+    pub fn take(&self) -> Vec<Post> {
+        std::mem::take(&mut *self.unread()).posts
     }
 
     /// Returns once something has been posted that should not wait for the next read.
     pub async fn pressing(&self) {
         self.is_pressing.notified().await;
+    }
+
+    pub fn set_storing(&self, head: Option<Head>) {
+        self.storing.send_replace(head);
+    }
+
+    /// The store can show the keeper's entry a moment before the keeper hears that it is stored, and posts it.
+    pub async fn done_storing(&self, head: Head) {
+        let _ = self.storing.subscribe().wait_for(|storing| *storing != Some(head)).await;
     }
 
     /// The keeper's next batch will bring one.

@@ -1,5 +1,5 @@
-//! What follows a commit and no request waits for: checkpoints, samples and stored snapshots. The keeper only
-//! copies references; encoding and writing happen in the background.
+//! What follows a commit and no request waits for: checkpoints, samples and stored snapshots. The keeper says what
+//! is due, the reader copies references, and encoding and writing happen in the background.
 
 use std::{
     collections::BTreeMap,
@@ -11,7 +11,7 @@ use std::{
 
 use itertools::Itertools;
 
-use super::{Error, Shared};
+use super::{Error, Shared, batch::Summary};
 use crate::{
     config::History,
     model::{Effect, Name, Time},
@@ -33,8 +33,8 @@ pub(super) struct Chores {
 }
 
 pub(super) struct Due {
-    head: Head,
-    at: Time,
+    pub head: Head,
+    pub at: Time,
     checkpoint: Option<Arc<AtomicU64>>,
     records: Vec<(Name, HistoryKind, Time)>,
 }
@@ -48,52 +48,29 @@ impl Chores {
         (self.checkpoint, self.log_weight) = (Arc::new(checkpoint.into()), weight);
     }
 
-    /// Whether [`Self::due`] could find anything after this entry.
-    pub fn may_be_due(&self, pool: &Pool, append: &Append, reported: &[Name], history: &History) -> bool {
-        self.is_checkpoint_due(pool)
-            || !append.clusters.is_empty()
-            || self.open_slots(reported, history, append.entry.at).next().is_some()
-    }
-
-    /// History is recorded when a cluster reports.
-    fn open_slots(
-        &self,
-        reported: &[Name],
-        history: &History,
-        at: Time,
-    ) -> impl Iterator<Item = (Name, HistoryKind, Time)> {
-        let kinds = [(HistoryKind::Sample, history.sample_seconds), (HistoryKind::Snapshot, history.snapshot_seconds)];
-        reported.iter().cartesian_product(kinds).filter_map(move |(cluster, (kind, seconds))| {
-            let slot = at - at.checked_rem(Time::from(seconds) * 1000)?;
-            (self.last_slots.get(&(cluster.clone(), kind)) != Some(&slot)).then(|| (cluster.clone(), kind, slot))
-        })
-    }
-
-    fn is_checkpoint_due(&self, pool: &Pool) -> bool {
-        let is_heavy = self.log_weight > LIGHTEST_COMPACTED_LOG && self.log_weight > LOG_TO_STATE * pool.record_count();
-        is_heavy && Arc::strong_count(&self.checkpoint) == 1
-    }
-
-    pub fn due(&mut self, pool: &Pool, append: &Append, reported: &[Name], history: &History) -> Due {
-        let entry = &append.entry;
-        let mut due = Due { head: entry.head, at: entry.at, checkpoint: None, records: Vec::new() };
-        if self.is_checkpoint_due(pool) {
+    /// After an entry that this replica has stored. History is recorded when a cluster reports.
+    pub fn due(&mut self, append: &Append, summary: &Summary, history: &History) -> Option<Due> {
+        let (head, at) = (append.entry.head, append.entry.at);
+        let mut due = Due { head, at, checkpoint: None, records: Vec::new() };
+        self.log_weight += summary.weight;
+        let is_heavy = self.log_weight > LIGHTEST_COMPACTED_LOG.max(LOG_TO_STATE * summary.records);
+        if is_heavy && Arc::strong_count(&self.checkpoint) == 1 {
             (due.checkpoint, self.log_weight) = (Some(self.checkpoint.clone()), 0);
         }
         for (gone, _) in append.clusters.iter().filter(|(_, joins)| !joins) {
             self.last_slots.retain(|(name, _), _| name != gone);
         }
-        due.records = self.open_slots(reported, history, entry.at).sorted().dedup().collect();
-        self.last_slots.extend(due.records.iter().map(|(cluster, kind, slot)| ((cluster.clone(), *kind), *slot)));
-        due
+        let kinds = [(HistoryKind::Sample, history.sample_seconds), (HistoryKind::Snapshot, history.snapshot_seconds)];
+        for (cluster, (kind, seconds)) in summary.reported.iter().cartesian_product(kinds) {
+            let slot = at.checked_rem(Time::from(seconds) * 1000).map(|offset| at - offset);
+            let open = slot.filter(|slot| self.last_slots.insert((cluster.clone(), kind), *slot) != Some(*slot));
+            due.records.extend(open.map(|slot| (cluster.clone(), kind, slot)));
+        }
+        (due.checkpoint.is_some() || !due.records.is_empty()).then_some(due)
     }
 }
 
 impl Due {
-    pub fn is_empty(&self) -> bool {
-        self.checkpoint.is_none() && self.records.is_empty()
-    }
-
     /// A chore that fails is logged, and made up for by the next of its kind.
     pub fn start(self, pool: &Pool, shared: &Arc<Shared>) {
         let Self { head, at, checkpoint, records } = self;

@@ -91,6 +91,12 @@ impl Inbox {
         self.last_batch
     }
 
+    /// For a turn, which is too dear to leave any request behind.
+    pub fn size_whole_batch(&mut self) -> usize {
+        self.take_arrived(LARGEST_BATCH.saturating_sub(self.jobs.len()));
+        self.jobs.len()
+    }
+
     /// Has jobs decided again, before those that came after them.
     pub fn put_back(&mut self, jobs: Jobs) {
         self.jobs.splice(..0, jobs);

@@ -13,8 +13,8 @@ use std::{
 
 use super::{
     Error, Shared,
-    batch::{self, Decided, Summary},
-    bulletin::Bulletin,
+    batch::{self, Decided},
+    bulletin::{Bulletin, Post},
     chores::Chores,
     inbox::{Inbox, LARGEST_BATCH, SMALLEST_EARLY_BATCH},
     job::{Intent, Job, Tick},
@@ -96,7 +96,8 @@ impl Keeper {
         } else if !writes && !self.catch_up(store.head(&name).await.map_err(failed)?, None).await? {
             self.reload().await?;
         }
-        let mut next = store.holding(turn.as_mut(), self.decide(self.head)).await?;
+        let most = if turn.is_some() { self.inbox.size_whole_batch() } else { self.inbox.size_next_batch() };
+        let mut next = store.holding(turn.as_mut(), self.decide(self.head, most)).await?;
         let mut has_caught_up = !writes;
         while let Some(mut decided) = next {
             let Some(append) = decided.append.take() else {
@@ -125,7 +126,7 @@ impl Keeper {
             self.confirmed = if is_current.is_ok() { self.head } else { self.confirmed };
         }
         if let Ok(true) = is_current {
-            copy.into_iter().for_each(|copy| self.bulletin.post_copy(self.head, copy));
+            copy.into_iter().for_each(|copy| self.bulletin.post(Post::Copy(self.head, copy)));
             jobs.into_iter().for_each(|job| job.finish(Ok(())));
             return Ok(());
         }
@@ -143,39 +144,47 @@ impl Keeper {
         turn: Option<Turn>,
     ) -> Result<Option<Decided>, Error> {
         let (shared, name, entry) = (self.shared.clone(), self.name.clone(), &append.entry);
-        let may_run_ahead = turn.is_none() && copy.is_none() && self.may_run_ahead(&append, &summary);
-        let bulletin = self.bulletin.clone();
+        let may_run_ahead = turn.is_none() && copy.is_none() && self.unsound.is_empty() && append.in_use.is_none();
+        let (bulletin, mut chores) = (self.bulletin.clone(), std::mem::take(&mut self.chores));
         let (outcome, next) = {
             let mut storing = pin!(async {
                 let started = Instant::now();
+                bulletin.set_storing(Some(entry.head));
                 let outcome = shared.store.append(&name, &append, turn).await;
                 if let Ok(Appended::Done) = outcome {
                     shared.metrics.commit_time.observe(started.elapsed().as_secs_f64());
                     shared.metrics.batch_size.observe(jobs.len() as f64);
                     shared.metrics.placements.inc_by(placed);
                     let (base, head, at) = (entry.base, entry.head, entry.at);
-                    match copy.take() {
-                        Some(copy) => bulletin.post_copy(head, copy),
-                        None => {
-                            bulletin.post(Committed { base, head, at, effects: std::mem::take(&mut batch.effects) })
-                        }
-                    }
+                    bulletin.post(match copy.take() {
+                        Some(copy) => Post::Copy(head, copy),
+                        None => Post::Entry(Committed { base, head, at, effects: std::mem::take(&mut batch.effects) }),
+                    });
+                    chores
+                        .due(&append, &summary, &shared.history)
+                        .into_iter()
+                        .for_each(|due| bulletin.post(Post::Chores(due)));
                     jobs.drain(..).for_each(|job| job.finish(Ok(())));
                 }
+                bulletin.set_storing(None);
                 outcome
             });
             tokio::select! {
-                biased;
-                outcome = &mut storing => (outcome, Ok(None)),
-                true = self.inbox.gather(SMALLEST_EARLY_BATCH), if may_run_ahead => {
-                    tokio::join!(storing, self.decide(entry.head))
-                }
-            }
+                           biased;
+                           outcome = &mut storing => (outcome, Ok(None)),
+                           true = self.inbox.gather(SMALLEST_EARLY_BATCH), if may_run_ahead => {
+                               let most = self.inbox.size_next_batch();
+            tokio::join!(storing, self.decide(entry.head, most))
+                           }
+                       }
         };
+        self.chores = chores;
         if let Ok(Appended::Done) = outcome {
             (self.head, self.confirmed) = (entry.head, entry.head);
             self.unsound.clear();
-            self.after_commit(batch, &append, summary).await;
+            if summary.weight > HEAVIEST_DROPPED_INLINE {
+                tokio::task::spawn_blocking(move || drop(batch));
+            }
             return next;
         }
         if let Ok(Some(next)) = next {
@@ -193,30 +202,6 @@ impl Keeper {
             }
         }
         Ok(None)
-    }
-
-    /// The one hook for what follows a commit of this replica. It runs once for each, in order, after the callers have
-    /// their answers. Whatever needs the pool as the batch left it must say so in [`Self::may_run_ahead`].
-    async fn after_commit(&mut self, batch: Batch, append: &Append, summary: Summary) {
-        self.chores.add_to_log(summary.weight);
-        let Some(pool) = self.pool.as_ref().filter(|pool| pool.revision() == append.entry.head.revision) else {
-            return;
-        };
-        let due = self.chores.due(pool, append, &summary.reported, &self.shared.history);
-        if !due.is_empty() || summary.weight > HEAVIEST_DROPPED_INLINE {
-            let shared = self.shared.clone();
-            // A failure here has dropped the pool, which the next request reloads.
-            let _ = self.with_pool(move |pool| (due.start(pool, &shared), drop(batch))).await;
-        }
-    }
-
-    /// Not if anything is to follow the commit that needs the pool as this batch has left it.
-    fn may_run_ahead(&self, append: &Append, summary: &Summary) -> bool {
-        let is_due = |pool: &Pool| self.chores.may_be_due(pool, append, &summary.reported, &self.shared.history);
-        self.unsound.is_empty()
-            && append.in_use.is_none()
-            && summary.weight <= HEAVIEST_DROPPED_INLINE
-            && self.pool.as_deref().is_some_and(|pool| !is_due(pool))
     }
 
     /// Turns away the jobs that the store objected to, so that the others can be decided again without them.
@@ -257,8 +242,8 @@ impl Keeper {
     }
 
     /// `None` if a job met a bug. That costs the one job, and the others are decided again on reloaded state.
-    async fn decide(&mut self, base: Head) -> Result<Option<Decided>, Error> {
-        let (most, shared) = (self.inbox.size_next_batch(), self.shared.clone());
+    async fn decide(&mut self, base: Head, most: usize) -> Result<Option<Decided>, Error> {
+        let shared = self.shared.clone();
         let (mut taken, unsound) = (std::mem::take(&mut self.inbox.jobs), self.unsound.clone());
         let bulletin = self.bulletin.clone();
         let work = move |pool: &mut Pool| {
@@ -297,7 +282,8 @@ impl Keeper {
             return Ok(false);
         };
         let (store, bulletin) = (self.shared.store.clone(), self.bulletin.clone());
-        let replay = move |pool: &mut Pool| load::replay(pool, entries, |entry| bulletin.post(entry.clone()));
+        let replay =
+            move |pool: &mut Pool| load::replay(pool, entries, |entry| bulletin.post(Post::Entry(entry.clone())));
         let replayed = store.holding(turn, self.with_pool(replay)).await?;
         let weight = replayed.map_err(|error| {
             self.pool = None;

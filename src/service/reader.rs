@@ -17,19 +17,23 @@ use tokio::{
 
 use super::{
     Error, Shared,
-    bulletin::{Bulletin, Unread},
+    bulletin::{Bulletin, Post},
     inbox::{Inbox, Queue},
     job::{Jobs, Tick},
     load::{self, Committed},
 };
-use crate::{model::Name, pool::Pool, store::Head};
+use crate::{
+    model::{Name, Time},
+    pool::Pool,
+    store::Head,
+};
 
 /// While callers wait for a change, this is how often the store is asked for other replicas' commits.
 const POLL: Duration = Duration::from_millis(25);
 /// After a failure, so that waiters do not fill the log while the database is away.
 const SLOW_POLL: Duration = Duration::from_secs(1);
-/// A node that has just fallen silent is marked by a write, which may have a long one ahead of it.
-const LONGEST_WAIT_FOR_TICK: Duration = Duration::from_millis(500);
+/// For it to post an entry whose acknowledgement may be lost, or to mark a silent node behind a long write.
+const LONGEST_WAIT_FOR_KEEPER: Duration = Duration::from_millis(500);
 
 struct Reader {
     name: Name,
@@ -40,6 +44,8 @@ struct Reader {
     /// `None` until the keeper has posted one, and again whenever it cannot be trusted.
     copy: Option<Box<Pool>>,
     head: Head,
+    /// The time of the last entry that it has read from the store.
+    fetched_at: Time,
     /// How many records it has read from the store, and so does not share with the keeper's pool.
     unshared: usize,
     /// The last tick that nobody waits for. One is enough in the keeper's queue.
@@ -47,8 +53,8 @@ struct Reader {
 }
 
 pub(super) async fn read(name: Name, shared: Arc<Shared>, inbox: Inbox, bulletin: Arc<Bulletin>, keeper: Queue) {
-    let (copy, head, unshared, nudge) = Default::default();
-    let mut reader = Reader { name, shared, inbox, bulletin, keeper, copy, head, unshared, nudge };
+    let (copy, head, fetched_at, unshared, nudge) = Default::default();
+    let mut reader = Reader { name, shared, inbox, bulletin, keeper, copy, head, fetched_at, unshared, nudge };
     let mut next_poll = Instant::now();
     loop {
         let is_watched = !reader.bulletin.watchers.is_empty();
@@ -90,7 +96,7 @@ impl Reader {
                 Ok(()) => return Ok(()),
                 Err(unanswered) => unanswered,
             };
-            timeout(LONGEST_WAIT_FOR_TICK, self.tick()).await.unwrap_or(Ok(()))?;
+            timeout(LONGEST_WAIT_FOR_KEEPER, self.tick()).await.unwrap_or(Ok(()))?;
         }
     }
 
@@ -113,6 +119,7 @@ impl Reader {
             // What is posted from here on was in the store after the reads had come.
             let known = self.head;
             if latest != known {
+                let _ = timeout(LONGEST_WAIT_FOR_KEEPER, self.bulletin.done_storing(latest)).await;
                 self.take_in_posts().await;
             }
             let is_current = latest == self.head || (self.head != known && self.head.revision > latest.revision);
@@ -124,24 +131,42 @@ impl Reader {
     }
 
     async fn take_in_posts(&mut self) {
-        let Some(Unread { copy, mut entries, .. }) = self.bulletin.take() else { return };
-        if let Some((head, copy)) = copy {
-            self.discard_copy();
-            (self.head, self.copy, self.unshared) = (head, Some(copy), 0);
+        let mut entries = Vec::new();
+        for post in self.bulletin.take() {
+            match post {
+                Post::Entry(entry) => entries.push(entry),
+                Post::Copy(head, copy) => {
+                    entries.clear();
+                    self.discard_copy();
+                    (self.head, self.copy, self.unshared) = (head, Some(copy), 0);
+                }
+                Post::Chores(mut due) => {
+                    self.apply(std::mem::take(&mut entries)).await;
+                    if due.head != self.head {
+                        (due.head, due.at) = (self.head, self.fetched_at);
+                    }
+                    let shared = self.shared.clone();
+                    // Without a copy, the next of its kind makes up for it.
+                    let _ = self.with_copy(move |copy| due.start(copy, &shared)).await;
+                }
+            }
         }
-        let mut head = self.head;
+        self.apply(entries).await;
+    }
+
+    async fn apply(&mut self, mut entries: Vec<Committed>) {
         // The others it has fetched already, or they belong to a history that a restore has replaced.
         entries.retain(|entry| {
-            let follows = entry.base == head;
-            head = if follows { entry.head } else { head };
+            let follows = entry.base == self.head;
+            self.head = if follows { entry.head } else { self.head };
             follows
         });
-        if !entries.is_empty() && self.copy.is_some() {
+        if !entries.is_empty() {
             let replay = |copy: &mut Pool| entries.into_iter().try_for_each(|entry| entry.apply(copy));
             if !matches!(self.with_copy(replay).await, Ok(Ok(()))) {
                 self.discard_copy();
+                self.bulletin.ask_for_copy();
             }
-            self.head = head;
         }
     }
 
@@ -150,7 +175,8 @@ impl Reader {
     async fn fetch(&mut self) -> Result<bool, Error> {
         let entries = self.shared.store.entries(&self.name, self.head.revision, None).await;
         let entries = entries.map_err(|error| self.shared.failed(error))?;
-        let Some(head) = entries.last().map(|entry| entry.head).filter(|_| load::follow(self.head, &entries)) else {
+        let last = entries.last().filter(|_| load::follow(self.head, &entries));
+        let Some((head, at)) = last.map(|entry| (entry.head, entry.at)) else {
             return Ok(false);
         };
         let replay = |copy: &mut Pool| {
@@ -164,7 +190,7 @@ impl Reader {
         };
         // The keeper will meet the same fault, and say what it is.
         let Some((effects, records)) = self.with_copy(replay).await? else { return Ok(false) };
-        (self.head, self.unshared) = (head, self.unshared + effects);
+        (self.head, self.fetched_at, self.unshared) = (head, at, self.unshared + effects);
         if self.unshared > records / 2 {
             self.bulletin.ask_for_copy();
         }
@@ -177,6 +203,7 @@ impl Reader {
 
     fn discard_copy(&mut self) {
         if let Some(copy) = self.copy.take() {
+            // Freeing a large one takes tens of milliseconds.
             tokio::task::spawn_blocking(move || drop(copy));
         }
     }
@@ -194,7 +221,7 @@ impl Reader {
 }
 
 /// Answers each job, or hands all back if the keeper has something to write first.
-fn run(copy: &mut Pool, jobs: Jobs, up_since: crate::model::Time, shared: &Shared) -> Result<(), Jobs> {
+fn run(copy: &mut Pool, jobs: Jobs, up_since: Time, shared: &Shared) -> Result<(), Jobs> {
     let now = shared.clock.now();
     copy.set_up_since(up_since);
     if copy.finds_new_silence(now) {

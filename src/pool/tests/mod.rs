@@ -12,6 +12,7 @@ mod peers;
 mod random;
 mod refusals;
 mod remedies;
+mod repeats;
 mod reserve;
 mod simulation;
 

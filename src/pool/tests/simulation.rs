@@ -40,7 +40,7 @@ fn state(pool: &Pool) -> Vec<String> {
 }
 
 /// What an executor might send next: mostly what the service believes, with nodes and workloads that come and go.
-fn next_report(rng: &mut Rng, snapshot: &Snapshot) -> Value {
+pub(super) fn next_report(rng: &mut Rng, snapshot: &Snapshot) -> Value {
     let mut nodes = json!(wire::UsageReport::from(snapshot.clone()))["nodes"].as_array().unwrap().clone();
     if nodes.len() < 3 || one_in(rng, 8) {
         let name = format!("n{}", rng.u32(100..));
