@@ -123,7 +123,11 @@ impl Allocator {
 }
 
 fn read_report(json: &str) -> Result<crate::model::Report, Error> {
-    wire::read_report(json.as_bytes()).map_err(error)?.0.into_model(&Policy::default()).map_err(error)
+    wire::read_report::<wire::CheckedNode>(json.as_bytes())
+        .map_err(error)?
+        .0
+        .into_model(&Policy::default())
+        .map_err(error)
 }
 
 /// Checks a snapshot with the verifier, which shares no code with the engine. Returns every way in which a node is

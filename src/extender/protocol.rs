@@ -8,6 +8,7 @@ use std::{
 
 use axum::{
     Json, Router,
+    body::Bytes,
     extract::{DefaultBodyLimit, State},
     http::StatusCode,
     routing::post,
@@ -121,7 +122,10 @@ impl Door {
     }
 }
 
-async fn filter(State(door): State<Arc<Door>>, Json(call): Json<FilterCall>) -> Result<Json<FilterReply>, Fault> {
+/// The `Json` extractor would note the path of each of thousands of names, while the scheduler waits.
+async fn filter(State(door): State<Arc<Door>>, body: Bytes) -> Result<Json<FilterReply>, Fault> {
+    let call: FilterCall =
+        serde_json::from_slice(&body).map_err(|error| fault(StatusCode::BAD_REQUEST, &error.to_string()))?;
     let offered = call.node_names.ok_or_else(|| fault(StatusCode::UNPROCESSABLE_ENTITY, NEEDS_NODE_CACHE))?;
     let (started, mut reply) = (Instant::now(), FilterReply::default());
     let answer = match door.read(&call.pod) {

@@ -171,7 +171,8 @@ impl Document<'_> {
             } else {
                 self.json.replacen('{', r#"{"clusterId":"unnamed","#, 1).into()
             };
-            let (report, unknown) = wire::read_report(json.as_bytes()).map_err(|error| self.read_fault(error, ""))?;
+            let (report, unknown) =
+                wire::read_report::<wire::Node>(json.as_bytes()).map_err(|error| self.read_fault(error, ""))?;
             Lenient(report, unknown)
         };
         if !is_named {

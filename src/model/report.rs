@@ -125,11 +125,6 @@ pub struct ReportedWorkload {
     pub released: bool,
     pub evicted: bool,
     pub is_kept: bool,
-    pub replicated: Option<Vec<Name>>,
-    pub node_selector: Option<Labels>,
-    pub node_affinity: Option<NodeTerms>,
-    pub tolerations: Option<Vec<Toleration>>,
-    pub anti_affinity: Option<Vec<AntiAffinity>>,
     pub server: Option<Box<ReportedServer>>,
     pub rare: Option<Box<RarelyReported>>,
 }
@@ -137,6 +132,11 @@ pub struct ReportedWorkload {
 /// The fields that most lines lack, kept apart so that a large report stays small.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RarelyReported {
+    pub replicated: Option<Vec<Name>>,
+    pub node_selector: Option<Labels>,
+    pub node_affinity: Option<NodeTerms>,
+    pub tolerations: Option<Vec<Toleration>>,
+    pub anti_affinity: Option<Vec<AntiAffinity>>,
     /// Empty is none.
     pub owner: Option<Name>,
     pub volumes: Option<Vec<NodeTerms>>,
@@ -170,14 +170,14 @@ impl ReportedWorkload {
             priority: rare.priority.unwrap_or(old.priority),
             resources: self.resources.as_ref().unwrap_or(&old.resources).clone(),
             recovery: if preemptible { Recovery::None } else { self.recovery.unwrap_or(old.recovery) },
-            replicated: self.replicated.as_ref().or(old.replicated.as_ref()).cloned(),
+            replicated: rare.replicated.as_ref().or(old.replicated.as_ref()).cloned(),
             rules: Rules {
-                node_selector: self.node_selector.as_ref().unwrap_or(&old.rules.node_selector).clone(),
-                node_affinity: self.node_affinity.as_ref().unwrap_or(&old.rules.node_affinity).clone(),
-                tolerations: self.tolerations.as_ref().unwrap_or(&old.rules.tolerations).clone(),
+                node_selector: rare.node_selector.as_ref().unwrap_or(&old.rules.node_selector).clone(),
+                node_affinity: rare.node_affinity.as_ref().unwrap_or(&old.rules.node_affinity).clone(),
+                tolerations: rare.tolerations.as_ref().unwrap_or(&old.rules.tolerations).clone(),
                 volumes: rare.volumes.as_ref().unwrap_or(&old.rules.volumes).clone(),
             },
-            anti_affinity: self.anti_affinity.as_ref().unwrap_or(&old.anti_affinity).clone(),
+            anti_affinity: rare.anti_affinity.as_ref().unwrap_or(&old.anti_affinity).clone(),
             scheduling,
             node_only: rare.node_only.unwrap_or(old.node_only),
             unmodelled: rare.unmodelled.as_ref().unwrap_or(&old.unmodelled).clone(),

@@ -22,6 +22,8 @@ pub struct Batch {
     pub effects: Vec<Effect>,
     /// To be applied last to first.
     inverses: Vec<Effect>,
+    /// The cluster that it has created last. Removing that undoes all that follows in it.
+    created: Option<Name>,
     /// A retry was given the answer of an earlier write.
     pub repeats_an_answer: bool,
     /// Of its last command.
@@ -132,8 +134,10 @@ impl Pool {
 
     pub(super) fn record(&mut self, effect: Effect, inverse: Effect) {
         if self.recording {
+            if self.batch.created.is_none() || effect.cluster() != self.batch.created.as_ref() {
+                self.batch.inverses.push(inverse);
+            }
             self.batch.effects.push(effect);
-            self.batch.inverses.push(inverse);
         }
     }
 
@@ -150,7 +154,11 @@ impl Pool {
         self.next_chore = 0;
         self.line.stir();
         let effect = |policy| Effect::Cluster { cluster: name.clone(), policy };
+        let is_new = former.is_none();
         self.record(effect(Some(policy)), effect(former));
+        if is_new && self.recording {
+            self.batch.created = Some(name.clone());
+        }
     }
 
     /// `now` is given when deciding, and ends the receipts of what the cluster held.
@@ -167,6 +175,7 @@ impl Pool {
         if self.recording {
             self.batch.effects.push(Effect::Cluster { cluster: name.clone(), policy: None });
             self.batch.inverses.extend(cluster.dump().into_iter().rev());
+            self.batch.created = None;
         }
         Ok(())
     }
@@ -324,7 +333,7 @@ impl Pool {
         self.charge_queues(name, differences)?;
         if self.recording {
             self.batch.effects.reserve(changes.len());
-            self.batch.inverses.reserve(changes.len());
+            self.batch.inverses.reserve(if self.batch.created.as_ref() == Some(name) { 0 } else { changes.len() });
         }
         for Change { before, after } in changes {
             let (before, after) = (before.map(|charged| charged.placed), after.map(|charged| charged.placed));

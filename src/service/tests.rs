@@ -43,7 +43,7 @@ async fn reported_by(clock: Clock) -> (Service, Store, TempDir) {
     let service = start(&store, clock, 8);
     let node = |name: &str, cpu: u8| json!({"name": name, "capacity": {"cpu": 4}, "workloads": [{"name": name, "resources": {"cpu": cpu}}]});
     let text = json!({"clusterId": "c", "nodes": [node("a", 3), node("b", 3), node("spare", 0)]}).to_string();
-    let report = wire::read_report(text.as_bytes()).unwrap().0.into_model(&Policy::default()).unwrap();
+    let report = wire::read_report::<wire::Node>(text.as_bytes()).unwrap().0.into_model(&Policy::default()).unwrap();
     let preview = pool::Preview::of(&report);
     service.report(report, preview, Sight::default()).await.unwrap();
     (service, store, dir)

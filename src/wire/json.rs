@@ -8,7 +8,7 @@ use serde::{
 };
 use serde_ignored::Path;
 
-use super::{Invalid, UsageReport, find_slip};
+use super::{Invalid, ReportOf, find_slip};
 use crate::model::limits;
 
 /// Three bytes of JSON can stand for a large struct, so a limit on the body alone would not bound memory.
@@ -49,7 +49,7 @@ pub fn read_strict<T: DeserializeOwned>(body: &[u8]) -> Result<T, ReadError> {
 }
 
 /// In a report an unknown key is a warning, given once for each kind of place, unless it is a slip for a known one.
-pub fn read_report(body: &[u8]) -> Result<(UsageReport, Vec<String>), ReadError> {
+pub fn read_report<N: DeserializeOwned>(body: &[u8]) -> Result<(ReportOf<N>, Vec<String>), ReadError> {
     let mut unknown = BTreeMap::new();
     let report = read(body, |path| {
         if unknown.len() < MOST_UNKNOWN_KEYS {

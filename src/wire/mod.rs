@@ -33,7 +33,7 @@ pub use devices::Devices;
 pub use json::{ReadError, read_report, read_strict, renew_budget};
 pub use listing::{OwnerFilter, PageParams, Paging, Search, StatusFilter, WorkloadFilter};
 pub use loose::Loose;
-pub use node::{Node, NodeLedger, NodeState};
+pub use node::{CheckedNode, Node, NodeLedger, NodeState};
 pub use policy::{Policy, Strategy, WhenDegraded};
 pub use problem::{Code, Problem, ReasonCount, reason_name};
 pub use question::{
@@ -44,7 +44,7 @@ pub use remedy::{
     Consolidation, ConsolidationRequest, Rebalance, RebalanceRequest, Remedy, Repair, RepairRequest, Tolerance,
     ToleranceQuestion, Waves, WavesRequest,
 };
-pub use report::{Acceptance, RecoveryBy, ReportReply, UsageReport};
+pub use report::{Acceptance, RecoveryBy, ReportOf, ReportReply, UsageReport};
 pub use rules::{AntiAffinity, Expression, Operator, Selector, Taint, Term, Toleration, TolerationOperator};
 pub use scalar::{Labels, Name, Quantity, Resources, Text, Timestamp};
 pub use scheduling::{HostPort, Lifecycle, PeerTerm, PreemptionPolicy, Protocol, Scheduling, Spread, Volume};

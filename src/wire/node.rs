@@ -39,6 +39,17 @@ pub struct Node {
     pub workloads: Option<Vec<Workload>>,
 }
 
+/// A node that is converted as soon as it is read, since the model holds its workloads in a third of the memory.
+#[derive(Deserialize)]
+#[serde(from = "Node")]
+pub struct CheckedNode(pub(super) Result<ReportedNode, Invalid>);
+
+impl From<Node> for CheckedNode {
+    fn from(node: Node) -> Self {
+        Self(node.into_model())
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeLedger {

@@ -8,8 +8,8 @@ use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
 use super::{
-    Invalid, Name, Node, Policy, Resources, Text, Timestamp, Workload, each, json::long_list, node::first_repeat,
-    non_empty, rules::unless_empty, scalar::read_map, scalar::wire_enum,
+    CheckedNode, Invalid, Name, Node, Policy, Resources, Text, Timestamp, Workload, each, json::long_list,
+    node::first_repeat, non_empty, rules::unless_empty, scalar::read_map, scalar::wire_enum,
 };
 use crate::model::{self, DEFAULT, QueueUsage, Report, ReportedTotals, Snapshot, limits};
 
@@ -24,10 +24,13 @@ pub struct Acceptance {
     pub min_available: u32,
 }
 
+pub type UsageReport = ReportOf<Node>;
+
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct UsageReport {
+#[serde(rename_all = "camelCase", bound(deserialize = "N: Deserialize<'de>"))]
+#[schema(as = UsageReport, bound = "")]
+pub struct ReportOf<N> {
     #[serde(alias = "cluster_id")]
     pub cluster_id: Name,
     /// Empty or absent is `default`.
@@ -53,7 +56,8 @@ pub struct UsageReport {
     pub queues: Option<Vec<QueueReport>>,
     /// Absent leaves the nodes as they were.
     #[serde(default, deserialize_with = "long_list")]
-    pub nodes: Option<Vec<Node>>,
+    #[schema(value_type = Option<Vec<Node>>)]
+    pub nodes: Option<Vec<N>>,
     /// Who chooses nodes after a loss. A cluster starts with `plan`, and keeps what it was last told.
     #[serde(alias = "recovery_by")]
     pub recovery_by: Option<RecoveryBy>,
@@ -135,11 +139,11 @@ fn pod_counts<'de, D: Deserializer<'de>>(input: D) -> Result<Option<BTreeMap<Str
     Ok(counts.map(|counts| counts.0.iter().map(|(phase, count)| (phase.to_string(), i64::from(*count))).collect()))
 }
 
-impl UsageReport {
+impl<N: Into<CheckedNode>> ReportOf<N> {
     /// `defaults` fills in the policy that a new cluster gets.
     pub fn into_model(mut self, defaults: &model::Policy) -> Result<Report, Invalid> {
         let totals = self.take_totals()?.map(Arc::new);
-        let nodes = self.nodes.map(|nodes| each("nodes", nodes, Node::into_model)).transpose()?;
+        let nodes = self.nodes.map(|nodes| each("nodes", nodes, |node| node.into().0)).transpose()?;
         if let Some((index, name)) = first_repeat(nodes.iter().flatten().map(|listed| &listed.node.name)) {
             return Err(Invalid::new(format!("nodes[{index}].name"), format!("node {name:?} is listed twice")));
         }

@@ -121,6 +121,11 @@ macro_rules! with_workload_fields {
                     volumes: self.volumes.take().map(|volumes| each("volumes", volumes, Volume::into_model)).transpose()?,
                     scheduling: scheduling.transpose().map_err(|fault| fault.within("scheduling"))?.map(Arc::new),
                     node_only: self.failure_domain.map(|domain| domain == OwnDomain::Node),
+                    replicated: self.replicated.take().map(|names| names.into_iter().map(Into::into).collect()),
+                    node_selector: self.node_selector.take().map(|labels| labels.0),
+                    node_affinity: self.node_affinity.take().map(|terms| each("nodeAffinity", terms, Term::into_model)).transpose()?,
+                    tolerations: self.tolerations.take().map(|list| list.into_iter().filter_map(Toleration::into_model).collect()),
+                    anti_affinity: self.anti_affinity.take().map(AntiAffinity::normalise),
                     ..RarelyReported::default()
                 };
                 Ok(ReportedWorkload {
@@ -130,11 +135,6 @@ macro_rules! with_workload_fields {
                     labels: self.labels.take().map(|labels| labels.0),
                     resources_used: self.resources_used.take().map(|resources| resources.0),
                     recovery: self.recovery.map(Into::into),
-                    replicated: self.replicated.take().map(|names| names.into_iter().map(Into::into).collect()),
-                    node_selector: self.node_selector.take().map(|labels| labels.0),
-                    node_affinity: self.node_affinity.take().map(|terms| each("nodeAffinity", terms, Term::into_model)).transpose()?,
-                    tolerations: self.tolerations.take().map(|list| list.into_iter().filter_map(Toleration::into_model).collect()),
-                    anti_affinity: self.anti_affinity.take().map(AntiAffinity::normalise),
                     server: self.server.take().map(|server| server.into_model().map(Box::new)).transpose()?,
                     ..ReportedWorkload::default()
                 })

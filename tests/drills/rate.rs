@@ -74,7 +74,8 @@ fn the_scheduler_keeps_most_of_its_rate() {
         let mut rates = [Vec::new(), Vec::new()];
         for _ in 0..rounds {
             let names = submit(&cluster, pods, "default-scheduler");
-            let stock = cluster.stock_scheduler();
+            // An administrator's requests skip the API server's authorisation and flow control, which no real scheduler's do.
+            let stock = cluster.stock_scheduler_as(&release.account_token("plimsoll-agent"));
             rates[0].push(pods_per_second(&cluster, pods, &names));
             drop(stock);
 
@@ -89,9 +90,12 @@ fn the_scheduler_keeps_most_of_its_rate() {
             println!("by {domain}: {rates:.0?} pods a second, {:.2} ms a call", mean * 1000.0);
             scheduler.stop();
         }
-        let [stock, extended] = rates.map(|mut rates| *rates.select_nth_unstable_by(rounds / 2, f64::total_cmp).1);
-        println!("| {domain} | {stock:.0} | {extended:.0} | {:.0}% |", extended / stock * 100.0);
-        shares.push(extended / stock);
+        // A shared machine's speed drifts, so each run is compared with the one next to it.
+        let pairs = rates[1].iter().zip(&rates[0]).map(|(extended, stock)| extended / stock).collect();
+        let median = |mut all: Vec<f64>| *all.select_nth_unstable_by(rounds / 2, f64::total_cmp).1;
+        let (share, [stock, extended]) = (median(pairs), rates.map(median));
+        println!("| {domain} | {stock:.0} | {extended:.0} | {:.0}% |", share * 100.0);
+        shares.push(share);
     }
     assert!(shares.iter().all(|share| *share >= 0.7), "{shares:?}");
 }

@@ -16,6 +16,8 @@ const LARGEST_SHARING_DOMAIN: usize = 64;
 const SPREAD_CHOICES: usize = 8;
 /// Above this use of any resource, room counts for more than a quick recovery, and plans are no longer spread.
 const TIGHT: f64 = 0.8;
+/// Nor are they above this share of mirrors. A secondary goes where there is a reserve already, and cannot be gathered later.
+const MANY_MIRRORS: f64 = 0.02;
 /// Up to this many nodes, a survivor may be sent as little as one workload. More would have many spares.
 pub const FINELY_SPREAD_NODES: usize = 256;
 
@@ -44,7 +46,7 @@ pub fn choose_failover(state: &mut State, id: WorkloadId, budget: &mut Budget) -
 
 /// How many of a domain's workloads one survivor should be sent: twice its even share. `None` if room is tight.
 pub fn fair_share(state: &State, id: WorkloadId, candidates: &NodeSet) -> Option<usize> {
-    if is_fuller_than(state, TIGHT) {
+    if is_fuller_than(state, TIGHT) || has_more_mirrors_than(state, MANY_MIRRORS) {
         return None;
     }
     let domain = state.home(id).domain;
@@ -63,6 +65,12 @@ pub fn is_fuller_than(state: &State, share: f64) -> bool {
     let lost = wide.max().filter(|_| state.node_count() > FINELY_SPREAD_NODES).unwrap_or(0);
     let most = share * (1.0 - lost as f64 / state.node_count().max(1) as f64);
     state.ledger().columns.iter().any(|column| column.mean_share() > most)
+}
+
+/// In a large cluster. A small one has a reserve on most of its nodes anyway.
+pub fn has_more_mirrors_than(state: &State, share: f64) -> bool {
+    state.node_count() > FINELY_SPREAD_NODES
+        && state.covered_mirror_count() as f64 > share * state.workload_count() as f64
 }
 
 /// Whether the domain is too large to share spares.

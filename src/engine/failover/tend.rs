@@ -3,7 +3,10 @@
 
 use itertools::Itertools;
 
-use super::choose::{FINELY_SPREAD_NODES, can_take, choose, fair_share, is_fuller_than, sent_to, spares_of, spreads};
+use super::choose::{
+    FINELY_SPREAD_NODES, can_take, choose, fair_share, has_more_mirrors_than, is_fuller_than, sent_to, spares_of,
+    spreads,
+};
 use crate::engine::{
     budget::*,
     rules::{self, Plan, Question},
@@ -13,6 +16,7 @@ use crate::model::Cover;
 
 /// Above the use at which spreading stops, so that a cluster near either does not go back and forth.
 const GATHERING: f64 = 0.9;
+const GATHERING_MIRRORS: f64 = 0.03;
 
 /// Evens out plans that were made when there were fewer nodes, or less room.
 pub fn spread_out(state: &mut State, mut budget: Budget) {
@@ -41,7 +45,7 @@ pub fn spread_out(state: &mut State, mut budget: Budget) {
 pub fn gather_plans(state: &mut State, mut budget: Budget) {
     if state.gathered() >= state.node_span()
         || state.node_count() <= FINELY_SPREAD_NODES
-        || !is_fuller_than(state, GATHERING)
+        || !(is_fuller_than(state, GATHERING) || has_more_mirrors_than(state, GATHERING_MIRRORS))
     {
         return;
     }

@@ -257,6 +257,10 @@ impl State {
         &self.uncovered
     }
 
+    pub fn covered_mirror_count(&self) -> usize {
+        self.covered_mirrors.len()
+    }
+
     pub fn first_covered_mirror(&self, group: Option<&Name>) -> Option<WorkloadId> {
         self.covered_mirrors.iter().copied().find(|id| group.is_none_or(|group| self.home(*id).facts.group == *group))
     }

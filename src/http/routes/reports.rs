@@ -15,7 +15,7 @@ pub async fn post_report(caller: Executor, app: State, request: Request) -> Repl
     let (defaults, is_for_node) = (app.default_policy.clone(), caller.sight.nodes.is_some());
     let body = Body::receive(request, &app, app.limits.report_bytes).await?.without_key();
     let parsing = body.parse_with(&app, move |bytes| {
-        let (report, warnings) = wire::read_report(&bytes)?;
+        let (report, warnings) = wire::read_report::<wire::CheckedNode>(&bytes)?;
         drop(bytes);
         if is_for_node && report.policy.is_some() {
             return Err(

@@ -141,6 +141,21 @@ fn plans_are_spread_while_there_is_room_and_gathered_once_it_is_tight() {
 }
 
 #[test]
+fn spread_plans_do_not_scatter_the_secondaries_of_many_mirrors() {
+    let mut nodes = equal_nodes(300, json!({"cpu": 20}));
+    nodes.iter_mut().zip(0..).for_each(|(node, index)| node["labels"] = json!({"rack": (index / 10).to_string()}));
+    let mut fleet = Fleet::new(json!({"failureDomain": "rack"}), nodes);
+    for _ in 0..150 {
+        fleet.place(&json!({"resources": {"cpu": 2}, "count": 9})).unwrap();
+        fleet.place(&json!({"resources": {"cpu": 2}, "recovery": "mirrored"})).unwrap();
+    }
+    // A rack has 50 workloads, and a node holds 10. Spread, they would go to 25 nodes or more.
+    let plans = fleet.snapshot().workloads.into_iter().map(|placed| placed.failover.unwrap());
+    let spares = std::collections::BTreeSet::from_iter(plans).len();
+    assert!(spares < 25, "{spares} nodes hold the reserve");
+}
+
+#[test]
 fn amounts_beyond_64_bits_fit_exactly() {
     let mut fleet = Fleet::new(json!({}), equal_nodes(2, json!({"disk": "30Ei"})));
     fleet.place(&json!({"resources": {"disk": "34587645138205409279999m"}})).unwrap();

@@ -271,6 +271,21 @@ pub(super) fn seeds() -> u64 {
 }
 
 #[test]
+fn a_batch_that_creates_a_cluster_is_undone_whole() {
+    for seed in 0..seeds() {
+        let mut rng = Rng::with_seed(seed);
+        let mut fleet = Fleet::new(random::rich_policy(&mut rng), random::rich_nodes(&mut rng, 6));
+        for _ in 0..30 {
+            let before = fleet.snapshot();
+            let _ = step(&mut rng, &mut fleet, &before);
+        }
+        let batch = fleet.pool.take_batch();
+        fleet.pool.undo(batch, 0).unwrap();
+        assert_eq!(state(&fleet.pool), state(&Pool::new(DEFAULT)), "seed {seed}");
+    }
+}
+
+#[test]
 fn a_snapshot_gives_an_empty_pool_the_same_plans() {
     for seed in 0..seeds() {
         let mut rng = Rng::with_seed(seed);

@@ -90,9 +90,14 @@ impl Cluster {
     }
 
     pub fn stock_scheduler(&self) -> Process {
+        self.stock_scheduler_as(&setting("TOKEN"))
+    }
+
+    pub fn stock_scheduler_as(&self, token: &str) -> Process {
         let head = json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"});
         let mut config = with(with(head, unhurried()), json!({"leaderElection": {"leaderElect": false}}));
-        config["clientConnection"]["kubeconfig"] = json!("kubeconfig");
+        config["clientConnection"]["kubeconfig"] = json!("scheduler.kubeconfig");
+        fs::write(self.dir.path().join("scheduler.kubeconfig"), kubeconfig(token)).unwrap();
         fs::write(self.dir.path().join("scheduler.json"), config.to_string()).unwrap();
         let mut command = std::process::Command::new("kube-scheduler");
         command.args(["--config=scheduler.json", "--secure-port=0"]).current_dir(self.dir.path());
