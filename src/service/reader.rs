@@ -96,7 +96,8 @@ impl Reader {
                 Ok(()) => return Ok(()),
                 Err(unanswered) => unanswered,
             };
-            timeout(LONGEST_WAIT_FOR_KEEPER, self.tick()).await.unwrap_or(Ok(()))?;
+            // Reads work even while writes fail.
+            let _ = timeout(LONGEST_WAIT_FOR_KEEPER, self.tick()).await;
         }
     }
 
