@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashSet};
 use super::{ClusterState, Error};
 use crate::{
     engine::Change,
-    model::{DeviceLoad, Devices, Name, PODS, Placed, Resources, Status},
+    model::{DeviceLoad, Devices, Name, PODS, Placed, Resources, Status, Withdrawal},
     quantity::Amount,
 };
 
@@ -141,6 +141,8 @@ impl ClusterState {
             } else if placed.workload.status == Status::Running {
                 let size = details.resizing_to.clone().filter(|_| is_live && has_room(&placed));
                 todo.resize.extend(size.map(|size| (name, size)));
+            } else if self.awaits_namesake(&placed) {
+                todo.stop.extend(self.stray(node, &name).map(|_| (name, StopReason::Released)));
             } else if is_live && !self.may_run_anywhere(&name, node) && has_room(&placed) {
                 todo.start.push(placed);
             }
@@ -177,6 +179,18 @@ impl ClusterState {
             }
         }
         Ok(todo)
+    }
+
+    /// Whether a kept reservation's own node may still run a released workload of the same name. Its start waits until
+    /// that has gone, so whatever the node lists under the name until then is the old one.
+    pub(super) fn awaits_namesake(&self, placed: &Placed) -> bool {
+        let (node, workload) = (&placed.node, &placed.workload);
+        let may_run = |it: &Withdrawal| it.unheard.is_some() || self.stray(node, &workload.name).is_some();
+        workload.status == Status::Reserved
+            && workload.details().is_kept
+            && !workload.details().released
+            && placed.source().is_none_or(|source| self.is_offline(source))
+            && self.withdrawals.get(node, &workload.name).is_some_and(|it| it.released_from.is_some() && may_run(it))
     }
 
     /// Whether a live node lists a second copy of the workload, or one other than `home` may have started it unseen.

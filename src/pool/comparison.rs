@@ -188,6 +188,12 @@ impl<'a> Comparison<'a> {
                 continue;
             };
             found += 1;
+            if self.cluster.awaits_namesake(&placed) {
+                let resources = workload.resources.as_ref().unwrap_or(&placed.workload.shape.resources).clone();
+                let devices = workload.rare.as_ref().and_then(|rare| rare.devices.clone()).unwrap_or_default();
+                record.strays.push(Stray { name: name.clone(), resources, devices, ..Stray::default() });
+                continue;
+            }
             let is_reserved = placed.workload.status == Status::Reserved;
             let is_of_an_earlier_stay = is_reserved && withdrawal.is_some_and(|it| self.taken_at < it.at);
             // The node may have acted on a resize since it first sent this.

@@ -13,6 +13,10 @@ impl Pool {
     /// its request.
     pub(super) fn departing(&self, cluster: &Name, placed: &Placed, to: Option<&Name>, index: usize) -> Workload {
         let mut workload = Workload::clone(&placed.workload);
+        // It was never told to start, and what runs there under its name must not follow it.
+        if self.clusters[cluster].awaits_namesake(placed) {
+            return workload;
+        }
         let secondary = placed.failover.clone().filter(|_| workload.shape.recovery == Recovery::Mirrored);
         let own = Move::new(Some(placed.node.clone()), secondary, workload.status);
         // A workload that moves on before it has arrived still comes from where it last ran.
@@ -39,6 +43,9 @@ impl Pool {
         let mut strays = BTreeMap::<&Name, Vec<Stray>>::new();
         for placed @ Placed { workload, node, .. } in moved {
             let state = self.cluster(cluster)?;
+            if state.awaits_namesake(placed) {
+                continue;
+            }
             let (is_running, is_offline) = (workload.status == Status::Running, state.is_offline(node));
             let now_placed = state.workload(&workload.name)?;
             if is_running || (in_service && !is_offline && placed.source().is_none()) {
@@ -87,7 +94,7 @@ impl Pool {
         now: Time,
     ) -> Result<(), Error> {
         let (name, state) = (&placed.workload.name, self.cluster(cluster)?);
-        let resources = placed.workload.shape.resources.clone();
+        let (resources, is_unstarted) = (placed.workload.shape.resources.clone(), state.awaits_namesake(placed));
         let copy = Unheard { resources, devices: placed.devices.clone(), may_send: false, is_evicted };
         if let Some(source) = placed.source().filter(|source| state.records.contains_key(*source)) {
             let may_send =
@@ -99,7 +106,7 @@ impl Pool {
                 self.withdraw(cluster, (source, name), queue, sent, now)?;
             }
         }
-        self.withdraw(cluster, (&placed.node, name), queue, Some(copy), now)
+        if is_unstarted { Ok(()) } else { self.withdraw(cluster, (&placed.node, name), queue, Some(copy), now) }
     }
 
     /// A moving workload as it is without its move.

@@ -350,6 +350,24 @@ impl Drop for World {
 }
 
 #[test]
+fn a_released_copy_is_stopped_and_not_taken_for_its_successor_of_the_same_name() {
+    let (mut world, host) = (World::new(0), Name::from("a"));
+    let place = |fleet: &mut Fleet, cpu: u8| {
+        let workload = json!({"name": "vm", "resources": {"cpu": cpu}, "nodes": ["a"]});
+        fleet.allocate(&json!({"keepUntilReleased": true, "workloads": [workload]})).unwrap().id
+    };
+    let first = place(&mut world.fleet, 1);
+    let start = world.orders(&host).remove(0);
+    world.fleet.pool.release(&first, world.fleet.now).unwrap();
+    world.obey(&host, start);
+    let second = place(&mut world.fleet, 4);
+    world.story.push(r#"place {"name":"vm","preemptible":false}"#.into());
+    world.wanted.insert("vm".into(), (second, 4));
+    world.come_to_rest();
+    assert!(world.story.contains(&r#"a obeys Stop("vm")"#.to_owned()));
+}
+
+#[test]
 fn obedient_hosts_run_each_workload_once_and_never_overfill() {
     let mut stories = String::new();
     for seed in 0..2 * seeds() {

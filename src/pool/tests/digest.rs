@@ -70,5 +70,5 @@ fn fills_of_larger_clusters_decide_as_recorded() {
         let lost = (0..count / 8).map(|_| format!("n{}", pick(&mut rng, &Vec::from_iter(0..count))).into());
         digest.update(format!("{:?}", fleet.what_if(lost.collect())));
     }
-    assert_eq!(short(digest), "b7443c8d34398b61");
+    assert_eq!(short(digest), "8ae17214640d61ff");
 }
