@@ -143,6 +143,8 @@ impl ClusterState {
                 todo.resize.extend(size.map(|size| (name, size)));
             } else if self.awaits_namesake(&placed) {
                 todo.stop.extend(self.stray(node, &name).map(|_| (name, StopReason::Released)));
+            } else if self.awaits_duplicate(&placed) {
+                todo.stop.insert(name, StopReason::Duplicate);
             } else if is_live && !self.may_run_anywhere(&name, node) && has_room(&placed) {
                 todo.start.push(placed);
             }
@@ -172,7 +174,7 @@ impl ClusterState {
             if placed.node == *node {
                 todo.unheard.insert((name.clone(), 0));
             } else if is_live && is_warm && placed.source() == Some(node) {
-                let is_open = !self.is_offline(&placed.node) && has_room(&placed);
+                let is_open = !self.is_offline(&placed.node) && !self.awaits_duplicate(&placed) && has_room(&placed);
                 todo.migrate.extend(is_open.then(|| (name.clone(), (placed.node.clone(), placed.devices.clone()))));
             } else if is_reported && !is_in_doubt {
                 todo.stop.insert(name.clone(), StopReason::Duplicate);
@@ -191,6 +193,15 @@ impl ClusterState {
             && !workload.details().released
             && placed.source().is_none_or(|source| self.is_offline(source))
             && self.withdrawals.get(node, &workload.name).is_some_and(|it| it.released_from.is_some() && may_run(it))
+    }
+
+    /// Whether a kept workload is moving to a node that has a second copy of it. That one must go before the real one comes.
+    pub(super) fn awaits_duplicate(&self, placed: &Placed) -> bool {
+        let workload = &placed.workload;
+        workload.status == Status::Reserved
+            && workload.details().is_kept
+            && self.stray(&placed.node, &workload.name).is_some()
+            && placed.source().is_some_and(|source| self.runs_stray(source, &workload.name))
     }
 
     /// Whether a live node lists a second copy of the workload, or one other than `home` may have started it unseen.
@@ -227,7 +238,7 @@ impl ClusterState {
             };
             let fits = names.all(|name| room.0.amount(name) >= Amount::ZERO)
                 && room.1.iter().filter(is_own).all(|it| it.share >= 0);
-            if is_move {
+            if is_move && self.stray(node, &placed.workload.name).is_none() {
                 room.add(size, &placed.devices, 1);
             }
             fits

@@ -188,7 +188,7 @@ impl<'a> Comparison<'a> {
                 continue;
             };
             found += 1;
-            if self.cluster.awaits_namesake(&placed) {
+            if self.cluster.awaits_namesake(&placed) || self.cluster.awaits_duplicate(&placed) {
                 let resources = workload.resources.as_ref().unwrap_or(&placed.workload.shape.resources).clone();
                 let devices = workload.rare.as_ref().and_then(|rare| rare.devices.clone()).unwrap_or_default();
                 record.strays.push(Stray { name: name.clone(), resources, devices, ..Stray::default() });
@@ -199,6 +199,8 @@ impl<'a> Comparison<'a> {
             // The node may have acted on a resize since it first sent this.
             let is_outdated = is_repeat && !is_reserved && placed.workload.details().resizing_to.is_some();
             if is_of_an_earlier_stay || is_outdated || (is_offline && placed.workload.details().released) {
+                // The line settles nothing, but the copy that the node was known to have is still there.
+                record.strays.extend(self.cluster.stray(node, name).filter(|_| is_of_an_earlier_stay).cloned());
                 continue;
             }
             if is_reserved {
