@@ -54,7 +54,8 @@ impl Pool {
         }
         let state = self.cluster_mut(cluster)?;
         let arrived = outcome.map_err(|refusal| context.sight.redact(state, refusal.into()))?;
-        let verdict = request.conditions.check_redundancy(|| state.is_redundant_now());
+        let verdict = check_round_trips(request, &originals, &arrived)
+            .and_then(|()| request.conditions.check_redundancy(|| state.is_redundant_now()));
         if verdict.is_err() || request.dry_run {
             state.engine.roll_back(mark);
         }
@@ -176,4 +177,19 @@ impl Pool {
         self.queues.check_quota(growth.iter()).map_err(|error| context.sight.redact(state, error))?;
         Ok((shifts, originals))
     }
+}
+
+/// A workload that ends where it began is not moved, so a new size on the way would be lost.
+fn check_round_trips(request: &MoveRequest, originals: &[Placed], arrived: &[Placed]) -> Result<(), Error> {
+    fn nodes(all: &[Placed]) -> BTreeMap<&Name, &Name> {
+        all.iter().map(|placed| (&placed.workload.name, &placed.node)).collect()
+    }
+    let (first, last) = (nodes(originals), nodes(arrived));
+    let is_lost = |it: &WantedMove| it.resources.is_some() && first.get(&it.workload) == last.get(&it.workload);
+    request.moves.iter().position(is_lost).map_or(Ok(()), |index| {
+        Err(Error::invalid(
+            format!("moves[{index}].resources"),
+            "it would end where it began; resize it in place instead",
+        ))
+    })
 }

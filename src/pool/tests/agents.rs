@@ -368,6 +368,18 @@ fn a_released_copy_is_stopped_and_not_taken_for_its_successor_of_the_same_name()
 }
 
 #[test]
+fn moves_that_end_where_they_began_cannot_resize() {
+    let fleet = &mut World::new(0).fleet;
+    fleet.place(&json!({"name": "vm", "resources": {"cpu": 1}, "nodes": ["a"]})).unwrap();
+    let moves = json!([{"workload": "vm", "to": "b"}, {"workload": "vm", "to": "a", "resources": {"cpu": 3}}]);
+    let request = read::<wire::MovesRequest>(&json!({"moves": moves})).into_model().unwrap();
+    let (before, context) = (fleet.snapshot().workloads, fleet.context());
+    let error = fleet.pool.move_workloads(&CLUSTER, &request, &context).unwrap_err();
+    assert!(error.to_string().contains("resize it in place"), "{error}");
+    assert_eq!(fleet.snapshot().workloads, before);
+}
+
+#[test]
 fn obedient_hosts_run_each_workload_once_and_never_overfill() {
     let mut stories = String::new();
     for seed in 0..2 * seeds() {
