@@ -77,7 +77,8 @@ class Agent:
             self.say(f"stopped {name} ({reason})")
 
     def say(self, text: str) -> None:
-        print(f"{self.node}: {text}", flush=True)
+        # In one write, so that the lines of agents that share a terminal stay apart.
+        print(f"{self.node}: {text}\n", end="", flush=True)
 
     def run(self) -> None:
         revision = None
