@@ -235,10 +235,7 @@ impl Keeper {
         &mut self,
         work: impl FnOnce(&mut Pool) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let mut pool = self.pool.take().ok_or(Error::Internal)?;
-        let (result, pool) = self.shared.workers.decisions.run(move || (work(&mut pool), pool)).await?;
-        self.pool = Some(pool);
-        Ok(result)
+        self.shared.workers.decisions.run_on(&mut self.pool, work).await
     }
 
     /// `None` if a job met a bug. That costs the one job, and the others are decided again on reloaded state.

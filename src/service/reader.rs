@@ -214,10 +214,7 @@ impl Reader {
         &mut self,
         work: impl FnOnce(&mut Pool) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let mut copy = self.copy.take().ok_or(Error::Internal)?;
-        let (result, copy) = self.shared.workers.reads.run(move || (work(&mut copy), copy)).await?;
-        self.copy = Some(copy);
-        Ok(result)
+        self.shared.workers.reads.run_on(&mut self.copy, work).await
     }
 }
 

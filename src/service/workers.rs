@@ -62,6 +62,18 @@ impl Lane {
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
         self.reserve().await?.run(work).await
     }
+
+    /// Lends `held` to the work. If that panics, it is left empty.
+    pub(super) async fn run_on<S: Send + 'static, T: Send + 'static>(
+        &self,
+        held: &mut Option<Box<S>>,
+        work: impl FnOnce(&mut S) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let mut lent = held.take().ok_or(Error::Internal)?;
+        let (result, lent) = self.run(move || (work(&mut lent), lent)).await?;
+        *held = Some(lent);
+        Ok(result)
+    }
 }
 
 impl Slot {
