@@ -67,6 +67,15 @@ impl Cluster {
         (columns.iter().map(|it| (it.name.clone(), left(&it.accounts[id.index()]))).collect(), devices.collect())
     }
 
+    /// Whether more is charged to the node, or to one of its devices, than it has.
+    pub fn is_overfull(&self, node: &str) -> bool {
+        self.0.find_node(node).is_some_and(|id| {
+            let mut accounts = self.0.ledger().columns.iter().map(|column| &column.accounts[id.index()]);
+            accounts.any(|it| it.free + it.displaced < it.yielding)
+                || self.0.node(id).banks.iter().flat_map(|bank| &bank.devices).any(|device| device.vacant() < 0)
+        })
+    }
+
     /// Those for which room is held, and which have a rule that could not be checked.
     pub fn in_doubt(&self) -> impl Iterator<Item = Placed> {
         self.0.in_doubt().iter().map(|id| self.0.placed(self.0.workload(*id)))
@@ -172,11 +181,9 @@ impl Cluster {
             (self.0.node(id), amounts(|account| account.workloads + account.replicas + account.yielding));
         used.add(&node.facts.baseline);
         let held = |bank: &Bank| bank.devices.iter().map(|device| Amount::from_milli(device.held().into())).collect();
-        let mut accounts = columns.iter().map(|column| &column.accounts[id.index()]);
         Some(NodeLedger {
             devices: node.banks.iter().map(|bank| (columns[bank.column].name.clone(), held(bank))).collect(),
-            is_overcommitted: accounts.any(|it| it.free + it.displaced < it.yielding)
-                || node.banks.iter().flat_map(|bank| &bank.devices).any(|device| device.vacant() < 0),
+            is_overcommitted: self.is_overfull(name),
             node: node.facts.clone(),
             domain: match self.0.domains().key(node.domain) {
                 DomainKey::Label(value) => value.clone(),

@@ -160,11 +160,13 @@ pub struct Move {
     pub turn: (u64, u32),
     /// It is stopped and then started, and not migrated.
     pub is_cold: bool,
+    /// It is all that is left of a move that was cancelled: `from` was its destination, and may have started it.
+    pub is_return: bool,
 }
 
 impl Move {
     pub fn new(from: Option<Name>, former_secondary: Option<Name>, former_status: Status) -> Self {
-        Self { from, former_secondary, former_status, turn: (0, 0), is_cold: false }
+        Self { from, former_secondary, former_status, turn: (0, 0), is_cold: false, is_return: false }
     }
 }
 

@@ -139,7 +139,12 @@ impl ClusterState {
             if details.released {
                 todo.stop.insert(name, if details.evicted { StopReason::Evicted } else { StopReason::Released });
             } else if placed.workload.status == Status::Running {
-                let size = details.resizing_to.clone().filter(|_| is_live && has_room(&placed));
+                // A shrink must not wait for room that only it can make.
+                let relieves = |size: &Resources| {
+                    !placed.workload.shape.resources.less(size).is_zero()
+                        && self.crowded_out(node).any(|it| it.workload.name == name)
+                };
+                let size = details.resizing_to.clone().filter(|size| is_live && (has_room(&placed) || relieves(size)));
                 todo.resize.extend(size.map(|size| (name, size)));
             } else if self.awaits_namesake(&placed) {
                 todo.stop.extend(self.stray(node, &name).map(|_| (name, StopReason::Released)));
@@ -174,7 +179,8 @@ impl ClusterState {
             if placed.node == *node {
                 todo.unheard.insert((name.clone(), 0));
             } else if is_live && is_warm && placed.source() == Some(node) {
-                let is_open = !self.is_offline(&placed.node) && !self.awaits_duplicate(&placed) && has_room(&placed);
+                let is_taken = self.awaits_namesake(&placed) || self.awaits_duplicate(&placed);
+                let is_open = !self.is_offline(&placed.node) && !is_taken && has_room(&placed);
                 todo.migrate.extend(is_open.then(|| (name.clone(), (placed.node.clone(), placed.devices.clone()))));
             } else if is_reported && !is_in_doubt {
                 todo.stop.insert(name.clone(), StopReason::Duplicate);
@@ -191,24 +197,28 @@ impl ClusterState {
         workload.status == Status::Reserved
             && workload.details().is_kept
             && !workload.details().released
-            && placed.source().is_none_or(|source| self.is_offline(source))
             && self.withdrawals.get(node, &workload.name).is_some_and(|it| it.released_from.is_some() && may_run(it))
     }
 
     /// Whether a kept workload is moving to a node that has a second copy of it. That one must go before the real one comes.
     pub(super) fn awaits_duplicate(&self, placed: &Placed) -> bool {
-        let workload = &placed.workload;
+        let (node, workload) = (&placed.node, &placed.workload);
+        let is_cold = workload.details().moving.as_ref().is_some_and(|moving| moving.is_cold);
         workload.status == Status::Reserved
             && workload.details().is_kept
-            && self.stray(&placed.node, &workload.name).is_some()
-            && placed.source().is_some_and(|source| self.runs_stray(source, &workload.name))
+            && self.stray(node, &workload.name).is_some()
+            && (placed.source().is_some_and(|source| self.runs_stray(source, &workload.name))
+                || (is_cold && self.may_run_on(&workload.name).any(|other| other != node)))
     }
 
-    /// Whether a live node lists a second copy of the workload, or one other than `home` may have started it unseen.
+    /// The live nodes that list a second copy of the workload, or may have started it unseen.
+    fn may_run_on<'a>(&'a self, workload: &'a Name) -> impl Iterator<Item = &'a Name> {
+        let nodes = super::withdrawals::nodes_of(&self.copies, workload).chain(self.withdrawals.unheard_of(workload));
+        nodes.filter(|node| self.records.contains_key(*node) && !self.is_offline(node))
+    }
+
     fn may_run_anywhere(&self, workload: &Name, home: &Name) -> bool {
-        let listing = super::withdrawals::nodes_of(&self.copies, workload);
-        let unheard = self.withdrawals.unheard_of(workload).filter(|node| *node != home);
-        listing.chain(unheard).any(|node| self.records.contains_key(node) && !self.is_offline(node))
+        self.stray(home, workload).is_some() || self.may_run_on(workload).any(|node| node != home)
     }
 
     /// The workloads that have their room on a node. Moves get it in turn, since one may wait for what another frees.
@@ -220,29 +230,47 @@ impl ClusterState {
                 self.stray(node, name).is_some() || self.engine.workload(name).is_some_and(|it| it.node == *node);
             withdrawal.unheard.iter().filter(|_| !is_charged).for_each(|it| room.add(&it.resources, &it.devices, -1));
         }
-        let mut residents = Vec::from_iter(self.engine.workloads_on(node));
-        for placed in &residents {
-            // It has been sent back to where it still runs, and is charged twice there.
-            self.stray(node, &placed.workload.name).inspect(|stray| room.add(&stray.resources, &stray.devices, 1));
-        }
+        let residents = Vec::from_iter(self.engine.workloads_on(node));
+        let cleared = self.share_out(node, room, residents).filter(|(_, fits)| *fits);
+        cleared.map(|(placed, _)| placed.workload.name.clone()).collect()
+    }
+
+    /// The workloads that will lack room on a node even once all that is leaving it has gone.
+    pub(super) fn crowded_out(&self, node: &Name) -> impl Iterator<Item = Placed> {
+        let (sums, devices) = self.engine.vacant_on(node);
+        let mut room = Room(sums, devices);
+        let (released, residents): (Vec<_>, _) =
+            self.engine.workloads_on(node).partition(|it| it.workload.details().released);
+        released.iter().for_each(|it| room.add(&it.workload.shape.resources, &it.devices, 1));
+        let strays = self.records.get(node).into_iter().flat_map(|record| &record.strays);
+        strays.for_each(|stray| room.add(&stray.resources, &stray.devices, 1));
+        self.share_out(node, room, residents).filter(|(_, fits)| !fits).map(|(placed, _)| placed)
+    }
+
+    /// Whether each of a node's workloads has its room, given what is left when all are charged.
+    fn share_out(
+        &self,
+        node: &Name,
+        mut room: Room,
+        mut residents: Vec<Placed>,
+    ) -> impl Iterator<Item = (Placed, bool)> {
         let turn = |it: &Placed| it.source().and(it.workload.details().moving.as_ref()).map(|moving| moving.turn);
         residents.sort_by_cached_key(|it| (turn(it).map(std::cmp::Reverse), it.workload.name.clone()));
         let lists_pods = self.engine.node(node).is_some_and(|node| node.capacity.contains(PODS));
-        let cleared = residents.into_iter().filter(|placed| {
-            let (size, is_move) = (&placed.workload.shape.resources, turn(placed).is_some());
+        residents.into_iter().map(move |placed| {
+            let (size, is_move) = (&placed.workload.shape.resources, turn(&placed).is_some());
             let is_soft = |name: &str| is_move && self.engine.policy().soft_on_failover.iter().any(|soft| soft == name);
             let pod = (lists_pods && !size.contains(PODS)).then_some(PODS);
-            let mut names = size.positive().map(|(name, _)| name.as_str()).chain(pod).filter(|name| !is_soft(name));
+            let names = size.positive().map(|(name, _)| name.as_str()).chain(pod).filter(|name| !is_soft(name));
             let is_own = |it: &&DeviceLoad| {
                 !is_soft(&it.resource) && placed.devices.of(&it.resource).any(|own| own == usize::from(it.device))
             };
-            let fits = names.all(|name| room.0.amount(name) >= Amount::ZERO)
+            let fits = names.map(|name| room.0.amount(name)).all(|left| left >= Amount::ZERO)
                 && room.1.iter().filter(is_own).all(|it| it.share >= 0);
-            if is_move && self.stray(node, &placed.workload.name).is_none() {
+            if is_move {
                 room.add(size, &placed.devices, 1);
             }
-            fits
-        });
-        cleared.map(|placed| placed.workload.name.clone()).collect()
+            (placed, fits)
+        })
     }
 }

@@ -243,8 +243,16 @@ impl<'a> Comparison<'a> {
             self.cluster.withdrawals.released_after(&line.workload.name, self.taken_at).filter(|_| former.is_none())
         });
         let was_sent_on = record.cordoned || stray.is_some() || withdrawal.is_some();
+        // While this node was offline, the workload's own node may have been told to start it.
+        let is_overtaken = |it: &Placed| {
+            it.workload.details().is_kept
+                && it.workload.status == Status::Reserved
+                && self.cluster.is_offline(line.node)
+                && !self.cluster.is_offline(&it.node)
+        };
         // A copy that the workload has left behind: at the source of its move, or from before its name was used again.
         let is_left_behind = source == Some(line.node)
+            || former.as_ref().is_some_and(is_overtaken)
             || (former.is_some() && released_from.is_some())
             || (former.is_some() && stray.is_some_and(|stray| stray.takeover.is_none()));
         let is_source = is_left_behind || (source.is_some() && was_sent_on);
@@ -370,7 +378,10 @@ impl<'a> Comparison<'a> {
             let unheard: Vec<_> = self.cluster.withdrawals.former_destinations(&name).filter(is_open).collect();
             if placed.workload.status == Status::Reserved {
                 difference.removals.extend(self.is_over(&placed.workload, &placed.node).then_some(placed));
-            } else if let Some((node, stray)) = survivors.remove(&name) {
+            } else if let Some((node, stray)) = survivors
+                .remove(&name)
+                .filter(|(node, _)| !placed.workload.details().is_kept || !self.cluster.is_offline(node))
+            {
                 let is_node = |other: &Name| self.cluster.records.contains_key(other);
                 difference.puts.push(take_over(&placed, stray, node, is_node));
                 promoted.entry(node).or_default().insert(name.clone());

@@ -20,11 +20,13 @@ impl Pool {
         let secondary = placed.failover.clone().filter(|_| workload.shape.recovery == Recovery::Mirrored);
         let own = Move::new(Some(placed.node.clone()), secondary, workload.status);
         // A workload that moves on before it has arrived still comes from where it last ran.
-        let mut moving = match workload.details().moving.clone().filter(|first| first.from.is_some()) {
+        let has_run_on = |from: &Name| self.clusters[cluster].runs_stray(from, &workload.name);
+        let counts = |first: &Move| first.from.as_ref().is_some_and(|from| !first.is_return || has_run_on(from));
+        let mut moving = match workload.details().moving.clone().filter(counts) {
             Some(first) if first.from.as_ref() == to => Move { former_status: first.former_status, ..own },
             first => first.unwrap_or(own),
         };
-        moving.turn = (self.revision + 1, index as u32);
+        (moving.turn, moving.is_return) = ((self.revision + 1, index as u32), false);
         moving.is_cold |= moving.from.as_ref().is_some_and(|from| self.clusters[cluster].is_offline(from));
         workload.edit_details(|details| details.moving = Some(moving));
         workload.status = Status::Reserved;
@@ -60,7 +62,17 @@ impl Pool {
                 strays.entry(node).or_default().push(Stray { name, resources, takeover: None, devices, is_leaving });
             }
             // Its new destination may be waiting for room that waits, in turn, for it to leave.
-            if placed.source().is_some() && state.is_overfull(&now_placed.node) {
+            let may_deadlock = placed.source().is_some() && state.engine.is_overfull(&now_placed.node);
+            // A copy there is the real one only if the workload was being migrated from there.
+            let was_sent_from = |node| {
+                placed.source() == Some(node) && workload.details().moving.as_ref().is_some_and(|it| !it.is_cold)
+            };
+            let meets_leftover = workload.details().is_kept
+                && !is_running
+                && state.stray(&now_placed.node, &workload.name).is_some()
+                && !was_sent_from(&now_placed.node)
+                && !now_placed.source().is_some_and(|source| state.runs_stray(source, &workload.name));
+            if may_deadlock || meets_leftover {
                 self.make_cold(cluster, &workload.name)?;
             }
             if !is_running || is_offline {
@@ -123,6 +135,7 @@ impl Pool {
         // One that no report has shown may have been started at its destination, so it moves back from there.
         let way_back = (home != placed.node && stray.is_none()).then(|| Move {
             turn: (self.revision + 1, 0),
+            is_return: true,
             ..Move::new(Some(placed.node.clone()), None, Status::Reserved)
         });
         workload.edit_details(|details| details.moving = way_back);

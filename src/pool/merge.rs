@@ -130,13 +130,16 @@ fn details(old: &Details, line: &ReportedWorkload, now: Time, reads_status: bool
 pub(super) fn take_over(former: &Placed, stray: &Stray, node: &Name, is_node: impl Fn(&Name) -> bool) -> Placed {
     let (said, old) = (stray.takeover.as_ref().unwrap_or(former), former.workload.details());
     let mut workload = Workload::clone(&said.workload);
-    let size = old.resizing_to.as_ref().map_or_else(|| stray.resources.clone(), |size| stray.resources.union_max(size));
+    // The copy may be from before a resize.
+    let own_size = &former.workload.shape.resources;
+    let is_outdated = old.is_kept && !own_size.positive().eq(stray.resources.positive());
+    let wanted = old.resizing_to.clone().or_else(|| is_outdated.then(|| own_size.clone()));
+    let size = wanted.as_ref().map_or_else(|| stray.resources.clone(), |size| stray.resources.union_max(size));
     (workload.shape, workload.allocation) = (workload.shape.with_resources(size), former.workload.allocation.clone());
     workload.status = Status::Running;
     workload.edit_details(|details| {
         details.moving = None;
-        (details.claims, details.resizing_to, details.released) =
-            (old.claims.clone(), old.resizing_to.clone(), old.released);
+        (details.claims, details.resizing_to, details.released) = (old.claims.clone(), wanted, old.released);
     });
     let failover = said.failover.clone().filter(|failover| failover != node && is_node(failover));
     Placed { devices: stray.devices.clone(), ..Placed::unplanned(Arc::new(workload), node.clone(), failover) }

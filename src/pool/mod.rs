@@ -10,6 +10,7 @@ mod assignments;
 mod claims;
 mod cluster;
 mod comparison;
+mod crowding;
 mod departures;
 mod effects;
 mod empty;

@@ -87,7 +87,7 @@ impl Pool {
         let twice = Vec::from_iter(answer.moves.iter().filter(|it| it.from != it.to && !seen.insert(&it.workload)));
         self.leave_behind(cluster, &moved, true, context.now)?;
         for Transfer { workload, .. } in twice {
-            if self.cluster(cluster)?.is_overfull(&latest[workload].node) {
+            if self.cluster(cluster)?.engine.is_overfull(&latest[workload].node) {
                 self.make_cold(cluster, workload)?;
             }
         }
@@ -153,6 +153,9 @@ impl Pool {
             workload.shape = latest.shape.clone();
             workload.edit_details(|details| {
                 details.resizing_to = latest.details().resizing_to.clone();
+                let restarts =
+                    places.contains_key(name) && latest.details().moving.as_ref().is_some_and(|it| it.is_cold);
+                details.moving.iter_mut().for_each(|moving| moving.is_cold |= restarts);
                 if stays && details.moving.is_none() {
                     details.moving = Some(Move::new(None, placed.failover.clone(), latest.status));
                 }
@@ -165,7 +168,7 @@ impl Pool {
                 workload.shape =
                     workload.shape.with_resources(if is_cold { size.clone() } else { charged.union_max(&size) });
                 workload.edit_details(|details| {
-                    details.resizing_to = (size != *charged).then_some(size);
+                    details.resizing_to = (size != *charged || details.resizing_to.is_some()).then_some(size);
                     details.moving.iter_mut().for_each(|moving| moving.is_cold |= is_cold);
                 });
             }

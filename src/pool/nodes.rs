@@ -49,11 +49,6 @@ impl ClusterState {
         changed
     }
 
-    pub(super) fn is_overfull(&self, node: &str) -> bool {
-        let (sums, devices) = self.engine.vacant_on(node);
-        sums.iter().any(|(_, left)| left.milli() < 0) || devices.iter().any(|left| left.share < 0)
-    }
-
     fn holds_work(&self, node: &str) -> bool {
         let is_mirror = |placed: &Placed| placed.workload.shape.recovery == Recovery::Mirrored;
         self.engine.workloads_on(node).len() > 0 || self.engine.workloads_relying_on(node).iter().any(is_mirror)
@@ -102,6 +97,8 @@ impl Pool {
         let is_cancelled = |Placed { workload, .. }: &Placed| match &workload.details().moving {
             // Its copy here has been told to stop, or died with the node.
             Some(Move { is_cold: true, .. }) => false,
+            // It was never sent off that node.
+            Some(Move { is_return: true, .. }) => false,
             Some(Move { from: Some(from), former_status, .. }) => {
                 let never_ran = *former_status == Status::Reserved && !state.is_offline(from);
                 *from == node && (never_ran || state.runs_stray(from, &workload.name))
@@ -109,7 +106,18 @@ impl Pool {
             Some(Move { former_secondary, .. }) => former_secondary.as_ref() == Some(&node),
             None => false,
         };
-        let moved: Vec<_> = state.engine.workloads().filter(|it| record.cordoned && is_cancelled(it)).collect();
+        let mut vacant = state.engine.vacant_on(&node).0;
+        // A kept one waits for room, so it goes on if it has grown meanwhile or its room here has been given away.
+        let fits = |placed @ Placed { workload, .. }: &Placed| {
+            let held = state.stray(&node, &workload.name).map(|stray| stray.resources.clone()).unwrap_or_default();
+            let needed = workload.shape.resources.less(&held);
+            let fits = needed.positive().all(|(name, amount)| amount <= vacant.amount(name));
+            let comes_back = placed.source().is_some() && (fits || !workload.details().is_kept);
+            vacant.add_times(&needed, -i128::from(comes_back));
+            comes_back || placed.source().is_none()
+        };
+        let moved =
+            Vec::from_iter(state.engine.workloads().filter(|it| record.cordoned && is_cancelled(it)).filter(fits));
         for placed in &moved {
             let back = self.move_back(cluster, placed, now)?;
             self.cluster_mut(cluster)?.engine.put_workload(back)?;

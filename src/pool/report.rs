@@ -91,6 +91,10 @@ impl Pool {
             .filter(|(_, sources)| sources.keys().any(|it| fallen.contains(it)))
             .flat_map(|(node, _)| cluster.engine.workloads_on(node));
         let cut_off = Vec::from_iter(incoming.filter(|it| it.source().is_some_and(|source| fallen.contains(source))));
+        // A file, or the report that creates a cluster, is taken as it is.
+        let known =
+            records.iter().filter(|it| self.recording && blank.is_none() && it.reported.state != NodeState::Offline);
+        let mut crowded = Vec::from_iter(known.map(|it| it.reported.name.clone()));
         if blank.is_some() {
             self.set_cluster(name, Arc::new(report.policy.clone()));
         }
@@ -128,6 +132,9 @@ impl Pool {
         hints.iter().for_each(|(workload, node)| engine.suggest_failover(workload, node));
         engine.settle(Effort::Thorough);
         warnings.splice(..0, self.fail_over(name, &fallen, now)?);
+        let engine = &self.cluster(name)?.engine;
+        crowded.retain(|node| engine.is_overfull(node));
+        warnings.splice(..0, self.rehouse(name, &crowded, now)?);
 
         if warnings.len() > MOST_WARNINGS {
             let more = warnings.len() - MOST_WARNINGS;

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{
@@ -14,7 +15,7 @@ use super::{
     simulation::seeds,
 };
 use crate::{
-    model::{DEFAULT, Name, NodeState},
+    model::{DEFAULT, Name, NodeState, Status},
     pool::{Error, Evacuation, Pool, Selection, Sight},
     store::{decode_effects, encode_effects},
     wire::{self, Timestamp},
@@ -308,6 +309,28 @@ impl World {
             known.is_some()
         });
         self.fleet.pool.take_batch();
+        let ledger = self.ledger_in_words();
+        if self.story.iter().rfind(|line| line.starts_with("  ledger")) != Some(&ledger) {
+            self.story.push(ledger);
+        }
+    }
+
+    fn ledger_in_words(&self) -> String {
+        let state = self.fleet.pool.cluster(&CLUSTER).unwrap();
+        let mut hosts = self.hosts.keys().map(|host| {
+            let own = state.engine.workloads_on(host).map(|it| {
+                let (workload, source) = (&it.workload, it.source().map(|it| format!("<{it}")).unwrap_or_default());
+                let mark = if workload.status == Status::Reserved { "?" } else { "" };
+                format!("{}{mark}{source}={}", workload.name, workload.shape.resources.amount("cpu").milli() / 1000)
+            });
+            let strays = state.record(host).unwrap().strays.iter().map(|it| format!("({})", it.name));
+            format!(
+                "{host}{}: {}",
+                if state.engine.is_overfull(host) { " OVER" } else { "" },
+                own.chain(strays).join(" ")
+            )
+        });
+        format!("  ledger {}", hosts.join(" | "))
     }
 
     fn come_to_rest(&mut self) {
@@ -324,12 +347,7 @@ impl World {
                 && world.hosts.keys().all(|host| world.orders(host).is_empty())
         };
         for round in 0.. {
-            assert!(
-                round < 120,
-                "{:?} is wanted, and the ledger has {:#?}",
-                self.wanted,
-                self.fleet.snapshot().workloads
-            );
+            assert!(round < 120, "{:?} is wanted", self.wanted);
             for host in HOSTS {
                 self.act(&host.into(), true);
             }
@@ -365,18 +383,6 @@ fn a_released_copy_is_stopped_and_not_taken_for_its_successor_of_the_same_name()
     world.wanted.insert("vm".into(), (second, 4));
     world.come_to_rest();
     assert!(world.story.contains(&r#"a obeys Stop("vm")"#.to_owned()));
-}
-
-#[test]
-fn moves_that_end_where_they_began_cannot_resize() {
-    let fleet = &mut World::new(0).fleet;
-    fleet.place(&json!({"name": "vm", "resources": {"cpu": 1}, "nodes": ["a"]})).unwrap();
-    let moves = json!([{"workload": "vm", "to": "b"}, {"workload": "vm", "to": "a", "resources": {"cpu": 3}}]);
-    let request = read::<wire::MovesRequest>(&json!({"moves": moves})).into_model().unwrap();
-    let (before, context) = (fleet.snapshot().workloads, fleet.context());
-    let error = fleet.pool.move_workloads(&CLUSTER, &request, &context).unwrap_err();
-    assert!(error.to_string().contains("resize it in place"), "{error}");
-    assert_eq!(fleet.snapshot().workloads, before);
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn random_commands_on_small_clusters_decide_as_recorded() {
             add_state(&mut digest, &fleet);
         }
     }
-    assert_eq!(short(digest), "99edb1fd4295cc8b");
+    assert_eq!(short(digest), "ffe7be093a0e0cdb");
 }
 
 /// The sizes are those at which budgets, sampling and the indexes of wide domains change.

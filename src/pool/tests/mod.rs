@@ -9,6 +9,7 @@ mod executors;
 mod fills;
 mod large;
 mod peers;
+mod races;
 mod random;
 mod refusals;
 mod remedies;

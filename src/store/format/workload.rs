@@ -123,11 +123,13 @@ struct StoredDetails {
     born: i64,
     #[serde(skip_serializing_if = "is_default")]
     evicted: bool,
-    /// These two belong to the move.
+    /// These three belong to the move.
     #[serde(skip_serializing_if = "is_default")]
     turn: (u64, u32),
     #[serde(skip_serializing_if = "is_default")]
     cold: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    back: bool,
     /// The node, secondary and status that it had.
     #[serde(skip_serializing_if = "is_default")]
     moving: Option<(Option<Name>, Option<Name>, StoredStatus)>,
@@ -260,7 +262,7 @@ impl From<&Details> for StoredDetails {
             StoredClaim(it.id, it.expires_at, it.confirmed, seats, store_labels(&it.metadata))
         });
         let counters = server.iter().flat_map(|server| server.counters.iter());
-        let (turn, cold) = moving.as_ref().map(|it| (it.turn, it.is_cold)).unwrap_or_default();
+        let (turn, cold, back) = moving.as_ref().map(|it| (it.turn, it.is_cold, it.is_return)).unwrap_or_default();
         Self {
             counters: counters.map(|(name, it)| (name.clone(), it.count, it.capacity)).collect(),
             annotations: store_labels(&annotations),
@@ -269,6 +271,7 @@ impl From<&Details> for StoredDetails {
             evicted,
             turn,
             cold,
+            back,
             labels: store_labels(&labels),
             owner,
             used: store_amounts(&resources_used),
@@ -317,6 +320,7 @@ impl From<StoredDetails> for Details {
                 former_status: status.into(),
                 turn: stored.turn,
                 is_cold: stored.cold,
+                is_return: stored.back,
             }),
             resizing_to: stored.resizing_to.map(load_amounts),
             released: stored.released,
