@@ -215,8 +215,8 @@ def million() -> None:
     print(f"{len(body) >> 20} MiB of JSON: {seconds:.1f} s, {cpu:.1f} s of CPU, {peak:.0f} MiB at the peak")
 
 
-def ganeti_file(path: str, nodes: int, instances: int, template: str, seed: int, crowded: bool) -> None:
-    """Nodes of 64 GiB. In a crowded file, some secondaries are given more than they could take over."""
+def ganeti_file(path: str, nodes: int, instances: int, template: str, seed: int, crowded: bool, mib: int = 65536) -> None:
+    """In a crowded file, some secondaries are given more than they could take over."""
     rng, memory, disk, lines = random.Random(seed), [0] * nodes, [0] * nodes, []
     for index in range(instances):
         size, primary = rng.choice([2048, 4096, 8192]), index % nodes
@@ -228,7 +228,7 @@ def ganeti_file(path: str, nodes: int, instances: int, template: str, seed: int,
         other = f"n{secondary}" if template == "drbd" else ""
         lines.append(f"i{index}|{size}|10240|1|running|Y|n{primary}|{other}|{template}||1|-|N")
     group = "00000000-0000-0000-0000-000000000001"
-    hosts = [f"n{n}|65536|0|{65536 - memory[n]}|2000000|{2000000 - disk[n]}|32|N|{group}|32||N|0|0|1.0" for n in range(nodes)]
+    hosts = [f"n{n}|{mib}|0|{mib - memory[n]}|2000000|{2000000 - disk[n]}|32|N|{group}|32||N|0|0|1.0" for n in range(nodes)]
     spec = "|128,1,1024,1,1,1|128,1,1024,1,1,1;32768,8,1048576,16,8,12|drbd,rbd|4.0|32.0"
     with open(path, "w") as file:
         file.write("\n\n".join([f"default|{group}|preferred||", "\n".join(hosts), "\n".join(lines), ""]) + f"\n{spec}\ndefault{spec}\n")
@@ -266,18 +266,22 @@ def ganeti() -> None:
             result = theirs(lambda text: f"{failures(text)} after {fewer} moves", "hbal", "-t", path, "-l", str(fewer), "-p")
             print(f"| {nodes} | hbal | {result} | none after {fewer + 1} | {seconds:.2f} |")
 
-            ganeti_file(path, nodes, 5 * nodes, "drbd", seed, crowded=False)
-            seconds, waves = ours("waves", path, "--use-reserve")
-            assert not waves["blocked"]
-            result = theirs(lambda text: f"{len(text.split())} waves", "hroller", "-t", path, "--no-headers", "--force")
-            print(f"| {nodes} | hroller | {result} | {len(waves['waves'])} | {seconds:.2f} |")
+            for each, mib in ((5, 65536), (15, 262144), (30, 262144)):
+                ganeti_file(path, nodes, each * nodes, "drbd", seed, crowded=False, mib=mib)
+                seconds, waves = ours("waves", path, "--use-reserve")
+                assert not waves["blocked"]
+                result = theirs(lambda text: f"{len(text.split())} waves", "hroller", "-t", path, "--no-headers", "--force")
+                print(f"| {nodes} | hroller, {each} a node | {result} | {len(waves['waves'])} | {seconds:.3f} |")
 
             # hsqueeze keeps no room for a failover on shared storage.
             ganeti_file(path, nodes, 5 * nodes, "rbd", seed, crowded=False)
             (seconds, bare), (_, safe) = ours("consolidate", path, "--failure-domain", "none"), ours("consolidate", path)
             freed = re.compile(r"^n\d+$", re.M)
             result = theirs(lambda text: f"{len(freed.findall(text))} freed", "hsqueeze", "-t", path, "--no-headers")
-            print(f"| {nodes} | hsqueeze | {result} | {len(bare['nodes'])}; {len(safe['nodes'])} with N+1 | {seconds:.2f} |", flush=True)
+            with open(path) as file:
+                needed = -(-sum(int(line.split("|")[1]) for line in file if line.startswith("i")) // 65536)
+            own = f"{len(bare['nodes'])} of at most {nodes - needed}; {len(safe['nodes'])} with N+1"
+            print(f"| {nodes} | hsqueeze | {result} | {own} | {seconds:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 {{- $name := include "plimsoll.name" . }}
 {{- $self := list . "scheduler" }}
 {{- $extender := .Values.extender }}
+{{- $tag := $extender.scheduler.tag | default (regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version) }}
 {{- $config := mergeOverwrite (include "plimsoll.schedulerConfig" . | fromYaml) $extender.scheduler.config | toYaml }}
 {{- $exempt := concat (without (list .Release.Namespace) "default") $extender.exemptNamespaces (list "kube-system") }}
 {{- if eq $extender.schedulerName "default-scheduler" }}
@@ -79,9 +80,19 @@ spec:
             - { name: plan, mountPath: /var/lib/plimsoll }
       containers:
         - name: scheduler
-          image: "{{ $extender.scheduler.repository }}:{{ $extender.scheduler.tag | default (regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version) }}"
+          image: "{{ $extender.scheduler.repository }}:{{ $tag }}"
           {{- include "plimsoll.lockedDown" . | nindent 10 }}
-          command: [kube-scheduler, --config=/etc/scheduler/config.yaml, --secure-port=0]
+          command:
+            - kube-scheduler
+            - --config=/etc/scheduler/config.yaml
+            - --secure-port=0
+            {{- /* A release that has locked this gate would refuse to start, so it is set only where it is known. */}}
+            {{- if regexMatch "^v1\\.3[0-4]\\." $tag }}
+            - --feature-gates=ContextualLogging=false
+            {{- end }}
+          # Filtering every node for every pod makes much garbage, of which a logger for each node is a good part.
+          env:
+            - { name: GOGC, value: "200" }
           # This is the extender's port. A scheduler without its extender must give the lease to the other replica.
           livenessProbe:
             httpGet: { path: /healthz, port: 8889 }
