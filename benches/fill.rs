@@ -30,12 +30,24 @@ fn mirrored_fill(nodes: usize) {
     println!("Mirrors on {nodes} equal nodes: {count}, of a bound of {}", nodes * 110 / 12);
 }
 
+/// A release and a placement in turn, at 90%.
+fn steady_churn(domain: &'static str) {
+    let [small, large] = [10_000, 100_000].map(|nodes| {
+        let mut fill = Fill::to(Setup { nodes, domain, ..Setup::STANDARD }, 0.9);
+        Times((0..10 * CHURN_OFFERS).map(|_| fill.churn(0.9).0).collect()).mean()
+    });
+    println!("Churn at 90% by {domain}: {} at 10,000 nodes, {} at 100,000", micros(small), micros(large));
+}
+
 fn main() {
+    if is_selected("churn") {
+        ["node", "rack", "zone"].into_iter().for_each(steady_churn);
+    }
     if is_selected("mirrors") {
         [200, 1_000].into_iter().for_each(mirrored_fill);
     }
     println!(
-        "| Nodes, domain, strategy | To 90%: mean / p99 | To full: p99 / max | End fill | Workloads | Churn when full: placed / refused |"
+        "| Nodes, domain, strategy | To 90%: mean / p99 | To full: p99 / max | End fill | Workloads | Churn when full: placed / refused / its p99 |"
     );
     println!("|---|---|---|---|---|---|");
     for setup in Setup::all().into_iter().filter(|setup| is_selected(&setup.name())) {
@@ -64,17 +76,18 @@ fn main() {
             if is_placed { placed.0.push(time) } else { refused.0.push(time) }
         }
         assert_eq!(plimsoll::audit(&fill.allocator.snapshot("c").unwrap()).unwrap(), Vec::<String>::new());
-        let [mean, p99, full_p99, max, placed, refused] = [
+        let [mean, p99, full_p99, max, placed, refused, refused_p99] = [
             early.mean(),
             early.percentile(99),
             all.percentile(99),
             all.percentile(100),
             placed.mean(),
             refused.mean(),
+            refused.percentile(99),
         ]
         .map(micros);
         println!(
-            "| {name} | {mean} / {p99} | {full_p99} / {max} | {:.1}% | {workloads} | {placed} / {refused} |",
+            "| {name} | {mean} / {p99} | {full_p99} / {max} | {:.1}% | {workloads} | {placed} / {refused} / {refused_p99} |",
             level * 100.0
         );
     }

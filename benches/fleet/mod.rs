@@ -26,24 +26,34 @@ pub struct Setup {
     /// `node`, `rack`, `zone` or `none`.
     pub domain: &'static str,
     pub strategy: &'static str,
+    pub mix: Mix,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mix {
+    Plain,
     /// One workload in ten is mirrored, one has a selector, and one has anti-affinity.
-    pub mixed: bool,
+    Mixed,
+    /// One in nine is spread over the zones, one has a host port, and one has a GPU or a share of one.
+    Ruled,
 }
 
 impl Setup {
-    pub const STANDARD: Self = Self { nodes: 10_000, domain: "node", strategy: "balanced", mixed: false };
+    pub const STANDARD: Self = Self { nodes: 10_000, domain: "node", strategy: "balanced", mix: Mix::Plain };
 
     pub fn name(self) -> String {
-        format!("{}/{}/{}{}", self.nodes, self.domain, self.strategy, if self.mixed { "/mixed" } else { "" })
+        let mix = ["", "/mixed", "/ruled"][self.mix as usize];
+        format!("{}/{}/{}{mix}", self.nodes, self.domain, self.strategy)
     }
 
     /// Each size of fleet and kind of domain, with each strategy and with mixed workloads.
     pub fn all() -> Vec<Self> {
-        let kinds = [("balanced", false), ("packed", false), ("distributed", false), ("balanced", true)];
+        let plain = ["balanced", "packed", "distributed"].map(|strategy| (strategy, Mix::Plain));
+        let kinds = [&plain[..], &[("balanced", Mix::Mixed), ("balanced", Mix::Ruled)]].concat();
         let mut all = Vec::new();
         for nodes in [1_000, 10_000, 100_000] {
             for domain in ["node", "rack", "zone"] {
-                all.extend(kinds.map(|(strategy, mixed)| Self { nodes, domain, strategy, mixed }));
+                all.extend(kinds.iter().map(|&(strategy, mix)| Self { nodes, domain, strategy, mix }));
             }
         }
         all
@@ -67,7 +77,11 @@ impl Setup {
         let nodes = self.sizes().into_iter().enumerate().map(|(index, size)| {
             let rack = index / NODES_PER_RACK;
             let labels = json!({"rack": format!("r{rack}"), "zone": format!("z{}", rack % ZONES), "ssd": (index % 3 == 0).to_string()});
-            json!({"name": format!("n{index}"), "labels": labels, "capacity": resources(size), "workloads": workloads(index, size)})
+            let mut capacity = resources(size);
+            if self.mix == Mix::Ruled {
+                capacity["gpu"] = json!(size[0] / 16);
+            }
+            json!({"name": format!("n{index}"), "labels": labels, "capacity": capacity, "workloads": workloads(index, size)})
                 .to_string()
         });
         let policy = json!({"failureDomain": self.domain, "strategy": self.strategy, "staleAfterSeconds": 0});
@@ -172,16 +186,10 @@ impl Fill {
 
     /// Returns the thread's CPU time for the placement, and whether it was accepted.
     pub fn offer(&mut self) -> (Duration, bool) {
-        let (size, plain) = &self.plain[self.rng.u32(..72) as usize];
-        let special = match if self.setup.mixed { self.rng.u32(..10) } else { 9 } {
-            0 => Some(json!({"recovery": "mirrored"})),
-            1 => Some(json!({"nodeSelector": {"ssd": "true"}})),
-            2 => Some(
-                json!({"antiAffinity": [{"key": format!("s{}", self.rng.usize(..SERVICES * self.setup.nodes / 10_000)), "topologyKey": "rack"}]}),
-            ),
-            _ => None,
-        };
-        let special = special.map(|fields| request(*size, fields));
+        let kind = self.rng.u32(..72) as usize;
+        let fields = self.special_fields();
+        let (size, plain) = &self.plain[kind];
+        let special = fields.map(|fields| request(*size, fields));
         let started = ThreadTime::now();
         let result = self.allocator.place(special.as_ref().unwrap_or(plain));
         let (elapsed, is_placed) = (started.elapsed(), result.is_ok());
@@ -191,6 +199,30 @@ impl Fill {
         }
         self.live.extend(result.ok().map(|allocation| (allocation, *size)));
         (elapsed, is_placed)
+    }
+
+    fn special_fields(&mut self) -> Option<Value> {
+        let (rng, services) = (&mut self.rng, SERVICES * self.setup.nodes / 10_000);
+        Some(match self.setup.mix {
+            Mix::Plain => return None,
+            Mix::Mixed => match rng.u32(..10) {
+                0 => json!({"recovery": "mirrored"}),
+                1 => json!({"nodeSelector": {"ssd": "true"}}),
+                2 => json!({"antiAffinity": [{"key": format!("s{}", rng.usize(..services)), "topologyKey": "rack"}]}),
+                _ => return None,
+            },
+            Mix::Ruled => match rng.u32(..9) {
+                0 => {
+                    let labels = json!({"app": format!("s{}", rng.usize(..services / 5))});
+                    let selector = json!({"matchLabels": labels});
+                    let spread = json!({"labelSelector": selector, "topologyKey": "zone", "maxSkew": 1, "nodeTaintsPolicy": "Honor"});
+                    json!({"labels": labels, "scheduling": {"topologySpreadConstraints": [spread]}})
+                }
+                1 => json!({"scheduling": {"hostPorts": [{"port": 8000 + rng.u32(..100)}]}}),
+                2 => json!({"resources": {"gpu": (["250m", "500m", "1"][rng.usize(..3)])}}),
+                _ => return None,
+            },
+        })
     }
 
     /// Releases random workloads until the fill is below `level`, and makes one offer.
@@ -213,7 +245,9 @@ impl Fill {
 }
 
 fn request(size: Size, mut fields: Value) -> PlaceRequest {
-    fields["resources"] = resources(size);
+    for (name, amount) in resources(size).as_object().unwrap() {
+        fields["resources"][name] = amount.clone();
+    }
     PlaceRequest::from_json(&json!({"cluster": "c", "workloads": [fields]}).to_string()).unwrap()
 }
 

@@ -75,6 +75,7 @@ forward! {
     remove_workload(name: &str) = State::remove_workload;
     suggest_failover(workload: &str, node: &str) = State::suggest_failover;
     prepare_for(nodes: usize) = State::prepare_for;
+    expect_workloads(new: usize) = State::expect_workloads;
     doubt_all() = State::doubt_all;
     set_retry_pending(pending: bool) = State::set_retry_pending;
     heed(interrupt: Interrupt) -> Interrupt = State::heed;

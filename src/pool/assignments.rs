@@ -226,9 +226,16 @@ impl ClusterState {
         let (sums, devices) = self.engine.vacant_on(node);
         let mut room = Room(sums, devices);
         for (name, withdrawal) in self.withdrawals.on(node) {
-            let is_charged =
-                self.stray(node, name).is_some() || self.engine.workload(name).is_some_and(|it| it.node == *node);
-            withdrawal.unheard.iter().filter(|_| !is_charged).for_each(|it| room.add(&it.resources, &it.devices, -1));
+            let Some(copy) = withdrawal.unheard.as_ref().filter(|_| self.stray(node, name).is_none()) else { continue };
+            // What is there under its name may be smaller, or on other devices.
+            let stands_for_it = |it: Placed| {
+                it.node == *node
+                    && it.devices == copy.devices
+                    && copy.resources.less(&it.workload.shape.resources).is_zero()
+            };
+            if !self.engine.workload(name).is_some_and(stands_for_it) {
+                room.add(&copy.resources, &copy.devices, -1);
+            }
         }
         let residents = Vec::from_iter(self.engine.workloads_on(node));
         let cleared = self.share_out(node, room, residents).filter(|(_, fits)| *fits);

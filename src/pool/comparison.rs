@@ -376,12 +376,16 @@ impl<'a> Comparison<'a> {
         for (name, placed) in missing {
             let is_open = |node: &&Name| **node != placed.node && !settled.contains(&(*node, &name));
             let unheard: Vec<_> = self.cluster.withdrawals.former_destinations(&name).filter(is_open).collect();
+            // A kept one can be started again, so it does not settle for a copy that is dead or may be a second one.
+            let will_do = |(node, _): &(&Name, _)| {
+                let is_rival = |other: &Name| other != *node && !self.cluster.is_offline(other);
+                !placed.workload.details().is_kept
+                    || !(self.cluster.is_offline(node)
+                        || self.cluster.withdrawals.unheard_of(&name).any(|it| *it != placed.node && is_rival(it)))
+            };
             if placed.workload.status == Status::Reserved {
                 difference.removals.extend(self.is_over(&placed.workload, &placed.node).then_some(placed));
-            } else if let Some((node, stray)) = survivors
-                .remove(&name)
-                .filter(|(node, _)| !placed.workload.details().is_kept || !self.cluster.is_offline(node))
-            {
+            } else if let Some((node, stray)) = survivors.remove(&name).filter(will_do) {
                 let is_node = |other: &Name| self.cluster.records.contains_key(other);
                 difference.puts.push(take_over(&placed, stray, node, is_node));
                 promoted.entry(node).or_default().insert(name.clone());

@@ -383,7 +383,10 @@ fn may_free_room(change: &Change) -> bool {
     let claim = |it: &Charged| {
         (it.placed.workload.shape.clone(), it.placed.node.clone(), it.placed.workload.details().released)
     };
-    change.before.as_ref().is_some_and(|before| change.after.as_ref().is_none_or(|after| claim(before) != claim(after)))
+    change
+        .before
+        .as_deref()
+        .is_some_and(|before| change.after.as_ref().is_none_or(|after| claim(before) != claim(after)))
 }
 
 fn is_only_a_new_plan(change: &Change) -> bool {

@@ -16,6 +16,9 @@ const REPAIR_UNITS: u32 = 9_000_000;
 const BRIEF_REPAIR_UNITS: u32 = 400_000;
 /// A kind of node without the label of failure domains is tried in this many of them, the smallest first.
 const DOMAINS_TRIED: usize = 4;
+/// Each rehearsal of a repair simulates the scheduler on the whole cluster, so a larger one gets fewer.
+const REHEARSED_RECORDS: usize = 40_000;
+const MOST_REHEARSALS: usize = 64;
 
 #[derive(Clone, Debug, Default)]
 pub struct RepairRequest {
@@ -38,6 +41,24 @@ pub struct Repair {
     pub after: Pool,
     pub judgement: std::sync::Arc<super::Judgement>,
     pub refusal: Option<Error>,
+}
+
+impl Repair {
+    /// How many workloads a scheduler's worst orders strand. `None` if something else is wrong too.
+    fn stranded_by_order(&self) -> Option<usize> {
+        let is_all = self.refusal.is_none() && self.judgement.exposures.is_empty() && !self.judgement.is_about_several;
+        is_all.then(|| self.judgement.at_risk.iter().map(|loss| loss.workloads.len()).sum())
+    }
+}
+
+/// A repair that is still to be tried.
+#[derive(Clone)]
+struct Plan<'a> {
+    request: &'a RepairRequest,
+    kinds: &'a [AddedNodes],
+    /// How many of each kind.
+    added: Vec<usize>,
+    moves: Vec<Transfer>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -102,25 +123,57 @@ impl Pool {
         let found =
             self.cluster_mut(cluster)?.engine.repair(&goal, &offers.collect_vec(), &pinned, request.most_moves, units);
 
-        let bought = kinds.iter().zip(&found.added).filter(|(_, count)| **count > 0);
+        let plan = Plan { kinds: &kinds, request, added: found.added, moves: found.moves };
+        let mut repair = self.clone().rehearse(cluster, &plan, now)?;
+        repair.is_minimal = found.is_minimal && repair.redundant_after;
+        repair.is_complete &= found.is_complete;
+        if repair.stranded_by_order().is_some_and(|count| count > 0) {
+            return Ok(self.outbuy_the_scheduler(cluster, plan, now)?.unwrap_or(repair));
+        }
+        Ok(repair)
+    }
+
+    fn rehearse(mut self, cluster: &Name, plan: &Plan, now: Time) -> Result<Repair, Error> {
+        let bought = plan.kinds.iter().zip(&plan.added).filter(|(_, count)| **count > 0);
         let add = bought.map(|(kind, count)| AddedNodes { count: *count, node: kind.node.clone() }).collect_vec();
         self.add_supposed_nodes(cluster, &add)?;
         self.settle_and_commit(cluster, crate::engine::Effort::Thorough, now)?;
-        let mut repair = Repair { add, is_complete: found.is_complete, ..Repair::default() };
+        let (mut repair, context) = (Repair { add, ..Repair::default() }, Context::new(now, "supposed".into()));
         // The very step that will carry the moves out has the last word on them.
-        let wanted = MoveRequest { moves: found.moves.iter().map(Into::into).collect(), ..MoveRequest::default() };
-        if found.moves.is_empty() || self.move_workloads(cluster, &wanted, &context).is_ok() {
-            repair.moves = found.moves;
-        } else {
-            repair.is_complete = false;
+        let wanted = MoveRequest { moves: plan.moves.iter().map(Into::into).collect(), ..MoveRequest::default() };
+        if plan.moves.is_empty() || self.move_workloads(cluster, &wanted, &context).is_ok() {
+            (repair.moves, repair.is_complete) = (plan.moves.clone(), true);
         }
         self.suppose_arrived(cluster, now)?;
-        repair.refusal = request.workloads.as_ref().and_then(|asked| self.allocate(asked, &context).err());
+        repair.refusal = plan.request.workloads.as_ref().and_then(|asked| self.allocate(asked, &context).err());
         let judgement = self.judge(cluster)?;
         let state = self.cluster(cluster)?;
         repair.redundant_after = repair.refusal.is_none() && state.verdict(&judgement, 1, now) > Verdict::Unknown;
-        repair.is_minimal = found.is_minimal && repair.redundant_after;
         Ok(Repair { judgement, after: self, ..repair })
+    }
+
+    /// The engine's search ends once a plan exists, which a scheduler need not follow. This adds one node after another,
+    /// each time of the kind that helps most, until no order strands anything.
+    fn outbuy_the_scheduler(&self, cluster: &Name, mut plan: Plan, now: Time) -> Result<Option<Repair>, Error> {
+        let mut tries = (REHEARSED_RECORDS / self.record_count().max(1)).min(MOST_REHEARSALS);
+        loop {
+            let mut best = None;
+            for kind in (0..plan.kinds.len()).filter(|kind| plan.added[*kind] < plan.kinds[*kind].count) {
+                let mut more = plan.clone();
+                more.added[kind] += 1;
+                for moves in [Vec::new(), plan.moves.clone()].into_iter().dedup() {
+                    let Some(left) = tries.checked_sub(1) else { return Ok(None) };
+                    let repair = self.clone().rehearse(cluster, &Plan { moves, ..more.clone() }, now)?;
+                    if repair.redundant_after {
+                        return Ok(Some(repair));
+                    }
+                    let score = (repair.stranded_by_order().unwrap_or(usize::MAX), plan.added[kind], kind);
+                    (tries, best) = (left, Some(best.map_or(score, |best| score.min(best))));
+                }
+            }
+            let Some((.., kind)) = best else { return Ok(None) };
+            plan.added[kind] += 1;
+        }
     }
 
     /// As if every source had reported its copies gone.

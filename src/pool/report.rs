@@ -124,6 +124,7 @@ impl Pool {
         }
         let engine = &mut self.cluster_mut(name)?.engine;
         removals.iter().for_each(|placed| engine.remove_workload(&placed.workload.name));
+        engine.expect_workloads(puts.len().saturating_sub(engine.workload_count()));
         puts.into_iter().try_for_each(|placed| engine.put_workload(placed))?;
         omitted.iter().try_for_each(|node| self.drop_node(name, node, now))?;
         cut_off.iter().try_for_each(|placed| self.make_cold(name, &placed.workload.name))?;

@@ -111,8 +111,8 @@ fn counted_as(workload: &Workload) -> Option<Wanted> {
 
 impl Servers {
     pub fn update(&mut self, change: &Change) {
-        for (charged, present) in [(&change.before, false), (&change.after, true)] {
-            let Some(Placed { workload, node, .. }) = charged.as_ref().map(|charged| &charged.placed) else { continue };
+        for (charged, present) in [(change.before.as_deref(), false), (change.after.as_ref(), true)] {
+            let Some(Placed { workload, node, .. }) = charged.map(|charged| &charged.placed) else { continue };
             let Some(counted) = counted_as(workload) else { continue };
             if present {
                 self.counted.insert(workload.name.clone(), (workload.clone(), node.clone(), counted));

@@ -33,7 +33,7 @@ pub(super) fn check<'a>(audit: &mut Audit<'a>, all: &[Seen<'a>]) {
             survivors.map(|node| (node.name.as_str(), audit.used[node.name.as_str()].clone())).collect();
         if !packs(audit, &work, &mut used, &mut steps) {
             let names = lost.iter().map(|(_, name)| name).join(" and ");
-            audit.findings.overloads.push(format!("losing {names} at once strands something"));
+            audit.findings.overloads.push(format!("there is no room to lose {names} at once"));
             return;
         }
     }

@@ -185,6 +185,13 @@ fn risks(judgement: &Judgement, uncovered: &[Uncovered], limit: usize) -> Vec<Ri
         )
     }));
     let by_chance = by_chance.into_iter();
+    let (why, remedy) = match judgement.is_about_several {
+        true => ("what survives has no room for all of the lost work", "add nodes, or lower the policy's `failures`"),
+        false => (
+            "the scheduler can give the room that it needs to other work, or preempt it",
+            "add a node that it can use, or give it a higher priority than the work that it competes with",
+        ),
+    };
     let is_told =
         |owner| [model::Verdict::Down, model::Verdict::AtRisk].iter().any(|it| by_owner.contains_key(&(owner, *it)));
     risks.extend(by_chance.filter(|(owner, _)| !is_told(*owner)).sorted_by_key(|(owner, _)| *owner).map(
@@ -193,9 +200,8 @@ fn risks(judgement: &Judgement, uncovered: &[Uncovered], limit: usize) -> Vec<Ri
                 owner: owner.into(),
                 workloads: all.iter().map(|(workload, _)| &workload.name).unique().count(),
                 domains: all.iter().map(|(_, loss)| *loss).dedup().map(Into::into).collect(),
-                why: "the scheduler can give the room that it needs to other work, or preempt it".into(),
-                remedy: "add a node that it can use, or give it a higher priority than the work that it competes with"
-                    .into(),
+                why: why.into(),
+                remedy: remedy.into(),
             };
             (model::Verdict::AtRisk, risk)
         },

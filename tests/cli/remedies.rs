@@ -28,6 +28,21 @@ fn a_repair_of_a_dump_says_that_the_scheduler_may_choose_otherwise() {
 }
 
 #[test]
+fn a_repair_adds_nodes_until_the_schedulers_order_strands_nothing() {
+    let repair = Desk::new().run("repair cluster.yaml --failure-domain zone --add like=b1 -o json").exits(0).json();
+    assert_eq!((&repair["redundantAfter"], &repair["add"][0]["count"]), (&json!(true), &json!(1)));
+    assert_eq!(repair["moves"], json!([]));
+}
+
+#[test]
+fn advice_fits_the_cause() {
+    let desk = Desk::new();
+    desk.run("check nodes.csv workloads.csv --failure-domain rack").exits(1).prints("free that much on n3");
+    let several = desk.run("check nodes.csv workloads.csv --failures 2").exits(1);
+    several.prints("if n1 and n2 are lost together: what survives has no room");
+}
+
+#[test]
 fn the_example_clouds_work_comes_back_when_a_host_is_killed() {
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let mut cloud = Command::new("timeout")

@@ -93,8 +93,11 @@ pub fn sheet(all: &[Checked]) -> Table {
         }
         let listed = std::collections::BTreeSet::from_iter(reply.uncovered.iter().map(|it| &it.workload));
         for loss in &reply.at_risk {
-            let detail = format!("the scheduler can leave it without a node if {} is lost", loss.domain);
-            loss.workloads.iter().filter(|it| !listed.contains(it)).for_each(|it| row([it, "", "", "order", &detail]));
+            let (reason, detail) = match is_about_several(reply) {
+                true => ("no_room", format!("it has no node if {} are lost together", loss.domain)),
+                false => ("order", format!("the scheduler can leave it without a node if {} is lost", loss.domain)),
+            };
+            loss.workloads.iter().filter(|it| !listed.contains(it)).for_each(|it| row([it, "", "", reason, &detail]));
         }
         if reply.uncovered.is_empty() && reply.at_risk.is_empty() {
             row(["", "", "", "", &reply.standing.summary]);
@@ -150,6 +153,7 @@ impl Checked {
             let domains = name_a_few(&Vec::from_iter(risk.domains.iter().map(|it| &**it)));
             let when = match risk.domains.len() {
                 0 => "now".into(),
+                1 if is_about_several(&self.reply) => format!("if {domains} are lost together"),
                 1 => format!("if {domains} is lost"),
                 _ => format!("if any of {domains} is lost"),
             };
@@ -181,4 +185,9 @@ impl Checked {
             page.line(format!("and {} more, which `-o json` lists", uncovered.len() - most));
         }
     }
+}
+
+/// Only a scheduler's order and a loss of several domains strand work that has its plan.
+fn is_about_several(reply: &Redundancy) -> bool {
+    reply.any_order.is_none() && reply.uncovered.is_empty() && !reply.at_risk.is_empty()
 }

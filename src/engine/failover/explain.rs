@@ -23,7 +23,7 @@ pub enum Obstacle {
     NoSecondary,
     /// The rules that are the first to bar some node: any other, or the mirror's secondary that is given.
     Barred(BTreeSet<Rule>, Option<Name>),
-    /// The closest node, what it lacks beside the rest of the plan, and whether it is too small even when empty. It
+    /// The closest node, what it lacks beside the rest of the plan, and whether all are too small even when empty. It
     /// may lack nothing, if the search gave up.
     Short(Name, Resources, bool),
 }
@@ -60,10 +60,13 @@ fn closest(state: &State, id: WorkloadId, nodes: impl Iterator<Item = NodeId>, s
     };
     let open = nodes.filter(|node| rules::bars_failover(state, id, *node).map(|rule| barring.insert(rule)).is_none());
     let distance = |node| missing(node).map(|(part, missing)| missing as f64 / part.amount as f64).sum::<f64>();
-    let Some((_, node)) = open.map(|node| (distance(node), node)).min_by(|a, b| a.0.total_cmp(&b.0)) else {
+    // Nothing that is freed on such a node would help.
+    let is_too_small = |node| missing(node).any(|(part, _)| ledger.account(node, part.column).limit < part.amount);
+    let Some((is_too_small, _, node)) =
+        open.map(|node| (is_too_small(node), distance(node).abs().to_bits(), node)).min()
+    else {
         return Obstacle::Barred(barring, secondary);
     };
     let amounts = missing(node).map(|(it, milli)| (ledger.columns[it.column].name.clone(), Amount::from_milli(milli)));
-    let is_too_small = missing(node).any(|(part, _)| ledger.account(node, part.column).limit < part.amount);
     Obstacle::Short(state.node(node).facts.name.clone(), amounts.collect(), is_too_small)
 }

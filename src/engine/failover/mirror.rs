@@ -27,7 +27,7 @@ pub fn replace_secondary(state: &mut State, workload: &str) -> Option<Name> {
     let id = state.find_workload(workload).filter(|id| state.workload(*id).cover != Cover::DISPLACED)?;
     let mark = state.mark();
     state.set_failover(id, None, Cover::Exempt);
-    let [.., mut budget] = Budget::for_placement(state.node_count(), 1);
+    let [.., mut budget] = Budget::for_placement(state.node_count(), state.domains().len(), 1);
     if choose_secondary(state, id, None, &mut budget).is_err() {
         let replica = state.workload(id).need.replica.clone();
         let node = any_secondary(state, id, None).filter(|node| state.fits_beside_reserve(*node, &replica));

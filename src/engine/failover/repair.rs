@@ -54,7 +54,7 @@ pub fn foresee(state: &State, node: NodeId, parts: &[Part], budget: &mut Budget)
         parts.iter().map(|part| (part.column, state.ledger().free_on(node, part.column) - part.amount)).collect();
     let overfull =
         other.inflows.iter().filter(|(_, inflow)| left.iter().any(|(column, left)| inflow.load(*column) > *left));
-    let affordable = (budget.left() / MOVE_COST).max(1);
+    let affordable = budget.repairs_left();
     let overfull: SmallVec<[_; 16]> = overfull.take(affordable + 1).collect();
     budget.spend(8 + other.inflows.len() / INFLOWS_PER_UNIT);
     if overfull.len() > affordable {
@@ -87,10 +87,10 @@ pub fn clear_the_way(
     unseated.iter().for_each(|id| state.set_failover(*id, None, Cover::Exempt));
     if state.is_overpromised(node) {
         // Repairs that cannot be finished would only be undone, so a spare is given up on early.
-        let affordable = budget.left() / MOVE_COST;
+        let affordable = budget.repairs_left();
         budget.spend(state.node(node).inflows.len() / INFLOWS_PER_UNIT);
-        for domain in state.overfull_plans(node, affordable.max(1)).ok_or_else(Blocked::by_too_many)? {
-            relieve(state, node, domain, budget)?;
+        for domain in state.overfull_plans(node, affordable).ok_or_else(Blocked::by_too_many)? {
+            budget.repair(|budget| relieve(state, node, domain, budget))?;
         }
     }
     for id in unseated {

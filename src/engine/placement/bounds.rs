@@ -1,8 +1,7 @@
 //! Proofs from sums and counts that a request has no arrangement, for when the search has not settled it.
 
-use std::collections::BTreeMap;
-
 use foldhash::HashSet;
+use itertools::Itertools;
 
 use super::{
     Member,
@@ -57,17 +56,15 @@ fn has_too_few_places(state: &mut State, member: &Member, count: usize) -> bool 
 /// What is free on ready nodes, and how much of it protected work can take. Whichever domain is lost, new
 /// work in a group ends up on that group's survivors, beside what the domain already sends them.
 fn free_and_margin(state: &State, column: usize) -> (i128, i128) {
-    let mut groups = BTreeMap::<&str, (i128, BTreeMap<DomainId, i128>)>::new();
-    for (node, other) in state.nodes().filter(|(_, other)| other.facts.state == NodeState::Ready) {
-        let free = state.ledger().columns[column].accounts[node.index()].free.max(0);
-        let (total, lost) = groups.entry(&other.facts.group).or_default();
-        *total += free;
-        *lost.entry(other.domain).or_default() += free;
-        for (domain, inflow) in &other.inflows {
-            *lost.entry(*domain).or_default() += inflow.load(column);
-        }
-    }
-    groups.values().fold((0, 0), |(free, margin), (total, lost)| {
-        (free + total, margin + (total - lost.values().max().unwrap_or(&0)).max(0))
+    let (free, mut lost) = (&state.ledger().columns[column].free, vec![0; state.domains().span()]);
+    let ready = state.nodes().filter(|(_, other)| other.facts.state == NodeState::Ready);
+    let by_group = ready.sorted_by_key(|(_, other)| &other.facts.group).collect_vec();
+    by_group.chunk_by(|a, b| a.1.facts.group == b.1.facts.group).fold((0, 0), |(all, margin), nodes| {
+        let own = nodes.iter().map(|(node, other)| (other.domain, free[node.index()].max(0)));
+        let sent = nodes.iter().flat_map(|(_, other)| &other.inflows).map(|(from, it)| (*from, it.load(column)));
+        let (total, losses) = (own.clone().map(|(_, free)| free).sum::<i128>(), own.chain(sent));
+        losses.clone().for_each(|(domain, amount)| lost[domain.index()] += amount);
+        let most = losses.map(|(domain, _)| std::mem::take(&mut lost[domain.index()])).max().unwrap_or(0);
+        (all + total, margin + (total - most).max(0))
     })
 }

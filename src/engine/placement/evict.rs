@@ -87,7 +87,7 @@ fn evict_for(state: &mut State, ask: &Ask, rights: &dyn Rights, evicted: &mut Ev
         let new = victims.iter().map(|id| &state.workload(*id).record).filter(|it| !it.details().released);
         (new.clone().map(|it| it.shape.priority).max(), new.count())
     });
-    let [.., mut budget] = Budget::for_placement(state.node_count(), options.len());
+    let [.., mut budget] = Budget::for_placement(state.node_count(), state.domains().len(), options.len());
     options.into_iter().find_map(|(node, victims)| {
         let (mark, entries, records) = (state.mark(), evicted.entries.len(), evicted.records.len());
         victims.into_iter().for_each(|id| evicted.add(state, id));

@@ -193,7 +193,7 @@ pub fn is_closed(state: &State, node: NodeId) -> bool {
 
 pub fn search(state: &mut State, ask: &Ask) -> Result<WorkloadId, Attempts> {
     let mut attempts = Attempts::default();
-    let [first, second, last] = Budget::for_placement(state.node_count(), choices(state, ask));
+    let [first, second, last] = Budget::for_placement(state.node_count(), state.domains().len(), choices(state, ask));
     let is_cheap = |state: &State, node: NodeId| {
         state.node(node).inflows.len() <= SPARE_PLANS || needs_no_repair(state, ask, node)
     };

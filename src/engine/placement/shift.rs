@@ -158,7 +158,7 @@ fn put_down(
     }
     ask.kept = if stays { former.devices.clone() } else { Devices::NONE };
     if care == Care::Checked && !is_closed(state, node) {
-        let [mut budget, ..] = Budget::for_placement(state.node_count(), 1);
+        let [mut budget, ..] = Budget::for_placement(state.node_count(), state.domains().len(), 1);
         let blocked = |blocked| Attempts { by_node: [(node, blocked)].into_iter().collect(), ..Attempts::default() };
         return attempt(state, &ask, node, None, &mut budget).map_err(blocked);
     }

@@ -96,6 +96,10 @@ impl Domains {
         self.planned[id.index()] = self.planned[id.index()].wrapping_add_signed(change);
     }
 
+    pub fn len(&self) -> usize {
+        self.ids.len()
+    }
+
     /// One more than the highest id.
     pub fn span(&self) -> usize {
         self.members.len()

@@ -62,7 +62,8 @@ pub struct Charged {
 
 #[derive(Clone, Debug)]
 pub struct Change {
-    pub before: Option<Charged>,
+    /// Boxed, since a first report makes a change of every workload, and none has one.
+    pub before: Option<Box<Charged>>,
     pub after: Option<Charged>,
 }
 
@@ -171,7 +172,7 @@ impl State {
                 self.vacant_workloads.push(id);
             }
             if before != after {
-                workloads.push(Change { before, after });
+                workloads.push(Change { before: before.map(Box::new), after });
             }
         }
         if steps.capacity() <= MOST_KEPT_STEPS {
@@ -193,6 +194,12 @@ impl State {
         let was_covered = |step: &Step| matches!(step, Step::Replanned(_, Cover::Covered, _));
         let lost = steps.filter(|(id, step)| was_covered(step) && self.uncovered.contains(id));
         lost.map(|(id, _)| self.workload(id).record.name.clone()).collect()
+    }
+
+    /// Lists that grow by doubling would touch twice the memory, and fresh memory is much of a large report's time.
+    pub fn expect_workloads(&mut self, new: usize) {
+        self.workloads.reserve(new.saturating_sub(self.vacant_workloads.len()));
+        self.journal.steps.reserve(2 * new);
     }
 
     /// What [`Self::create`] will return.

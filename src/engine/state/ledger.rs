@@ -1,8 +1,9 @@
 //! What each node has and has promised, by resource, with the indexes and running sums that follow from it.
 
 use super::{
-    NodeId,
+    DomainId, NodeId,
     need::Part,
+    peaks::Peaks,
     room::{RoomIndex, level},
 };
 use crate::model::Name;
@@ -28,8 +29,6 @@ pub struct Account {
     pub free: i128,
     /// The most that any one failure domain sends here.
     pub reserve: i128,
-    /// How many domains send exactly that much.
-    pub reserve_ties: u32,
     /// Capacity times overcommit.
     pub limit: i128,
     pub workloads: i128,
@@ -55,6 +54,9 @@ pub struct Column {
     pub accounts: Vec<Account>,
     /// Each account's `free` again, close together for passes over many nodes.
     pub free: Vec<i128>,
+    pub(super) peaks: Vec<Peaks>,
+    /// By domain, what its plan sends to all nodes together.
+    sent: Vec<i128>,
     /// Utilisation, and the inverse of the limit. Both are zero unless the node is ready and has the resource.
     pub share: Vec<f32>,
     pub share_per_milli: Vec<f32>,
@@ -69,6 +71,17 @@ pub struct Column {
 }
 
 impl Column {
+    pub fn sent_by(&self, domain: DomainId) -> i128 {
+        self.sent.get(domain.index()).copied().unwrap_or(0)
+    }
+
+    pub(super) fn send(&mut self, domain: DomainId, amount: i128) {
+        if self.sent.len() <= domain.index() {
+            self.sent.resize(domain.index() + 1, 0);
+        }
+        self.sent[domain.index()] += amount;
+    }
+
     /// The mean utilisation of the ready nodes that have it.
     pub fn mean_share(&self) -> f64 {
         self.share_sum as f64 / (f64::from(SHARE_STEPS) * f64::from(self.ready_nodes.max(1)))
@@ -106,6 +119,7 @@ impl Ledger {
         self.podless.resize(nodes, true);
         for column in &mut self.columns {
             column.accounts.resize(nodes, Account::default());
+            column.peaks.resize(nodes, Peaks::default());
             column.free.resize(nodes, 0);
             column.share.resize(nodes, 0.0);
             column.share_per_milli.resize(nodes, 0.0);
@@ -195,9 +209,9 @@ impl Ledger {
         self.refresh(node, index);
     }
 
-    pub fn set_reserve(&mut self, node: NodeId, index: usize, reserve: i128, ties: u32) {
-        let account = &mut self.columns[index].accounts[node.index()];
-        account.reserve_ties = ties;
+    pub fn set_reserve(&mut self, node: NodeId, index: usize, peaks: Peaks) {
+        self.columns[index].peaks[node.index()] = peaks;
+        let (account, reserve) = (&mut self.columns[index].accounts[node.index()], peaks.highest());
         if std::mem::replace(&mut account.reserve, reserve) != reserve {
             self.slack.set(index, node, self.level_beside(node, index, reserve));
         }

@@ -11,6 +11,7 @@ mod journal;
 mod ledger;
 mod need;
 mod nodeset;
+mod peaks;
 mod plans;
 mod room;
 mod scores;

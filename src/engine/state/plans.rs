@@ -3,7 +3,7 @@
 //! Nothing here checks anything, and the order of calls does not matter. That is what lets a log be replayed
 //! and an attempt be undone.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use itertools::Itertools;
 use smallvec::SmallVec;
@@ -11,8 +11,9 @@ use smallvec::SmallVec;
 use super::{
     Assumptions, DomainId, NodeId, State, View, WorkloadId,
     devices::Shelf,
-    ledger::Book,
+    ledger::{Book, approximate},
     need::{Demand, Need, Part},
+    peaks::Peaks,
 };
 use crate::model::{Cover, Devices, Name, NodeState, Recovery, Resources};
 
@@ -147,12 +148,17 @@ impl State {
         inflow.loads().map(over).find(|(_, excess)| *excess > 0)
     }
 
-    /// The domains that send the node more than it has free, in order. `None` if there are more than `most`.
+    /// The domains that send the node more than it has free. `None` if there are more than `most`. The largest plan comes
+    /// first: if any cannot be repaired it is likely that one, and the work on the others would be wasted.
     pub fn overfull_plans(&self, node: NodeId, most: usize) -> Option<Vec<DomainId>> {
-        let overfull = self.node(node).inflows.iter().filter(|(_, inflow)| {
-            self.excess(node, inflow).is_some() || self.node(node).device_excess(inflow).is_some()
+        let overfull = self.node(node).inflows.iter().filter_map(|(domain, inflow)| {
+            let on_device = || self.node(node).device_excess(inflow).map(|(column, ..)| column);
+            let column =
+                &self.ledger.columns[self.excess(node, inflow).map(|(column, _)| column).or_else(on_device)?];
+            let size = approximate(column.sent_by(*domain)) * column.share_per_milli[node.index()];
+            Some((Reverse(size.to_bits()), *domain))
         });
-        let domains = overfull.map(|(id, _)| *id).take(most.saturating_add(1)).sorted_unstable();
+        let domains = overfull.take(most.saturating_add(1)).sorted_unstable().map(|(_, domain)| domain);
         (domains.len() <= most).then(|| domains.collect())
     }
 
@@ -276,18 +282,14 @@ impl State {
         let former = loads[part.column];
         let load = former + change;
         loads[part.column] = load;
+        self.ledger.columns[part.column].send(domain, change);
 
-        // Counting ties means that the inflows are searched again only when the last of the largest shrinks.
-        let account = self.ledger.account(node, part.column);
-        let (reserve, ties) = match (account.reserve, account.reserve_ties) {
-            (reserve, _) if load > reserve => (load, 1),
-            (reserve, ties) if load == reserve => (reserve, ties + 1),
-            (reserve, ties) if former != reserve => (reserve, ties),
-            (reserve, ties @ 2..) => (reserve, ties - 1),
-            (reserve, _) if self.under_repair == Some(node) => (reserve, 0),
-            _ => largest_load(inflows, part.column),
-        };
-        self.ledger.set_reserve(node, part.column, reserve, ties);
+        let mut peaks = self.ledger.columns[part.column].peaks[node.index()];
+        peaks.replace(former, load);
+        if peaks.is_lost() && self.under_repair != Some(node) {
+            peaks = Peaks::of(inflows.values().map(|inflow| inflow.load(part.column)));
+        }
+        self.ledger.set_reserve(node, part.column, peaks);
         self.refresh_indexes(node, part.column);
     }
 
@@ -298,10 +300,9 @@ impl State {
         let result = work(self);
         self.under_repair = None;
         for column in 0..self.ledger.columns.len() {
-            let account = self.ledger.account(node, column);
-            if account.reserve > 0 && account.reserve_ties == 0 {
-                let (reserve, ties) = largest_load(&self.node(node).inflows, column);
-                self.ledger.set_reserve(node, column, reserve, ties);
+            if self.ledger.columns[column].peaks[node.index()].is_lost() {
+                let peaks = Peaks::of(self.node(node).inflows.values().map(|inflow| inflow.load(column)));
+                self.ledger.set_reserve(node, column, peaks);
             }
         }
         result
@@ -314,10 +315,4 @@ fn count<K: Ord + Clone>(counts: &mut BTreeMap<K, usize>, key: K, present: bool)
         (count @ 2.., false) => *count -= 1,
         (_, false) => drop(counts.remove(&key)),
     }
-}
-
-/// With the number of inflows that have it.
-fn largest_load(inflows: &foldhash::HashMap<DomainId, Inflow>, column: usize) -> (i128, u32) {
-    let loads = inflows.values().map(|inflow| inflow.load(column));
-    loads.fold((0, 0), |(most, ties), it| if it > most { (it, 1) } else { (most, ties + u32::from(it == most)) })
 }

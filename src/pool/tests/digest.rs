@@ -41,7 +41,7 @@ fn random_commands_on_small_clusters_decide_as_recorded() {
             add_state(&mut digest, &fleet);
         }
     }
-    assert_eq!(short(digest), "ffe7be093a0e0cdb");
+    assert_eq!(short(digest), "19f421e32b930e91");
 }
 
 /// The sizes are those at which budgets, sampling and the indexes of wide domains change.
@@ -70,5 +70,5 @@ fn fills_of_larger_clusters_decide_as_recorded() {
         let lost = (0..count / 8).map(|_| format!("n{}", pick(&mut rng, &Vec::from_iter(0..count))).into());
         digest.update(format!("{:?}", fleet.what_if(lost.collect())));
     }
-    assert_eq!(short(digest), "8ae17214640d61ff");
+    assert_eq!(short(digest), "f5f621ceaffb5009");
 }

@@ -196,3 +196,26 @@ fn moves_that_end_where_they_began_cannot_resize() {
     assert!(error.to_string().contains("resize it in place"), "{error}");
     assert_eq!(fleet.snapshot().workloads, before);
 }
+
+#[test]
+fn a_released_copy_holds_its_room_beside_a_smaller_successor() {
+    let mut fleet = hosts();
+    let first = fleet.keep("vm", 6, "a");
+    fleet.pool.release(&first, fleet.now).unwrap();
+    fleet.keep("vm", 1, "a");
+    fleet.keep("new", 4, "a");
+    assert!(fleet.starts("a").is_empty());
+    fleet.hear("a", &[]);
+    assert_eq!(fleet.starts("a"), ["new", "vm"]);
+}
+
+#[test]
+fn a_leftover_does_not_take_over_while_a_cancelled_migration_may_have_landed() {
+    let mut fleet = hosts().with_vm(2);
+    fleet.hear("c", &[("vm", 2)]);
+    fleet.shift(json!([{"workload": "vm", "to": "b"}])).unwrap();
+    fleet.pool.cordon(&CLUSTER, "a", fleet.now).unwrap();
+    fleet.reopen("a");
+    fleet.hear("a", &[]);
+    assert_eq!(fleet.todo("c").stop.get("vm"), Some(&StopReason::Duplicate));
+}

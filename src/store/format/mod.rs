@@ -37,6 +37,7 @@ const VERSION: u8 = 1;
 const PLAIN: u8 = 0;
 const LZ4: u8 = 1;
 const SMALLEST_COMPRESSED: usize = 1024;
+const USUAL_ENTRY_BYTES: usize = 128;
 
 /// Names with amounts in thousandths.
 type Amounts = Vec<(Name, i128)>;
@@ -197,7 +198,7 @@ impl<'a> Writer<'a> {
 }
 
 pub fn encode_effects(effects: &[Effect]) -> Vec<u8> {
-    let mut writer = Writer::default();
+    let mut writer = Writer { json: Vec::with_capacity(effects.len() * USUAL_ENTRY_BYTES), ..Writer::default() };
     writer.push(&Entry::Extended);
     effects.iter().for_each(|effect| writer.write(effect));
     writer.json.push(b']');
