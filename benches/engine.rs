@@ -34,7 +34,8 @@ fn fill(criterion: &mut Criterion) {
 fn churn(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("churn at 90%");
     group.sample_size(10).warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(1));
-    for setup in Setup::all() {
+    // The largest fleets reach the limit on workloads first.
+    for setup in Setup::all().into_iter().filter(|setup| setup.nodes <= Setup::STANDARD.nodes) {
         let mut fill = None;
         group.bench_function(setup.name(), |bencher| {
             let fill = fill.get_or_insert_with(|| Fill::to(setup, 0.9));

@@ -1,6 +1,6 @@
 //! Fills each setup to the end and then churns it, and prints what a mean hides: the tail, and how full it got.
 //! Times are the thread's CPU time in microseconds. The verifier checks each final state. The largest fleets stop
-//! at 90%, unchecked, because the rest would take minutes each.
+//! early, unchecked.
 
 pub mod fleet;
 
@@ -11,6 +11,8 @@ use plimsoll::{Allocator, PlaceRequest};
 use serde_json::json;
 
 const CHURN_OFFERS: usize = 6_000;
+/// Little more, and 100,000 nodes would run more workloads than a cluster may have.
+const FULLEST_WHEN_HUGE: f64 = 0.7;
 
 fn micros(time: Duration) -> String {
     format!("{:.0}", time.as_secs_f64() * 1e6)
@@ -30,13 +32,15 @@ fn mirrored_fill(nodes: usize) {
     println!("Mirrors on {nodes} equal nodes: {count}, of a bound of {}", nodes * 110 / 12);
 }
 
-/// A release and a placement in turn, at 90%.
+/// A release and a placement in turn.
 fn steady_churn(domain: &'static str) {
     let [small, large] = [10_000, 100_000].map(|nodes| {
-        let mut fill = Fill::to(Setup { nodes, domain, ..Setup::STANDARD }, 0.9);
-        Times((0..10 * CHURN_OFFERS).map(|_| fill.churn(0.9).0).collect()).mean()
+        let mut fill = Fill::to(Setup { nodes, domain, ..Setup::STANDARD }, FULLEST_WHEN_HUGE);
+        let (times, placed): (_, Vec<_>) = (0..10 * CHURN_OFFERS).map(|_| fill.churn(FULLEST_WHEN_HUGE)).unzip();
+        assert!(!placed.contains(&false), "a refusal would be timed as a placement");
+        Times(times).mean()
     });
-    println!("Churn at 90% by {domain}: {} at 10,000 nodes, {} at 100,000", micros(small), micros(large));
+    println!("Churn at 70% by {domain}: {} at 10,000 nodes, {} at 100,000", micros(small), micros(large));
 }
 
 fn main() {
@@ -54,7 +58,7 @@ fn main() {
         let (mut fill, name) = (Fill::new(setup), setup.name().replace('/', ", "));
         let is_huge = setup.nodes > Setup::STANDARD.nodes;
         let (mut early, mut all) = (Times::default(), Times::default());
-        while !(fill.is_over() || is_huge && fill.level() >= 0.9) {
+        while !(fill.is_over() || is_huge && fill.level() >= FULLEST_WHEN_HUGE) {
             let is_early = fill.level() < 0.9;
             let (time, _) = fill.offer();
             early.0.extend(is_early.then_some(time));

@@ -15,6 +15,7 @@ use super::{
 const HALF: usize = BLOCK / 2;
 /// A block costs less to compare than one node does to look up.
 const BLOCKS_PER_UNIT: usize = 3;
+const MOST_COUNTED_BLOCKS: usize = 160;
 
 /// Seven bits of exponent and eight of mantissa. Nothing, and less than nothing, is zero.
 pub fn level(milli: i128) -> i16 {
@@ -97,10 +98,12 @@ impl RoomIndex {
         }
     }
 
-    /// How many nodes a scan would give.
+    /// How many nodes a scan would give. In a very large set it is judged from some of the blocks.
     pub fn count(&self, set: &NodeSet, parts: &[Part]) -> usize {
         let sought: SmallVec<[_; 4]> = parts.iter().map(|part| (&self.columns[part.column], part.level)).collect();
-        set.words().iter().map(|(block, word)| (word & fitting(&sought, *block as usize)).count_ones() as usize).sum()
+        let stride = set.words().len().div_ceil(MOST_COUNTED_BLOCKS).max(1);
+        let counted = set.words().iter().step_by(stride).map(|(block, word)| word & fitting(&sought, *block as usize));
+        stride * counted.map(|word| word.count_ones() as usize).sum::<usize>()
     }
 
     /// About the amount that a node's level stands for.
