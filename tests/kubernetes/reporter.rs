@@ -23,7 +23,11 @@ impl Kubernetes {
     /// Creates all that the shipped manifest holds, and returns a token of its service account.
     fn install_manifest(&self) -> String {
         let manifest = include_str!("../../config/kubernetes/reporter.yaml");
-        for object in serde_saphyr::from_multiple::<Value>(manifest).unwrap() {
+        for mut object in serde_saphyr::from_multiple::<Value>(manifest).unwrap() {
+            // The other test's controllers would run its pod, and lose it with a node.
+            if object["kind"] == "Deployment" {
+                object["spec"]["replicas"] = json!(0);
+            }
             let (version, kind) = (object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap());
             let root = if version == "v1" { "api" } else { "apis" };
             let scope = object["metadata"]["namespace"].as_str().map(|name| format!("namespaces/{name}/"));
