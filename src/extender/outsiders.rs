@@ -9,7 +9,10 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use tracing::{info, warn};
 
-use super::{books::size, plan::Plan};
+use super::{
+    books::{Books, is_lost, size},
+    plan::Plan,
+};
 use crate::{
     formats::kubernetes::{Mirror, Pod},
     model::{Name, PODS, Resources},
@@ -57,6 +60,7 @@ pub struct Margin {
     /// What each node keeps free, or why no margin will do. `None` until it is first worked out.
     known: Option<Result<Resources, String>>,
     is_current: bool,
+    is_recovering: bool,
 }
 
 impl Margin {
@@ -69,11 +73,13 @@ impl Margin {
     }
 
     /// Returns whether the nodes' margin has changed.
-    pub fn review(&mut self, mirror: &Mirror, scope: &Scope, plan: &Plan) -> bool {
-        if std::mem::replace(&mut self.is_current, true) {
+    pub fn review(&mut self, mirror: &Mirror, scope: &Scope, plan: &Plan, books: &Books) -> bool {
+        let is_recovering = is_recovering(mirror, scope, books);
+        if self.is_current && self.is_recovering == is_recovering {
             return false;
         }
-        let found = work_out(mirror, scope, plan);
+        (self.is_current, self.is_recovering) = (true, is_recovering);
+        let found = work_out(mirror, scope, plan, is_recovering);
         let has_changed = self.per_node() != found.as_ref().ok();
         match &found {
             _ if self.known.as_ref() == Some(&found) => {}
@@ -86,7 +92,15 @@ impl Margin {
     }
 }
 
-fn work_out(mirror: &Mirror, scope: &Scope, plan: &Plan) -> Result<Resources, String> {
+/// Whether a steered pod of a lost node is still owed a successor. The cluster is `down` for as long.
+fn is_recovering(mirror: &Mirror, scope: &Scope, books: &Books) -> bool {
+    let is_stranded =
+        |pod: &Pod| !pod.node.is_empty() && is_lost(mirror, &pod.node) && pod.is_protected() && scope.has(pod);
+    books.vacancies.values().any(|vacancy| is_lost(mirror, &vacancy.node))
+        || (mirror.nodes().any(|node| node.state == Some(NodeState::Offline)) && mirror.pods().any(is_stranded))
+}
+
+fn work_out(mirror: &Mirror, scope: &Scope, plan: &Plan, is_recovering: bool) -> Result<Resources, String> {
     let outsiders = mirror.pods().filter(|pod| scope.is_outsider(pod) && !pod.node.is_empty());
     let outsiders = Vec::from_iter(outsiders.take(MOST_OUTSIDERS + 1));
     if outsiders.len() > MOST_OUTSIDERS {
@@ -94,7 +108,8 @@ fn work_out(mirror: &Mirror, scope: &Scope, plan: &Plan) -> Result<Resources, St
     }
     let (mut by_domain, mut converter) =
         (BTreeMap::<&Name, Resources>::new(), mirror.converter(outsiders.iter().copied()));
-    for pod in &outsiders {
+    // Those that have landed have used their margin, and one for the next loss would take the successors' room.
+    for pod in outsiders.iter().filter(|pod| !is_recovering || is_lost(mirror, &pod.node)) {
         let load = by_domain.entry(mirror.node(&pod.node).map_or(&pod.node, |node| plan.domain_of(node))).or_default();
         load.add(size(&converter.workload(pod)));
         load.add_amount(&PODS.into(), Amount::ONE);

@@ -188,7 +188,9 @@ impl Extender {
 
     fn publish(&mut self, least: Extent) {
         let started = Instant::now();
-        if !self.settings.is_audit && self.margin.review(&self.view.mirror, &self.settings.scope, &self.plan) {
+        if !self.settings.is_audit
+            && self.margin.review(&self.view.mirror, &self.settings.scope, &self.plan, &self.books)
+        {
             self.pace.touch_all();
         }
         let extent = if least == Extent::Some && self.pace.is_all_touched { Extent::All } else { least };
