@@ -215,13 +215,28 @@ fn review_workloads(state: &mut State) -> (Vec<Waiting>, usize) {
 }
 
 /// Gives newly displaced workloads their room: where they were promised it, unless another has it already.
+///
+/// Spread and affinity hold for a plan as a whole, so they are asked only once all have their room, and only if all of
+/// the domain is down. Its nodes are seldom seen to go at once, and whoever left the plan meanwhile might not get back in.
 fn hold_room_for_displaced(state: &mut State, mut displaced: Vec<Waiting>) {
     order(state, &mut displaced, true);
-    displaced.retain(|each| {
-        let promised = each.hint.filter(|hint| can_hold_displaced(state, each.id, *hint));
-        state.set_failover(each.id, promised, Cover::DISPLACED);
+    for &Waiting { id, hint, .. } in &displaced {
+        let promised = hint.filter(|node| {
+            state.fits(*node, &state.workload(id).need.sent)
+                && rules::may_come_to_allow(state, &as_it_is(state, id), *node)
+        });
+        state.set_failover(id, promised, Cover::DISPLACED);
         state.doubt_nodes(promised);
-        promised.is_none()
+    }
+    let mut is_whole = HashMap::default();
+    displaced.retain(|&Waiting { id, .. }| {
+        let Some(node) = state.workload(id).failover else { return true };
+        let is_barred = !rules::allows(state, &as_it_is(state, id), node)
+            && *is_whole.entry(state.loss_of(id)).or_insert_with_key(|loss| state.has_happened(*loss));
+        if is_barred {
+            state.set_failover(id, None, Cover::DISPLACED);
+        }
+        is_barred
     });
     for Waiting { id, .. } in displaced {
         let harmless = find_room_for_displaced(state, id, |state| &state.ledger().slack, true);
@@ -234,7 +249,12 @@ fn hold_room_for_displaced(state: &mut State, mut displaced: Vec<Waiting>) {
 fn can_hold_displaced(state: &State, id: WorkloadId, node: NodeId) -> bool {
     rules::is_eligible(state, id, node)
         && state.fits(node, &state.workload(id).need.sent)
-        && rules::allows(state, &Question { loss: None, ..Question::about(state, id, Plan::Ignored) }, node)
+        && rules::allows(state, &as_it_is(state, id), node)
+}
+
+/// For a displaced workload, beside what runs now and the others that have room held.
+fn as_it_is(state: &State, id: WorkloadId) -> Question<'_> {
+    Question { loss: None, ..Question::about(state, id, Plan::Ignored) }
 }
 
 fn find_room_for_displaced(

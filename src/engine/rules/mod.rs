@@ -131,6 +131,11 @@ pub fn allows(state: &State, question: &Question, node: NodeId) -> bool {
     question.is_unbound() || barring(state, question, node).next().is_none()
 }
 
+/// The same, except for the rules that others' arrivals or a wider loss may yet satisfy.
+pub fn may_come_to_allow(state: &State, question: &Question, node: NodeId) -> bool {
+    question.is_unbound() || barring(state, question, node).all(|rule| matches!(rule, Rule::Spread | Rule::Affinity))
+}
+
 /// The rules that keep it off a node because of other workloads, in no order.
 fn barring(state: &State, question: &Question, node: NodeId) -> impl Iterator<Item = Rule> {
     let Question { bindings, id, loss, .. } = question;

@@ -1,7 +1,7 @@
 //! Which nodes are lost together.
 
 use super::{DomainId, NodeId, State, WorkloadId, room::RoomIndex};
-use crate::model::{FailureDomain, Name, Node};
+use crate::model::{FailureDomain, Name, Node, NodeState};
 
 /// A domain with this fraction of all nodes or more is wide: a zone, as a rule.
 const WIDE_FRACTION: usize = 16;
@@ -136,6 +136,15 @@ impl State {
 
     pub fn takes(&self, loss: Loss, node: NodeId) -> bool {
         loss == Loss::Node(node) || loss == Loss::Domain(self.node(node).domain)
+    }
+
+    /// Whether all of its nodes are offline.
+    pub fn has_happened(&self, loss: Loss) -> bool {
+        let is_offline = |node: &NodeId| self.node(*node).facts.state == NodeState::Offline;
+        match loss {
+            Loss::Node(node) => is_offline(&node),
+            Loss::Domain(domain) => self.domains.nodes(domain).iter().all(is_offline),
+        }
     }
 
     pub fn name_of(&self, loss: Loss) -> &Name {

@@ -8,6 +8,7 @@ mod exactness;
 mod executors;
 mod fills;
 mod large;
+mod outages;
 mod peers;
 mod races;
 mod random;
