@@ -104,6 +104,7 @@ fn the_extender_makes_nothing_worse() {
         an_eviction_that_helps_goes_ahead,
         a_pinned_pod_needs_its_owners_word,
         other_schedulers_pods_get_no_promise,
+        no_new_margin_is_kept_in_mid_recovery,
         a_scheduler_that_does_not_call_gets_no_promise,
         a_standby_takes_over_without_the_server,
         the_reserve_is_exported,
@@ -278,16 +279,41 @@ fn a_pinned_pod_needs_its_owners_word(cluster: &Cluster, release: &Release) {
     cluster.api.delete(budgets).expect(200);
 }
 
+/// Until a snapshot has the pod of `other` on a ready node, and every ready node's margin is as wanted.
+fn wait_for_margin(release: &Release, what: &str, is_wanted: impl Fn(u32) -> bool) {
+    eventually(what, || {
+        let nodes = release.server().get("/v1/clusters/kubernetes/snapshot").expect(200)["nodes"].take();
+        let mut ready = nodes.as_array().unwrap().iter().filter(|node| node["state"] == "ready");
+        let millicores = |node: &Value| node["baseline"]["cpu"].as_str()?.strip_suffix('m')?.parse::<u32>().ok();
+        let has_landed = ready.clone().any(|node| node["workloads"].to_string().contains("default/other-"));
+        (has_landed && ready.all(|node| is_wanted(millicores(node).unwrap_or(0)))).then_some(())
+    });
+}
+
+/// A margin for the pod that has landed would take room that is promised to those that are still to come.
+fn no_new_margin_is_kept_in_mid_recovery(cluster: &Cluster, release: &Release) {
+    let case = Case::start(cluster, release, json!({}));
+    cluster.deploy(one_core("web", 3, json!({"tolerations": evicted_after(600)})));
+    let web = cluster.wait_for("web", 3, 0);
+    cluster.deploy(deployment("other", 1, json!({"cpu": "500m"}), json!({"schedulerName": "default-scheduler"})));
+    let lost = cluster.wait_for("other", 1, 0).remove(0).node.unwrap();
+    assert!(web.iter().any(|pod| pod.node.as_ref() == Some(&lost)), "the scheduler spreads an owner's pods");
+    wait_for_margin(release, "a margin on every node", |millicores| millicores >= 500);
+    cluster.set_up(&lost, false);
+    wait_for_margin(release, "a margin without the pod that has landed", |millicores| millicores < 500);
+    for pod in case.pods_on(&lost) {
+        cluster.api.delete(&format!("{pod}?gracePeriodSeconds=0"));
+    }
+    cluster.wait_for("web", 3, 0);
+    wait_for_margin(release, "a margin for the next loss", |millicores| millicores >= 500);
+}
+
 fn other_schedulers_pods_get_no_promise(cluster: &Cluster, release: &Release) {
     let _case = Case::start(cluster, release, json!({}));
     cluster.deploy(one_core("web", 2, json!({})));
     release.wait_until_safe();
     cluster.deploy(deployment("other", 1, json!({"cpu": "500m"}), json!({"schedulerName": "default-scheduler"})));
-    eventually("a margin on every node", || {
-        let nodes = release.server().get("/v1/clusters/kubernetes/snapshot").expect(200)["nodes"].take();
-        let millicores = |node: &Value| node["baseline"]["cpu"].as_str()?.strip_suffix('m')?.parse::<u32>().ok();
-        nodes.as_array().unwrap().iter().all(|node| millicores(node) >= Some(500)).then_some(())
-    });
+    wait_for_margin(release, "a margin on every node", |millicores| millicores >= 500);
     release.wait_until_safe();
     cluster.scale("other", 7);
     eventually("the scheduler's verdict", || (release.standing()[1] == "scheduler").then_some(()));

@@ -214,6 +214,8 @@ fn nothing_is_stranded_in_a_cluster_that_the_extender_has_filled() {
         strike(fault, &release, &mut server, &mut extender);
         let steered = recover(&cluster, &before, if ignorable { LAST_CHANCE * 2 } else { LAST_CHANCE * 6 });
         if steered > 0 && !ignorable {
+            let pending = cluster.kubelets.pods().into_iter().filter(|pod| pod.node.is_none());
+            pending.for_each(|pod| eprintln!("{}: {}", pod.path, pod.why_pending.unwrap_or_default()));
             eprintln!("{}", extender.log());
         }
         scheduler.stop();
