@@ -174,6 +174,7 @@ impl Config {
             builder = builder
                 .add_source(config::File::from_str(text.trim_start_matches('\u{feff}'), config::FileFormat::Toml));
         }
+        let mut keys = Vec::new();
         // Ours is the more specific, so it is applied after DATABASE_URL.
         for (name, value) in variables.into_iter().filter(|(_, value)| !value.is_empty()).sorted() {
             let Some(key) = setting_of(&name, &value) else { continue };
@@ -183,9 +184,10 @@ impl Config {
                 builder.set_override(&key, value)
             };
             builder = set.map_err(|_| ConfigError(format!("{name} is not a setting")))?;
+            keys.push((key, name));
         }
         let config: Self =
-            builder.build().and_then(config::Config::try_deserialize).map_err(|error| describe(&error, file))?;
+            builder.build().and_then(config::Config::try_deserialize).map_err(|error| describe(&error, file, &keys))?;
         config.check()?;
         Ok(config)
     }
@@ -259,7 +261,8 @@ fn setting_of(variable: &str, value: &str) -> Option<String> {
     (!is_service_link && !is_others).then(|| name.to_lowercase().replace("__", "."))
 }
 
-fn describe(error: &config::ConfigError, file: Option<&Path>) -> ConfigError {
+/// `keys` are those that variables set, each with its variable.
+fn describe(error: &config::ConfigError, file: Option<&Path>, keys: &[(String, String)]) -> ConfigError {
     let mut text = error.to_string();
     // A value in the wrong place may be a token or a password.
     if let Some((start, end)) =
@@ -279,7 +282,12 @@ fn describe(error: &config::ConfigError, file: Option<&Path>) -> ConfigError {
             "a URL is not expected {}",
             text.rsplit_once(" for key ").map_or("there".into(), |(_, key)| format!("at {key}"))
         ),
-        _ if text.contains("unknown field") => format!("{text} (from the file, or a {PREFIX}* variable)"),
+        _ if text.contains("unknown field") => {
+            let is_unknown = |part: &str| text.contains(&format!("unknown field `{part}`"));
+            let variables = keys.iter().filter(|(key, _)| key.split('.').any(is_unknown)).map(|(_, name)| name.clone());
+            let sources = variables.chain(file.map(|file| file.display().to_string()));
+            format!("{text} (from {})", sources.format(" or "))
+        }
         _ => text,
     })
 }

@@ -50,6 +50,17 @@ fn files_and_a_server_give_the_same_answers() {
 }
 
 #[test]
+fn a_repair_is_for_the_cluster_that_its_request_names() {
+    let Session { desk, server } = Session::with_report("nodes.csv --cluster small");
+    let request = r#"{"cluster": "small", "workloads": [{"resources": {"cpu": 1}}]}"#;
+    let session = Session { desk: desk.with("request.json", request), server };
+    session.run("report nodes.csv --cluster other").exits(0);
+    session.run("repair").exits(2).says("several clusters");
+    session.run("repair --for request.json").exits(0);
+    session.run("repair --for request.json --cluster missing").exits(2).says("missing");
+}
+
+#[test]
 fn workloads_are_placed_refused_and_released() {
     let session = Session::with_report("nodes.csv --cluster c --pool batch");
     let place = "place web --count 2 --cpu 2 --memory 1GiB --queue shop --idempotency-key once -o json";

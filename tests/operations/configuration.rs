@@ -70,7 +70,7 @@ fn a_bad_setting_is_named() {
         assert!(text.contains("bad configuration") && text.contains(culprit), "{toml}: {text}");
     }
     assert!(complaint("", &[("PLIMSOLL_LIMITS__BODY_SECONDS", "0")], &[]).contains("limits.body_seconds"));
-    assert!(complaint("", &[("PLIMSOLL_DATABSE_URL", "x")], &[]).contains("databse_url"));
+    assert!(complaint("", &[("PLIMSOLL_DATABSE_URL", "x")], &[]).contains("from PLIMSOLL_DATABSE_URL"));
 }
 
 #[test]

@@ -65,13 +65,22 @@ pub struct Repair {
 }
 
 impl Repair {
-    pub fn run(self) -> Result {
-        let (target, subject) = (&self.question.target, self.question.target.open()?);
+    pub fn run(mut self) -> Result {
+        // A cluster's own files have what its manifests refer to, and a request says which of a server's it is for.
+        let target = &mut self.question.target;
+        let read = |target: &Target, context: Option<&_>| {
+            let read = |path| target.reading.read_workloads(path, context.unwrap_or(&Default::default()));
+            self.request.as_deref().map(read).transpose()
+        };
+        let early = if target.names_only_a_server() { read(target, None)? } else { None };
+        target.default_to(early.as_ref().and_then(|request| request.cluster.clone()));
+        let subject = target.open()?;
+        let request = if early.is_some() { early } else { read(target, subject.context())? };
+        let target = &self.question.target;
         let nodes = if self.add.is_empty() { Vec::new() } else { subject.snapshot()?.nodes.unwrap_or_default() };
         let add =
             self.add.iter().map(|text| added_nodes(text, &nodes).map_err(|cause| format!("--add {text}: {cause}")));
-        let read = |path| target.reading.read_workloads(path, subject.context().unwrap_or(&Default::default()));
-        let mut workloads = self.request.as_deref().map(read).transpose()?.and_then(|request| request.workloads);
+        let mut workloads = request.and_then(|request| request.workloads);
         if let Subject::Local(local) = &subject {
             workloads.iter_mut().flatten().for_each(|workload| local.bind(workload));
         }

@@ -47,6 +47,14 @@ impl Target {
         !self.files.is_empty()
     }
 
+    pub fn names_only_a_server(&self) -> bool {
+        self.files.is_empty() && self.server.address().is_some()
+    }
+
+    pub fn default_to(&mut self, cluster: Option<Name>) {
+        self.cluster = self.cluster.take().or(cluster);
+    }
+
     /// Takes the last file for another use, unless the cluster needs it.
     pub fn take_spare_file(&mut self) -> Option<PathBuf> {
         let has_server = self.server.has_flag() || self.server.address().is_some();
