@@ -63,6 +63,7 @@ forward! {
     workload_count(&self) -> usize;
     share(&self, shape: &Arc<Shape>) -> Arc<Shape>;
     lacks_devices(&self) -> bool;
+    frozen_workloads(&self) -> impl DoubleEndedIterator<Item = Placed> + Send + use<>;
     totals(&self) -> state::Totals;
     resource_names(&self) -> BTreeSet<&Name>;
 }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use axum::{
+    body::HttpBody,
     extract::{FromRequest, Request},
     http::{HeaderMap, header},
 };
@@ -28,6 +29,7 @@ use crate::{
 /// A body up to this size is parsed where it arrives, which is quicker than handing it to another thread.
 const LARGEST_INLINE: usize = 16 * 1024;
 const SLOWEST_BYTES_PER_SECOND: usize = 16 * 1024;
+const GROWTH: usize = 16;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 pub(super) struct Body {
@@ -87,7 +89,7 @@ impl Body {
         let caller = Notes::of(&head).caller.get().map(|caller| caller.name.clone()).unwrap_or_default();
         let memory = Memory { pool: app.body_memory.clone(), held: None };
         let mut body = Self { bytes: Vec::new(), limit, caller, key, memory };
-        let started = Instant::now();
+        let (started, announced) = (Instant::now(), stream.size_hint().exact().map(|length| length as usize));
         loop {
             // A body earns its time as it arrives, so one that stalls or trickles is dropped early.
             let earned = app.limits.header_seconds + (body.bytes.len() / SLOWEST_BYTES_PER_SECOND) as u64;
@@ -99,15 +101,20 @@ impl Body {
                 return Ok(body);
             };
             let frame = frame.map_err(|_| Problem::new(Code::BadRequest, "the body ended early or is badly framed"))?;
-            body.extend(frame.data_ref().map_or(&[], |data| data))?;
+            body.extend(frame.data_ref().map_or(&[], |data| data), announced)?;
         }
     }
 
-    fn extend(&mut self, more: &[u8]) -> Result<(), Problem> {
+    fn extend(&mut self, more: &[u8], announced: Option<usize>) -> Result<(), Problem> {
         if self.bytes.len() + more.len() > self.limit {
             return Err(too_large(self.limit));
         }
-        self.memory.cover(self.bytes.len() + more.len())?;
+        let length = self.bytes.len() + more.len();
+        self.memory.cover(length)?;
+        // Doubling would copy a large body over and over. But a length that is only announced must cost little.
+        if let Some(announced) = announced.filter(|_| length > self.bytes.capacity()) {
+            self.bytes.reserve_exact(announced.clamp(length, GROWTH * length) - self.bytes.len());
+        }
         self.bytes.extend_from_slice(more);
         Ok(())
     }

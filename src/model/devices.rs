@@ -11,7 +11,7 @@ use crate::quantity::Amount;
 pub const WHOLE_DEVICE: i32 = 1000;
 
 /// Each a resource and the number of a device, in order. Most workloads have none, and that takes no allocation.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Devices(Option<Arc<Vec<(Name, u16)>>>);
 
 impl FromIterator<(Name, u16)> for Devices {

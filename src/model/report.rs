@@ -76,7 +76,7 @@ impl ReportedNode {
 }
 
 /// A field that is `None` keeps the value that the server had.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ReportedServer {
     pub state: Option<Name>,
     pub address: Option<Name>,
@@ -109,16 +109,23 @@ impl ReportedServer {
     }
 }
 
-/// A field that is `None` keeps the value that the workload had.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, derive_more::Deref)]
 pub struct ReportedWorkload {
     pub name: Name,
+    pub failover: Option<Name>,
+    /// The replicas in a large report share one, so that it is kept and worked out once.
+    #[deref(forward)]
+    pub description: Arc<Description>,
+}
+
+/// A field that is `None` keeps the value that the workload had.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Description {
     pub resources: Option<Resources>,
     pub queue: Option<Name>,
     pub labels: Option<Labels>,
     pub resources_used: Option<Resources>,
     pub recovery: Option<Recovery>,
-    pub failover: Option<Name>,
     pub status: Option<Status>,
     /// What a snapshot says. It lets a mirror that has lost its secondary be reported without one.
     pub covered: Option<bool>,
@@ -130,7 +137,7 @@ pub struct ReportedWorkload {
 }
 
 /// The fields that most lines lack, kept apart so that a large report stays small.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RarelyReported {
     pub replicated: Option<Vec<Name>>,
     pub node_selector: Option<Labels>,
@@ -152,6 +159,17 @@ pub struct RarelyReported {
 }
 
 impl ReportedWorkload {
+    /// The same for all lines that share its description. `None` if no other does.
+    pub fn kinship(&self) -> Option<usize> {
+        (Arc::strong_count(&self.description) > 1).then(|| Arc::as_ptr(&self.description).addr())
+    }
+
+    pub fn into_new(self, queue: &Name) -> Workload {
+        Arc::unwrap_or_clone(self.description).into_workload(self.name, queue)
+    }
+}
+
+impl Description {
     /// Its shape, with what it leaves out taken from `old`.
     pub fn shape_over(&self, old: &Shape, queue: &Name) -> Shape {
         let blank = RarelyReported::default();
@@ -191,10 +209,10 @@ impl ReportedWorkload {
     }
 
     /// As a workload that nothing is known of yet.
-    pub fn into_new(self, queue: &Name) -> Workload {
+    pub fn into_workload(self, name: Name, queue: &Name) -> Workload {
         let queue = self.queue.as_ref().unwrap_or(queue);
         let shape = Arc::new(self.shape_over(&Shape::default(), queue));
-        let mut workload = Workload::new(self.name.clone(), shape, Status::Reserved);
+        let mut workload = Workload::new(name, shape, Status::Reserved);
         workload.queue = queue.clone();
         workload.set_details(super::Details {
             owner: self.owner_over(None),

@@ -29,7 +29,7 @@ pub struct Counter {
 }
 
 /// One entry of a server's `ports`, as the JSON text that its executor sent. The service only hands it on.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Port(pub Name);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -65,7 +65,7 @@ pub enum Recovery {
     None,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Status {
     /// Placed, and not yet reported.
     Reserved,
@@ -125,6 +125,11 @@ static NO_DETAILS: Details = Details {
 impl Workload {
     pub fn new(name: Name, shape: Arc<Shape>, status: Status) -> Self {
         Self { name, queue: DEFAULT, shape, status, allocation: None, expires_at: None, details: None }
+    }
+
+    /// One like it, which shares its shape and details.
+    pub fn named(&self, name: Name) -> Self {
+        Self { name, ..self.clone() }
     }
 
     pub fn details(&self) -> &Details {

@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 use super::{
     ClusterState, Error, Sight,
     merge::{BadSecondary, Merger, take_over},
-    repeats::{Preview, Repeats},
+    repeats::{Preview, Repeats, lapses_at, repeats_until},
     size::check_weight,
 };
 use crate::model::{
@@ -68,13 +68,14 @@ struct Comparison<'a> {
     /// Of the second copies read so far.
     stray_weight: usize,
     preview: &'a Preview,
+    revision: u64,
     /// The nodes of workloads that were once sent elsewhere, where even a repeat may settle something. `None` if it is
     /// quicker to read every line than to find them.
     unsettled: Option<HashSet<Name>>,
 }
 
 pub(super) fn compare<'a>(
-    cluster: &'a ClusterState,
+    (cluster, revision): (&'a ClusterState, u64),
     (report, preview): (&'a Report, &'a Preview),
     sender: Option<&'a Sight>,
     now: Time,
@@ -87,6 +88,7 @@ pub(super) fn compare<'a>(
     let redirected = Some(cluster.withdrawals.redirected()).filter(|all| all.len() <= 8 * nodes.len());
     let mut comparison = Comparison {
         preview,
+        revision,
         unsettled: redirected.map(|all| all.filter_map(|name| Some(cluster.engine.workload(name)?.node)).collect()),
         cluster,
         report,
@@ -101,7 +103,8 @@ pub(super) fn compare<'a>(
         fallen: BTreeSet::new(),
         stray_weight: 0,
     };
-    let mut elsewhere = Vec::new();
+    let lines = nodes.iter().take_while(|_| is_new).filter_map(|listed| listed.workloads.as_ref());
+    let mut elsewhere = Vec::with_capacity(lines.map(Vec::len).sum());
     difference.taken_at = taken_at;
     difference.records.reserve(nodes.len());
     for (index, listed) in nodes.iter().enumerate() {
@@ -143,7 +146,10 @@ impl<'a> Comparison<'a> {
         let is_repeat = self.report.partial
             && self.report.time.is_some()
             && former.is_some_and(|it| it.report_time == self.report.time);
-        let mut record = NodeRecord::new(listed.over(former.map(|former| &*former.reported)));
+        let previewed = former.and_then(|it| self.preview.repeats_of(node_index, (self.cluster, self.revision), it));
+        // The very same node is compared at no cost.
+        let known = former.filter(|_| previewed.is_some_and(|it| it.is_same_node)).map(|it| it.reported.clone());
+        let mut record = NodeRecord::new(known.unwrap_or_else(|| listed.over(former.map(|former| &*former.reported))));
         let is_offline = record.reported.state == NodeState::Offline;
         if let Some(former) = former {
             (record.cordoned, record.report_time) = (former.cordoned, former.report_time);
@@ -173,7 +179,7 @@ impl<'a> Comparison<'a> {
             let settled = withdrawals.settled_by(node, self.taken_at);
             difference.settled.extend(settled.map(|workload| (node.clone(), workload.clone())));
         }
-        if !is_offline && former.is_some() && self.only_repeats(node_index, listed) {
+        if !is_offline && former.is_some() && self.only_repeats(listed, previewed) {
             difference.records.push(record);
             return Ok(());
         }
@@ -222,14 +228,13 @@ impl<'a> Comparison<'a> {
     }
 
     /// Whether reading the node's lines one by one would come to nothing.
-    fn only_repeats(&self, node_index: usize, listed: &ReportedNode) -> bool {
+    fn only_repeats(&self, listed: &ReportedNode, previewed: Option<&Repeats>) -> bool {
         let (cluster, node) = (self.cluster, &listed.node.name);
         let is_back = |name: &Name| cluster.engine.workload(name).is_some_and(|placed| placed.node == *node);
-        let hold = |repeats: &Repeats| repeats.are_all_on(cluster, node, |reserved| !self.is_over(reserved, node));
+        let until = || previewed.map(|it| it.until).or_else(|| repeats_until(cluster, listed));
         self.unsettled.as_ref().is_some_and(|nodes| !nodes.contains(node))
             && !cluster.withdrawals.on(node).any(|(name, _)| is_back(name))
-            && (self.preview.repeats_of(node_index).is_some_and(hold)
-                || Repeats::of(cluster, listed).is_some_and(|repeats| hold(&repeats)))
+            && until().is_some_and(|until| self.taken_at < until)
     }
 
     /// A line for a new workload, for one that has moved, or for a second copy.
@@ -413,12 +418,9 @@ impl<'a> Comparison<'a> {
         difference.records.extend(self.placeholders.into_iter().map(|name| NodeRecord::new(Arc::new(offline(name)))));
     }
 
-    /// Whether a reservation that its node does not list has ended. A move never expires, but the first release could
-    /// store one of a released workload, which nobody is to start.
+    /// Whether a reservation that its node does not list has ended.
     fn is_over(&self, workload: &Workload, node: &str) -> bool {
-        let details = workload.details();
-        let is_due = details.moving.is_none() && workload.expires_at.is_some_and(|end| self.taken_at >= end);
-        details.released || (is_due && self.listed.contains_key(node))
+        self.taken_at >= lapses_at(workload) && (workload.details().released || self.listed.contains_key(node))
     }
 
     /// The copies on nodes whose workloads this report does not give, which count as listed again.

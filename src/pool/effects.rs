@@ -65,12 +65,12 @@ impl Pool {
         Ok(())
     }
 
-    /// The effects that build this state from nothing.
-    pub fn dump(&self) -> Vec<Effect> {
-        let mut effects: Vec<_> = self.queues.dump().chain(self.receipts.dump()).collect();
-        self.clusters.values().for_each(|cluster| effects.extend(cluster.dump()));
-        effects.extend(self.line.dump().chain(self.meters.dump()));
-        effects
+    /// The effects that build this state from nothing. They can be read after the pool has moved on.
+    pub fn dump(&self) -> impl Iterator<Item = Effect> + Send + use<> {
+        let first = Vec::from_iter(self.queues.dump().chain(self.receipts.dump()));
+        let clusters = Vec::from_iter(self.clusters.values().map(ClusterState::dump));
+        let last = Vec::from_iter(self.line.dump().chain(self.meters.dump()));
+        first.into_iter().chain(clusters.into_iter().flatten()).chain(last)
     }
 
     /// About how many effects [`Self::dump`] gives.
@@ -174,7 +174,7 @@ impl Pool {
         }
         if self.recording {
             self.batch.effects.push(Effect::Cluster { cluster: name.clone(), policy: None });
-            self.batch.inverses.extend(cluster.dump().into_iter().rev());
+            self.batch.inverses.extend(cluster.dump().rev());
             self.batch.created = None;
         }
         Ok(())
@@ -437,9 +437,9 @@ impl ClusterState {
     }
 
     /// The effects that build this cluster from nothing.
-    pub fn dump(&self) -> Vec<Effect> {
+    pub fn dump(&self) -> impl DoubleEndedIterator<Item = Effect> + Send + use<> {
         let cluster = || self.name.clone();
-        let mut effects = Vec::with_capacity(3 + self.engine.node_count() + self.engine.workload_count());
+        let mut effects = Vec::with_capacity(4 + self.engine.node_count());
         effects.push(Effect::Cluster { cluster: cluster(), policy: Some(Arc::new(self.engine.policy().clone())) });
         effects.push(Effect::Pulse { cluster: cluster(), pulse: self.pulse });
         effects.push(Effect::Totals { cluster: cluster(), totals: self.totals.clone() });
@@ -450,12 +450,12 @@ impl ClusterState {
             name: node.name.clone(),
             record: self.records.get(&node.name).cloned(),
         }));
-        effects.extend(self.engine.workloads().map(|placed| Effect::Workload {
-            cluster: cluster(),
+        let name = cluster();
+        let workloads = self.engine.frozen_workloads().map(move |placed| Effect::Workload {
+            cluster: name.clone(),
             name: placed.workload.name.clone(),
             placed: Some(placed),
-        }));
-        effects.extend(self.withdrawals.dump(&self.name));
-        effects
+        });
+        effects.into_iter().chain(workloads).chain(Vec::from_iter(self.withdrawals.dump(&self.name)))
     }
 }

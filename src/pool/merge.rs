@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::claims::claims_after_report;
 use crate::{
@@ -21,6 +21,8 @@ pub(super) struct Merger<'a> {
     reads_status: bool,
     shapes: HashSet<Arc<Shape>>,
     blank: Workload,
+    /// By their lines' kinship, the first new workloads that restart.
+    firsts: HashMap<usize, Arc<Workload>>,
 }
 
 /// Why a line cannot stand: what is wrong with its `failoverNode`.
@@ -29,7 +31,7 @@ pub(super) struct BadSecondary(pub &'static str);
 impl<'a> Merger<'a> {
     pub fn new(engine: &'a Cluster, now: Time, reads_status: bool) -> Self {
         let blank = Workload::new(Name::default(), Arc::default(), Status::Running);
-        Self { engine, now, reads_status, shapes: HashSet::default(), blank }
+        Self { engine, now, reads_status, shapes: HashSet::default(), blank, firsts: HashMap::default() }
     }
 
     /// The workload as it runs on `node`. If nothing is new, its record is the very same one.
@@ -40,39 +42,21 @@ impl<'a> Merger<'a> {
         node: &Name,
         is_node: impl Fn(&Name) -> bool,
     ) -> Result<Placed, BadSecondary> {
-        let old = former.map_or(&self.blank, |placed| &placed.workload);
-        let mut details = details(old.details(), line, self.now, self.reads_status);
-        let queue = line.queue.as_ref().unwrap_or(&old.queue);
-        let shape = match shape(&old.shape, line, &details, queue, self.engine.policy()) {
-            None => old.shape.clone(),
-            Some(shape) => self.shapes.get(&shape).cloned().unwrap_or_else(|| {
-                let shared = self.engine.share(&Arc::new(shape));
-                self.shapes.insert(shared.clone());
-                shared
-            }),
+        let kinship = line.kinship().filter(|_| former.is_none());
+        let (workload, secondary) = match kinship.and_then(|kinship| self.firsts.get(&kinship)) {
+            Some(first) => (Arc::new(first.named(line.name.clone())), None),
+            None => self.describe(former, line, node)?,
         };
-        if shape.preemptible && !old.shape.preemptible {
-            details.born = self.now;
-        }
-        let failover = match shape.recovery {
-            Recovery::Mirrored => secondary(former, line, node, &mut details)?,
-            Recovery::Restart => match former {
-                Some(placed) => placed.failover.clone(),
-                None => line.failover.clone().filter(|hint| is_node(hint)),
-            },
-            Recovery::None => None,
+        let failover = match workload.shape.recovery {
+            Recovery::Restart => {
+                kinship.inspect(|kinship| _ = self.firsts.entry(*kinship).or_insert_with(|| workload.clone()));
+                match former {
+                    Some(placed) => placed.failover.clone(),
+                    None => line.failover.clone().filter(|hint| is_node(hint)),
+                }
+            }
+            Recovery::Mirrored | Recovery::None => secondary,
         };
-        let status = line.status.filter(|_| self.reads_status).unwrap_or(Status::Running);
-        let unchanged =
-            former.filter(|_| (&shape, status, queue, &details) == (&old.shape, old.status, &old.queue, old.details()));
-        let workload = unchanged.map(|placed| placed.workload.clone()).unwrap_or_else(|| {
-            let mut workload = Workload::new(line.name.clone(), shape, status);
-            (workload.queue, workload.allocation) = (queue.clone(), old.allocation.clone());
-            workload.expires_at =
-                deadline(self.now, DEFAULT_TTL_SECONDS).filter(|_| status == Status::Reserved && !details.is_kept);
-            workload.set_details(details);
-            Arc::new(workload)
-        });
         let same_plan = former.filter(|placed| placed.failover == failover);
         // A snapshot's plans are taken as they are, and checked like any other, so that the same workloads keep
         // their cover where not all can have it.
@@ -88,6 +72,45 @@ impl<'a> Merger<'a> {
         Ok(Placed { workload, node: node.clone(), failover, cover, devices, failover_devices })
     }
 
+    /// Its record, and a mirror's secondary.
+    fn describe(
+        &mut self,
+        former: Option<&Placed>,
+        line: &ReportedWorkload,
+        node: &Name,
+    ) -> Result<(Arc<Workload>, Option<Name>), BadSecondary> {
+        let old = former.map_or(&self.blank, |placed| &placed.workload);
+        let mut details = details(old.details(), line, self.now, self.reads_status);
+        let queue = line.queue.as_ref().unwrap_or(&old.queue);
+        let shape = match shape(&old.shape, line, &details, queue, self.engine.policy()) {
+            None => old.shape.clone(),
+            Some(shape) => self.shapes.get(&shape).cloned().unwrap_or_else(|| {
+                let shared = self.engine.share(&Arc::new(shape));
+                self.shapes.insert(shared.clone());
+                shared
+            }),
+        };
+        if shape.preemptible && !old.shape.preemptible {
+            details.born = self.now;
+        }
+        let secondary = match shape.recovery {
+            Recovery::Mirrored => secondary(former, line, node, &mut details)?,
+            Recovery::Restart | Recovery::None => None,
+        };
+        let status = line.status.filter(|_| self.reads_status).unwrap_or(Status::Running);
+        let unchanged =
+            former.filter(|_| (&shape, status, queue, &details) == (&old.shape, old.status, &old.queue, old.details()));
+        let workload = unchanged.map(|placed| placed.workload.clone()).unwrap_or_else(|| {
+            let mut workload = Workload::new(line.name.clone(), shape, status);
+            (workload.queue, workload.allocation) = (queue.clone(), old.allocation.clone());
+            workload.expires_at =
+                deadline(self.now, DEFAULT_TTL_SECONDS).filter(|_| status == Status::Reserved && !details.is_kept);
+            workload.set_details(details);
+            Arc::new(workload)
+        });
+        Ok((workload, secondary))
+    }
+
     /// Whether [`Self::merge`] would keep this record and its plan, at any time and under any policy.
     pub fn leaves_alone(old: &Workload, line: &ReportedWorkload, policy: &Policy) -> bool {
         let names_a_place = line.failover.is_some() || line.rare.as_ref().is_some_and(|rare| rare.devices.is_some());
@@ -97,8 +120,14 @@ impl<'a> Merger<'a> {
             && old.details().claims.is_empty()
             && line.queue.as_ref().is_none_or(|queue| *queue == old.queue)
             && shape(&old.shape, line, old.details(), &old.queue, policy).is_none()
-            && details(old.details(), line, 0, false) == *old.details()
+            && (says_nothing_of(old.details(), line) || details(old.details(), line, 0, false) == *old.details())
     }
+}
+
+/// Saves making a copy of the details only to compare it.
+fn says_nothing_of(old: &Details, line: &ReportedWorkload) -> bool {
+    let is_settled = old.moving.is_none() && old.resizing_to.is_none();
+    is_settled && line.labels.is_none() && line.resources_used.is_none() && line.server.is_none() && line.rare.is_none()
 }
 
 fn details(old: &Details, line: &ReportedWorkload, now: Time, reads_status: bool) -> Details {

@@ -1,12 +1,12 @@
 //! Most lines of most reports say nothing new. Finding those needs only a copy of the pool, however old, so the writer
-//! is left to check that it still has the very same records.
+//! is left to check that nothing has happened on the node since.
 
 use std::sync::Arc;
 
 use foldhash::HashSet;
 
 use super::{ClusterState, Pool, merge::Merger};
-use crate::model::{Name, Report, ReportedNode, Status, Workload};
+use crate::model::{Details, Name, NodeRecord, Report, ReportedNode, Status, Time, Workload};
 
 /// So many lines are looked at in one go, which takes a millisecond or two.
 const LINES_AT_ONCE: usize = 8192;
@@ -20,18 +20,27 @@ pub struct Preview {
     repeats: Vec<Option<Repeats>>,
 }
 
-/// The records that a node's lines leave as they are, one for each line, in order of their addresses.
-pub struct Repeats(Vec<Arc<Workload>>);
+/// A node whose lines said nothing new at some revision.
+pub struct Repeats {
+    revision: u64,
+    /// A pool that was loaded again, and may have another history, has none of the same records.
+    record: Arc<NodeRecord>,
+    /// Nor did the entry say anything new of the node itself.
+    pub(super) is_same_node: bool,
+    /// As [`repeats_until`] gave it.
+    pub(super) until: Time,
+}
 
 impl Preview {
     pub fn of(report: &Report) -> Self {
         let (mut resources, mut measured) = (HashSet::default(), HashSet::default());
+        let mut seen = HashSet::default();
         for listed in report.nodes.iter().flatten() {
-            let used = listed.workloads.iter().flatten().filter_map(|line| line.resources_used.as_ref());
-            measured.extend(used.flat_map(|used| used.names()));
-            let sizes = listed.workloads.iter().flatten().filter_map(|line| line.resources.as_ref());
-            let sizes = sizes.chain([&listed.node.capacity, &listed.node.baseline]);
-            resources.extend(sizes.flat_map(|size| size.positive()).map(|(name, _)| name));
+            resources.extend(listed.node.capacity.positive().chain(listed.node.baseline.positive()).map(|it| it.0));
+            for line in listed.workloads.iter().flatten().filter(|it| it.kinship().is_none_or(|it| seen.insert(it))) {
+                measured.extend(line.resources_used.iter().flat_map(|used| used.names()));
+                resources.extend(line.resources.iter().flat_map(|size| size.positive()).map(|(name, _)| name));
+            }
         }
         let owned = |names: HashSet<&Name>| names.into_iter().cloned().collect();
         Self { resources: owned(resources), measured: owned(measured), repeats: Vec::new() }
@@ -47,8 +56,17 @@ impl Preview {
         self.repeats.extend(repeats);
     }
 
-    pub(super) fn repeats_of(&self, node: usize) -> Option<&Repeats> {
-        self.repeats.get(node)?.as_ref()
+    /// What was found for the node at this index, if it holds in the cluster at this revision.
+    pub(super) fn repeats_of(
+        &self,
+        index: usize,
+        (cluster, revision): (&ClusterState, u64),
+        record: &Arc<NodeRecord>,
+    ) -> Option<&Repeats> {
+        self.repeats.get(index)?.as_ref().filter(|found| {
+            let has_seen = |last_news| (last_news..=revision).contains(&found.revision);
+            Arc::ptr_eq(&found.record, record) && cluster.news_for(&record.reported.name).is_some_and(has_seen)
+        })
     }
 }
 
@@ -66,33 +84,41 @@ impl Pool {
     /// For some of a report's nodes, from the `first`. `None` if the cluster is new.
     pub fn find_repeats(&self, report: &Report, first: usize) -> Option<Vec<Option<Repeats>>> {
         let cluster = self.clusters.get(&report.cluster)?;
-        Some(at_once(&report.nodes.as_ref()?[first..]).iter().map(|listed| Repeats::of(cluster, listed)).collect())
+        let find = |listed: &ReportedNode| {
+            let (until, record) = (repeats_until(cluster, listed)?, cluster.records.get(&listed.node.name)?.clone());
+            Some(Repeats { revision: self.revision, is_same_node: listed.node == record.reported, record, until })
+        };
+        Some(at_once(&report.nodes.as_ref()?[first..]).iter().map(find).collect())
     }
 }
 
-impl Repeats {
-    /// `None` unless every line is a repeat.
-    pub(super) fn of(cluster: &ClusterState, listed: &ReportedNode) -> Option<Self> {
-        let (engine, lines) = (&cluster.engine, listed.workloads.as_ref()?);
-        let (mut residents, mut records) = (engine.records_on(&listed.node.name), Vec::with_capacity(lines.len()));
-        for line in lines {
-            // A node tends to list its work in the order in which it came, which saves a search by name.
-            let next = residents.next().filter(|record| record.name == line.name).cloned();
-            let record = next.or_else(|| Some(engine.workload(&line.name)?.workload))?;
-            Merger::leaves_alone(&record, line, engine.policy()).then(|| records.push(record))?;
+/// If the node's lines are exactly what runs there, the time from which a report would end one of its reservations.
+pub(super) fn repeats_until(cluster: &ClusterState, listed: &ReportedNode) -> Option<Time> {
+    let (engine, node, lines) = (&cluster.engine, &listed.node.name, listed.workloads.as_ref()?);
+    let (mut unmatched, mut until) = (lines.iter(), Time::MAX);
+    for record in engine.records_on(node) {
+        if record.status == Status::Reserved {
+            until = until.min(lapses_at(record));
+            continue;
         }
-        records.sort_unstable_by_key(Arc::as_ptr);
-        Some(Self(records))
+        // A node tends to list its work in the order in which it came, which saves a search by name.
+        let line = unmatched.next()?;
+        let is_left_alone = |record: &Workload| Merger::leaves_alone(record, line, engine.policy());
+        let is_repeat = match record.name == line.name {
+            true => is_left_alone(record),
+            false => engine.workload(&line.name).is_some_and(|it| it.node == *node && is_left_alone(&it.workload)),
+        };
+        is_repeat.then_some(())?;
     }
+    unmatched.next().is_none().then_some(until)
+}
 
-    /// Whether the node has all of these records, and beside them only reservations that still stand.
-    pub(super) fn are_all_on(&self, cluster: &ClusterState, node: &Name, stands: impl Fn(&Workload) -> bool) -> bool {
-        let mut found = 0;
-        let is_accounted_for = cluster.engine.records_on(node).all(|record| {
-            let is_listed = self.0.binary_search_by_key(&Arc::as_ptr(record), Arc::as_ptr).is_ok();
-            found += usize::from(is_listed);
-            is_listed || (record.status == Status::Reserved && stands(record))
-        });
-        is_accounted_for && found == self.0.len()
+/// From when a report of its node that lacks a reservation ends it. A move never expires, but the first release could
+/// store one of a released workload, which nobody is to start.
+pub(super) fn lapses_at(reserved: &Workload) -> Time {
+    match reserved.details() {
+        Details { released: true, .. } => Time::MIN,
+        Details { moving: Some(_), .. } => Time::MAX,
+        _ => reserved.expires_at.unwrap_or(Time::MAX),
     }
 }

@@ -3,6 +3,9 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use foldhash::HashSet;
+use itertools::Itertools;
+
 use super::{
     ClusterState, Error, Pool, Preview, Sight,
     comparison::{Difference, compare},
@@ -66,7 +69,7 @@ impl Pool {
             taken_at,
             adopted,
             mut warnings,
-        } = compare(cluster, (report, preview), sender, now, blank.is_some())?;
+        } = compare((cluster, self.revision), (report, preview), sender, now, blank.is_some())?;
         cluster.check_growth(cluster.growth_by(&puts, &removals, &records))?;
         let outlook = report.outlook_over(&cluster.outlook);
         check_weight(outlook.weight())?;
@@ -150,9 +153,12 @@ impl Pool {
 
     /// A report is the truth, so here a slip can only be pointed out.
     fn misspelt_queues(&self, puts: &[Placed]) -> Vec<String> {
-        let queues: BTreeSet<_> = puts.iter().map(|placed| &placed.workload.queue).collect();
-        let new =
-            queues.into_iter().filter(|queue| self.queues.get(queue).is_none()).take(limits::NEW_QUEUES_PER_REQUEST);
+        let mut queues = HashSet::default();
+        puts.iter().for_each(|placed| _ = queues.insert(&placed.workload.queue));
+        let new = queues
+            .into_iter()
+            .filter(|queue| self.queues.get(queue).is_none())
+            .k_smallest(limits::NEW_QUEUES_PER_REQUEST);
         let near = new.filter_map(|queue| Some((queue, self.queues.meant_by(queue)?)));
         near.map(|(queue, meant)| format!("queue {queue:?} is new, and is not held to the quota of {meant:?}"))
             .collect()

@@ -83,7 +83,7 @@ impl Due {
             let encode: Encode = match kind {
                 HistoryKind::Snapshot => {
                     let effects = state.dump();
-                    Box::new(move || encode_effects(&effects))
+                    Box::new(move || encode_effects(effects))
                 }
                 HistoryKind::Sample if state.judgement().is_some() => {
                     let payload = sample(pool, state);
@@ -108,7 +108,7 @@ impl Due {
 async fn compact(
     shared: Arc<Shared>,
     pool: Name,
-    state: Vec<Effect>,
+    state: impl Iterator<Item = Effect> + Send + 'static,
     head: Head,
     at: Time,
     known: Arc<AtomicU64>,
@@ -119,7 +119,7 @@ async fn compact(
     if stored > former && stored - former > head.revision.saturating_sub(stored) {
         return Ok(());
     }
-    let payload = shared.workers.chores.run(move || encode_effects(&state)).await?;
+    let payload = shared.workers.chores.run(move || encode_effects(state)).await?;
     shared.store.compact(&pool, &Checkpoint { head, at, payload }).await.map_err(|error| shared.failed(error))?;
     known.store(head.revision, Ordering::Relaxed);
     Ok(())

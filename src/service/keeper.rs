@@ -11,6 +11,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::future::join;
+
 use super::{
     Error, Shared,
     batch::{self, Decided},
@@ -90,10 +92,10 @@ impl Keeper {
         let mut turn = None;
         if writes && shared.clock.now() < self.takes_turns_until {
             let taken = turn.insert(store.take_turn(&name).await.map_err(failed)?);
-            if !self.catch_up(taken.head, Some(taken)).await? {
+            if !self.catch_up(Some(taken)).await? {
                 return Ok(());
             }
-        } else if !writes && !self.catch_up(store.head(&name).await.map_err(failed)?, None).await? {
+        } else if !writes && !self.catch_up(None).await? {
             self.reload().await?;
         }
         let most = if turn.is_some() { self.inbox.size_whole_batch() } else { self.inbox.size_next_batch() };
@@ -170,13 +172,13 @@ impl Keeper {
                 outcome
             });
             tokio::select! {
-                           biased;
-                           outcome = &mut storing => (outcome, Ok(None)),
-                           true = self.inbox.gather(SMALLEST_EARLY_BATCH), if may_run_ahead => {
-                               let most = self.inbox.size_next_batch();
-            tokio::join!(storing, self.decide(entry.head, most))
-                           }
-                       }
+                biased;
+                outcome = &mut storing => (outcome, Ok(None)),
+                true = self.inbox.gather(SMALLEST_EARLY_BATCH), if may_run_ahead => {
+                    let most = self.inbox.size_next_batch();
+                    join(storing, self.decide(entry.head, most)).await
+                }
+            }
         };
         self.chores = chores;
         if let Ok(Appended::Done) = outcome {
@@ -266,13 +268,13 @@ impl Keeper {
 
     /// Applies what other replicas have appended. Returns false, having dropped the pool, if the log does not lead
     /// from here to there: it has been compacted, or the database restored.
-    async fn catch_up(&mut self, latest: Head, mut turn: Option<&mut Turn>) -> Result<bool, Error> {
+    async fn catch_up(&mut self, mut turn: Option<&mut Turn>) -> Result<bool, Error> {
+        let news = self.shared.store.news(&self.name, self.head.revision, turn.as_deref_mut()).await;
+        let (latest, entries) = news.map_err(|error| self.shared.failed(error))?;
         if latest == self.head {
             return Ok(true);
         }
         self.start_taking_turns();
-        let entries = self.shared.store.entries(&self.name, self.head.revision, turn.as_deref_mut()).await;
-        let entries = entries.map_err(|error| self.shared.failed(error))?;
         let Some(head) = entries.last().map(|entry| entry.head).filter(|_| load::follow(self.head, &entries)) else {
             tracing::warn!(pool = ?self.name, held = self.head.revision, stored = latest.revision, "the log does not continue from memory");
             self.pool = None;

@@ -38,7 +38,7 @@ impl Stored {
     pub async fn until(store: &Store, pool: &str, time: Time) -> Result<Option<Self>, StoreError> {
         let checkpoint = store.checkpoint(pool, time).await?;
         let base = checkpoint.as_ref().map(|checkpoint| checkpoint.head).unwrap_or_default();
-        let mut entries = store.entries(pool, base.revision, None).await?;
+        let mut entries = store.entries(pool, base.revision).await?;
         if !follow(base, &entries) {
             return Ok(None);
         }

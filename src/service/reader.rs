@@ -174,7 +174,7 @@ impl Reader {
     /// Applies other replicas' entries without the keeper, which may be waiting for its turn. False if the log does not
     /// continue from the copy: it has been compacted, or the database restored.
     async fn fetch(&mut self) -> Result<bool, Error> {
-        let entries = self.shared.store.entries(&self.name, self.head.revision, None).await;
+        let entries = self.shared.store.entries(&self.name, self.head.revision).await;
         let entries = entries.map_err(|error| self.shared.failed(error))?;
         let last = entries.last().filter(|_| load::follow(self.head, &entries));
         let Some((head, at)) = last.map(|entry| (entry.head, entry.at)) else {

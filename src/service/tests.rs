@@ -180,7 +180,7 @@ async fn requests_that_wait_are_bounded_share_a_commit_and_are_skipped_once_aban
         answer.await.unwrap();
     }
     assert_eq!(names(&load_pool(&store, &DEFAULT).await.unwrap())[..8], ["1", "2", "3", "4", "5", "6", "7", "a"]);
-    assert!(store.entries(&DEFAULT, 1, None).await.unwrap().len() < 7);
+    assert!(store.entries(&DEFAULT, 1).await.unwrap().len() < 7);
 }
 
 #[tokio::test]
@@ -253,7 +253,7 @@ async fn both_batches_are_decided_again_if_another_replica_gets_in_first() {
     let mut other = load_pool(&store, &DEFAULT).await.unwrap();
     let (turn, answers, decisions) = run_ahead(&service, &store).await;
     place(&mut other, 0, "w7").unwrap();
-    let (base, head) = (turn.head, Head { revision: other.revision(), stamp: 2 });
+    let (base, head) = (store.head(&DEFAULT).await.unwrap(), Head { revision: other.revision(), stamp: 2 });
     let entry = Entry { base, head, at: 0, payload: encode_effects(&other.take_batch().effects) };
     let append = Append { entry, clusters: Vec::new(), in_use: None };
     assert_eq!(store.append(&DEFAULT, &append, Some(turn)).await.unwrap(), Appended::Done);

@@ -58,8 +58,6 @@ pub enum Appended {
     TooManyPools,
 }
 
-pub(super) const HEAD: &str = "SELECT revision, stamp FROM pools WHERE name = $1";
-
 /// Binds an entry as $1 to $7.
 macro_rules! with_entry {
     ($text:expr, $pool:expr, $entry:expr) => {
@@ -95,15 +93,27 @@ impl Store {
     }
 
     pub async fn head(&self, pool: &str) -> Result<Head, StoreError> {
-        let row = self.promptly(0, read!(self, fetch_optional, query_as::<_, (i64, i64)>(HEAD).bind(pool))).await?;
+        const TEXT: &str = "SELECT revision, stamp FROM pools WHERE name = $1";
+        let row = self.promptly(0, read!(self, fetch_optional, query_as::<_, (i64, i64)>(TEXT).bind(pool))).await?;
         Ok(row.map(Head::from).unwrap_or_default())
     }
 
     /// The entries after `revision`, in order. Compaction may have removed the first of them.
-    pub async fn entries(&self, pool: &str, revision: u64, turn: Option<&mut Turn>) -> Result<Vec<Entry>, StoreError> {
+    pub async fn entries(&self, pool: &str, revision: u64) -> Result<Vec<Entry>, StoreError> {
+        Ok(self.news(pool, revision, None).await?.1)
+    }
+
+    /// The same after the pool's head, in one round trip, since other replicas wait for as long as a turn lasts.
+    pub async fn news(
+        &self,
+        pool: &str,
+        revision: u64,
+        turn: Option<&mut Turn>,
+    ) -> Result<(Head, Vec<Entry>), StoreError> {
         const TEXT: &str = "SELECT base_revision, base_stamp, revision, stamp, at, payload FROM log
-                            WHERE pool = $1 AND revision > $2 ORDER BY revision";
-        type Row = (i64, i64, i64, i64, Time, Vec<u8>);
+                            WHERE pool = $1 AND revision > $2
+                            UNION ALL SELECT 0, 0, revision, stamp, 0, NULL FROM pools WHERE name = $1";
+        type Row = (i64, i64, i64, i64, Time, Option<Vec<u8>>);
         let rows = self.patiently(async {
             match turn {
                 Some(turn) => {
@@ -112,9 +122,16 @@ impl Store {
                 None => read!(self, fetch_all, query_as::<_, Row>(TEXT).bind(pool).bind(revision as i64)).await,
             }
         });
-        let entry =
-            |row: Row| Entry { base: (row.0, row.1).into(), head: (row.2, row.3).into(), at: row.4, payload: row.5 };
-        Ok(rows.await?.into_iter().map(entry).collect())
+        let (mut latest, mut entries) = (Head::default(), Vec::new());
+        for (base_revision, base_stamp, revision, stamp, at, payload) in rows.await? {
+            let (base, head) = ((base_revision, base_stamp).into(), (revision, stamp).into());
+            match payload {
+                Some(payload) => entries.push(Entry { base, head, at, payload }),
+                None => latest = head,
+            }
+        }
+        entries.sort_unstable_by_key(|entry| entry.head.revision);
+        Ok((latest, entries))
     }
 
     /// After an error it is not known whether the entry was stored.

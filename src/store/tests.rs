@@ -75,7 +75,7 @@ async fn extend(store: &Store, pool: &str, appends: impl IntoIterator<Item = App
 }
 
 async fn revisions(store: &Store, pool: &str) -> Vec<u64> {
-    store.entries(pool, 0, None).await.unwrap().iter().map(|entry| entry.head.revision).collect()
+    store.entries(pool, 0).await.unwrap().iter().map(|entry| entry.head.revision).collect()
 }
 
 async fn an_append_extends_only_the_head_that_it_names(store: &Store) {
@@ -91,7 +91,7 @@ async fn an_append_extends_only_the_head_that_it_names(store: &Store) {
     }
     assert_eq!(store.append("q", &step(2), None).await.unwrap(), Appended::Stale);
     assert_eq!(store.head("p").await.unwrap(), head(3));
-    assert!(store.entries("p", 1, None).await.unwrap() == expected);
+    assert!(store.entries("p", 1).await.unwrap() == expected);
     assert_eq!(store.pools().await.unwrap(), ["p"]);
 }
 
@@ -126,7 +126,8 @@ async fn a_turn_outlasts_slow_work_and_the_next_in_line_sees_its_append(store: &
         store.append("p", &step(2), Some(turn)).await.unwrap()
     };
     let (outcome, next) = tokio::join!(slow, store.take_turn("p"));
-    assert_eq!((outcome, next.unwrap().head), (Appended::Done, head(2)));
+    let (latest, entries) = store.news("p", 1, Some(&mut next.unwrap())).await.unwrap();
+    assert_eq!((outcome, latest, entries), (Appended::Done, head(2), vec![step(2).entry]));
 }
 
 async fn a_turn_that_is_released_or_dropped_frees_the_pool(store: &Store) {
@@ -191,7 +192,7 @@ async fn history_keeps_the_first_of_each_slot_and_step(store: &Store) {
 #[test]
 fn a_record_with_any_byte_changed_or_missing_is_refused() {
     for count in [1, 100] {
-        let payload = encode_effects(&vec![Effect::Pulse { cluster: "c".into(), pulse: Pulse::default() }; count]);
+        let payload = encode_effects(vec![Effect::Pulse { cluster: "c".into(), pulse: Pulse::default() }; count]);
         assert_eq!(decode_effects(&payload).unwrap().len(), count);
         for index in 0..payload.len() {
             let mut changed = payload.clone();

@@ -4,12 +4,11 @@
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
-use sqlx::{AssertSqlSafe, query, query_as, query_scalar, raw_sql};
+use sqlx::{AssertSqlSafe, query, query_scalar, raw_sql};
 
 use super::{
-    Head, Store, StoreError,
+    Store, StoreError,
     connection::{Lease, Raw, sql},
-    log::HEAD,
 };
 
 /// Long enough for another replica to take in the largest report.
@@ -21,7 +20,6 @@ const LOCK_NOT_AVAILABLE: &str = "55P03";
 /// Makes other replicas wait. It ends with an append or a release, or within seconds if its replica freezes.
 pub struct Turn {
     pub(super) lease: Lease,
-    pub head: Head,
 }
 
 /// Replicas of different releases must agree on it.
@@ -60,8 +58,7 @@ impl Store {
         } else {
             lease.begin().await?;
         }
-        let row = sql!(lease, fetch_optional, query_as::<_, (i64, i64)>(HEAD).bind(pool))?;
-        Ok(Some(Turn { lease, head: row.map(Head::from).unwrap_or_default() }))
+        Ok(Some(Turn { lease }))
     }
 
     /// Keeps the turn, if there is one, for as long as `work` takes.

@@ -1,7 +1,14 @@
 //! Reads a JSON body, with errors that name the field and a bound on the memory that it turns into.
 
-use std::{cell::Cell, collections::BTreeMap, fmt, marker::PhantomData};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    fmt,
+    marker::PhantomData,
+    sync::Arc,
+};
 
+use foldhash::HashSet;
 use serde::{
     Deserialize, Deserializer,
     de::{self, DeserializeOwned, IgnoredAny},
@@ -9,16 +16,39 @@ use serde::{
 use serde_ignored::Path;
 
 use super::{Invalid, ReportOf, find_slip};
-use crate::model::limits;
+use crate::model::{Description, limits};
 
 /// Three bytes of JSON can stand for a large struct, so a limit on the body alone would not bound memory.
 const MOST_PARSED_BYTES: usize = 3 << 29;
 const MOST_UNKNOWN_KEYS: usize = 20;
+/// A shorter report has too little to share for the search to pay.
+const UNSHARED_LINES: usize = 256;
+/// So that a report in which no two lines are alike does not pay for a table of them all.
+const MOST_REMEMBERED_DESCRIPTIONS: usize = 16_384;
 
 thread_local! {
     /// Serde has no way to pass a budget down to the lists that it reads.
     static PARSED_BYTES: Cell<usize> = const { Cell::new(0) };
     static PARSED_WORKLOADS: Cell<usize> = const { Cell::new(0) };
+    /// Of the report that is being read.
+    static DESCRIPTIONS: RefCell<HashSet<Arc<Description>>> = RefCell::default();
+}
+
+/// The one copy that the report's lines have of it.
+pub(super) fn share_description(description: Description) -> Arc<Description> {
+    if PARSED_WORKLOADS.get() <= UNSHARED_LINES {
+        return Arc::new(description);
+    }
+    DESCRIPTIONS.with_borrow_mut(|known| {
+        known.get(&description).cloned().unwrap_or_else(|| {
+            if known.len() == MOST_REMEMBERED_DESCRIPTIONS {
+                known.clear();
+            }
+            let description = Arc::new(description);
+            known.insert(description.clone());
+            description
+        })
+    })
 }
 
 /// Call it before a document is read by other means than this module's.
@@ -56,6 +86,7 @@ pub fn read_report<N: DeserializeOwned>(body: &[u8]) -> Result<(ReportOf<N>, Vec
             unknown.entry(describe(&path, false)).or_insert_with(|| describe(&path, true));
         }
     });
+    DESCRIPTIONS.take();
     if !unknown.is_empty()
         && !matches!(report, Err(ReadError::Malformed(_)))
         && let Some(slip) = find_slip(&mut serde_json::Deserializer::from_slice(without_mark(body)))

@@ -3,26 +3,30 @@
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_with::skip_serializing_none;
 use utoipa::ToSchema;
 
 use super::{
     Invalid, Labels, Name, Resources, Taint, Text, Workload, each,
-    json::{short_list, workload_list},
+    json::{share_description, short_list, workload_list},
     non_empty,
     scalar::wire_enum,
 };
 use crate::{
-    model::{self, DEFAULT, LeftOut, ReportedNode},
+    model::{self, DEFAULT, LeftOut, ReportedNode, ReportedWorkload},
     pool::{self, ClusterState, Sight},
 };
 
 wire_enum!(NodeState for model::NodeState { Ready = "ready", Cordoned = "cordoned", Offline = "offline" });
 
+pub type Node = NodeOf<Workload>;
+
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-pub struct Node {
+#[serde(bound(deserialize = "W: Deserialize<'de>"), expecting = "struct Node")]
+#[schema(as = Node, bound = "")]
+pub struct NodeOf<W> {
     pub name: Name,
     pub labels: Option<Labels>,
     #[serde(default, deserialize_with = "short_list")]
@@ -36,17 +40,36 @@ pub struct Node {
     pub baseline: Option<Resources>,
     /// `[]` says that nothing runs here. Absent says that the executor does not track workloads.
     #[serde(default, deserialize_with = "workload_list")]
-    pub workloads: Option<Vec<Workload>>,
+    #[schema(value_type = Option<Vec<Workload>>)]
+    pub workloads: Option<Vec<W>>,
 }
 
-/// A node that is converted as soon as it is read, since the model holds its workloads in a third of the memory.
+/// This and the next are converted as soon as they are read, since the model holds them in a fraction of the memory.
 #[derive(Deserialize)]
-#[serde(from = "Node")]
+#[serde(from = "NodeOf<CheckedWorkload>")]
 pub struct CheckedNode(pub(super) Result<ReportedNode, Invalid>);
 
-impl From<Node> for CheckedNode {
-    fn from(node: Node) -> Self {
+pub struct CheckedWorkload(Result<ReportedWorkload, Invalid>);
+
+impl<W: Into<CheckedWorkload>> From<NodeOf<W>> for CheckedNode {
+    fn from(node: NodeOf<W>) -> Self {
         Self(node.into_model())
+    }
+}
+
+impl From<Workload> for CheckedWorkload {
+    fn from(workload: Workload) -> Self {
+        Self(workload.into_model())
+    }
+}
+
+impl<'de> Deserialize<'de> for CheckedWorkload {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        // In place, because moving one costs as much as reading a field.
+        match Workload::deserialize(input) {
+            Ok(ref mut workload) => Ok(Self(workload.take_line(share_description))),
+            Err(error) => Err(error),
+        }
     }
 }
 
@@ -85,9 +108,9 @@ pub struct NodeLedger {
     pub overcommitted: bool,
 }
 
-impl Node {
+impl<W: Into<CheckedWorkload>> NodeOf<W> {
     pub(super) fn into_model(self) -> Result<ReportedNode, Invalid> {
-        let workloads = self.workloads.map(|list| each("workloads", list, Workload::into_model)).transpose()?;
+        let workloads = self.workloads.map(|list| each("workloads", list, |line| line.into().0)).transpose()?;
         if let Some((index, name)) = first_repeat(workloads.iter().flatten().map(|workload| &workload.name)) {
             let detail = format!("{name:?} is listed twice on this node");
             return Err(Invalid::new(format!("workloads[{index}].name"), detail));
@@ -109,7 +132,9 @@ impl Node {
         };
         Ok(ReportedNode { node: Arc::new(node), workloads, left_out })
     }
+}
 
+impl Node {
     pub(super) fn of(node: &model::Node, workloads: Vec<Workload>) -> Self {
         // A baseline takes whole devices from the last, which is not where these copies are.
         let mut baseline = node.baseline.clone();

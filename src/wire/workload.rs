@@ -14,7 +14,7 @@ use super::{
     non_empty,
     scalar::wire_enum,
 };
-use crate::model::{self, Placed, Port, RarelyReported, ReportedWorkload, Template, limits};
+use crate::model::{self, Description, Placed, Port, RarelyReported, ReportedWorkload, Template, limits};
 
 wire_enum!(Recovery for model::Recovery { Restart = "restart", Mirrored = "mirrored", None = "none" });
 wire_enum!(Status for model::Status { Reserved = "reserved", Running = "running" });
@@ -103,7 +103,20 @@ macro_rules! with_workload_fields {
 
         impl $type {
             /// Takes the shared fields out.
-            fn take_description(&mut self) -> Result<ReportedWorkload, Invalid> {
+            fn take_description(&mut self) -> Result<Description, Invalid> {
+                Ok(Description {
+                    rare: self.take_rare()?,
+                    resources: self.resources.take().map(|resources| resources.0),
+                    queue: self.queue.take().map(|queue| queue.0),
+                    labels: self.labels.take().map(|labels| labels.0),
+                    resources_used: self.resources_used.take().map(|resources| resources.0),
+                    recovery: self.recovery.map(Into::into),
+                    server: self.server.take().map(|server| server.into_model().map(Box::new)).transpose()?,
+                    ..Description::default()
+                })
+            }
+
+            fn take_rare(&mut self) -> Result<Option<Box<RarelyReported>>, Invalid> {
                 let of_volumes = self.volumes.iter().flatten().flat_map(|volume| &volume.node_affinity);
                 let terms = self.node_affinity.iter().chain(of_volumes).flatten();
                 if terms.flat_map(|term| &term.match_expressions).map(Vec::len).sum::<usize>() > limits::EXPRESSIONS {
@@ -128,16 +141,7 @@ macro_rules! with_workload_fields {
                     anti_affinity: self.anti_affinity.take().map(AntiAffinity::normalise),
                     ..RarelyReported::default()
                 };
-                Ok(ReportedWorkload {
-                    rare: (rare != RarelyReported::default()).then(|| Box::new(rare)),
-                    resources: self.resources.take().map(|resources| resources.0),
-                    queue: self.queue.take().map(|queue| queue.0),
-                    labels: self.labels.take().map(|labels| labels.0),
-                    resources_used: self.resources_used.take().map(|resources| resources.0),
-                    recovery: self.recovery.map(Into::into),
-                    server: self.server.take().map(|server| server.into_model().map(Box::new)).transpose()?,
-                    ..ReportedWorkload::default()
-                })
+                Ok((rare != RarelyReported::default()).then(|| Box::new(rare)))
             }
         }
     };
@@ -219,25 +223,28 @@ pub(super) fn ports(ports: &[Port]) -> Vec<serde_json::Value> {
 
 impl Workload {
     pub fn into_model(mut self) -> Result<ReportedWorkload, Invalid> {
-        let mut description = self.take_description()?;
-        if let Some(rules) = self.unmodelled {
+        self.take_line(Arc::new)
+    }
+
+    pub(super) fn take_line(&mut self, keep: fn(Description) -> Arc<Description>) -> Result<ReportedWorkload, Invalid> {
+        let mut description = Description {
+            evicted: self.evicted.unwrap_or(false),
+            is_kept: self.keep_until_released.unwrap_or(false),
+            status: self.status.map(Into::into),
+            covered: self.covered,
+            released: self.released.unwrap_or(false),
+            ..self.take_description()?
+        };
+        if let Some(rules) = self.unmodelled.take() {
             description.rare.get_or_insert_default().unmodelled = Some(rules.into_iter().map(Into::into).collect());
         }
         if self.devices.is_some() || self.failover_devices.is_some() {
             let rare = description.rare.get_or_insert_default();
             [rare.devices, rare.failover_devices] =
-                [self.devices, self.failover_devices].map(|it| it.map(|it| it.into_model()));
+                [self.devices.take(), self.failover_devices.take()].map(|it| it.map(|it| it.into_model()));
         }
-        Ok(ReportedWorkload {
-            evicted: self.evicted.unwrap_or(false),
-            is_kept: self.keep_until_released.unwrap_or(false),
-            name: self.name.0,
-            failover: self.failover_node.map(Into::into),
-            status: self.status.map(Into::into),
-            covered: self.covered,
-            released: self.released.unwrap_or(false),
-            ..description
-        })
+        let (name, failover) = (std::mem::take(&mut self.name).0, self.failover_node.take().map(Into::into));
+        Ok(ReportedWorkload { name, failover, description: keep(description) })
     }
 }
 
@@ -348,7 +355,7 @@ impl WorkloadRequest {
                 .parse::<Name>()
                 .map_err(|fault| Invalid::new("name", format!("with its suffix, {fault}")))?;
         }
-        let workload = self.take_description()?.into_new(queue);
+        let workload = self.take_description()?.into_workload(Default::default(), queue);
         Ok(Template {
             name: self.name.map(Into::into),
             count,

@@ -61,7 +61,7 @@ fn free_and_margin(state: &State, column: usize) -> (i128, i128) {
     let by_group = ready.sorted_by_key(|(_, other)| &other.facts.group).collect_vec();
     by_group.chunk_by(|a, b| a.1.facts.group == b.1.facts.group).fold((0, 0), |(all, margin), nodes| {
         let own = nodes.iter().map(|(node, other)| (other.domain, free[node.index()].max(0)));
-        let sent = nodes.iter().flat_map(|(_, other)| &other.inflows).map(|(from, it)| (*from, it.load(column)));
+        let sent = nodes.iter().flat_map(|(_, other)| other.inflows.iter()).map(|(from, it)| (*from, it.load(column)));
         let (total, losses) = (own.clone().map(|(_, free)| free).sum::<i128>(), own.chain(sent));
         losses.clone().for_each(|(domain, amount)| lost[domain.index()] += amount);
         let most = losses.map(|(domain, _)| std::mem::take(&mut lost[domain.index()])).max().unwrap_or(0);

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 use smallvec::{SmallVec, smallvec};
 
-use super::{Demand, DomainId, NodeEntry, NodeId, Part, State, WorkloadEntry, WorkloadId, plans::Inflow};
+use super::{Demand, DomainId, NodeEntry, NodeId, Part, State, WorkloadEntry, WorkloadId, inflows::Inflow};
 use crate::{
     engine::budget::Stuck,
     model::{Cover, DeviceLoad, Devices, Name, Node, WHOLE_DEVICE, limits},
@@ -106,7 +106,7 @@ impl NodeEntry {
             _ => bank.devices.iter().map(Device::free).collect(),
         };
         let mut set_aside = |inflow: &Inflow| {
-            for &(_, device, load) in inflow.devices.iter().filter(|(column, ..)| *column == bank.column) {
+            for &(_, device, load) in inflow.devices().iter().filter(|(column, ..)| *column == bank.column) {
                 left[device] = left[device].min(bank.devices[device].free() - load);
             }
         };
@@ -124,7 +124,7 @@ impl NodeEntry {
 
     /// The first device to which an inflow sends more than it has free: its column, its number, and by how much.
     pub fn device_excess(&self, inflow: &Inflow) -> Option<(usize, usize, i32)> {
-        let over = inflow.devices.iter().filter_map(|&(column, device, load)| {
+        let over = inflow.devices().iter().filter_map(|&(column, device, load)| {
             Some((column, device, load - self.bank(column)?.devices[device].free().max(0)))
         });
         over.filter(|(.., excess)| *excess > 0).min()
@@ -199,7 +199,7 @@ impl State {
                     Shelf::Firm => bank.devices[number].firm += change,
                     Shelf::Preemptible => bank.devices[number].preemptible += change,
                     Shelf::Plan(domain) => {
-                        let loads = &mut inflows.get_mut(&domain).expect("a covered workload is in an inflow").devices;
+                        let loads = inflows.get_mut(&domain).expect("a covered workload is in an inflow").devices_mut();
                         match loads.iter_mut().find(|it| (it.0, it.1) == (part.column, number)) {
                             Some((.., load)) => *load += change,
                             None => loads.push((part.column, number, change)),

@@ -191,17 +191,26 @@ impl State {
         self.doubts.node_opened |=
             facts.state == NodeState::Ready && former.0.state != NodeState::Ready || !self.node(id).is_live;
         let entry = self.node(id);
-        let mut involved = if is_same_kind { Vec::new() } else { self.relying_on(id) };
-        involved.extend(entry.residents.iter().filter(|_| !is_same_kind || domain != former.1));
-        self.while_detached(&involved.into_iter().sorted_unstable().dedup().collect_vec(), |state| {
+        let residents = entry.residents.iter().copied().filter(|_| !is_same_kind || domain != former.1);
+        let residents = residents.sorted_unstable().collect_vec();
+        let mut relying = if is_same_kind { Vec::new() } else { self.relying_on(id) };
+        relying.retain(|workload| self.workload(*workload).node != id);
+        relying.iter().for_each(|workload| self.detach_failover(*workload));
+        self.while_detached(&residents, |state| {
             if domain != former.1 {
                 match former.1 {
                     Some(_) => state.domains.leave(state.node(id).domain, id),
-                    None => drop(state.node_ids.insert(facts.name.clone(), id)),
+                    None => {
+                        state.node_ids.insert(facts.name.clone(), id);
+                        state.nodes_in_order.insert(facts.name.clone(), id);
+                    }
                 }
                 match domain.clone() {
                     Some(key) => state.node_mut(id).domain = state.domains.join(key, id),
-                    None => drop(state.node_ids.remove(&facts.name)),
+                    None => {
+                        state.node_ids.remove(&facts.name);
+                        state.nodes_in_order.remove(&facts.name);
+                    }
                 }
             }
             if !is_same_kind {
@@ -217,6 +226,10 @@ impl State {
             state.ledger.set_lists_pods(id, lists_pods);
             state.enter_limits(id);
         });
+        for workload in relying {
+            self.attach_failover(workload);
+            self.doubt_workload(workload);
+        }
         former
     }
 

@@ -152,6 +152,9 @@ impl State {
     /// How workloads differ since the last call. It makes the changes final.
     pub fn take_changes(&mut self) -> Vec<Change> {
         let mut steps = std::mem::take(&mut self.journal.steps);
+        // A workload with a new id had no earlier state. Without their further steps, a first report's are in order.
+        let first_new = steps.iter().find(|(_, step)| matches!(step, Step::Created { grew: true })).and_then(|it| it.0);
+        steps.retain(|(id, step)| first_new.is_none() || *id < first_new || matches!(step, Step::Created { .. }));
         // Stable, so that each workload's steps stay in the order in which they were taken.
         steps.sort_by_key(|(id, _)| *id);
         let mut workloads = Vec::with_capacity(steps.chunk_by(|a, b| a.0 == b.0).count());

@@ -7,6 +7,7 @@ mod domains;
 mod doubts;
 mod edit;
 mod ids;
+mod inflows;
 mod journal;
 mod ledger;
 mod need;
@@ -54,7 +55,8 @@ use crate::model::{Cover, Devices, FailureDomain, Name, Node, PODS, Placed, Poli
 pub struct State {
     policy: Policy,
     nodes: Vec<NodeEntry>,
-    node_ids: BTreeMap<Name, NodeId>,
+    node_ids: foldhash::HashMap<Name, NodeId>,
+    nodes_in_order: BTreeMap<Name, NodeId>,
     vacant_nodes: Vec<NodeId>,
     nodes_listing_pods: usize,
     workloads: Vec<Option<WorkloadEntry>>,
@@ -101,7 +103,7 @@ pub struct NodeEntry {
     pub residents: Vec<WorkloadId>,
     pub banks: Vec<Bank>,
     /// What each failure domain would send here.
-    pub inflows: foldhash::HashMap<DomainId, plans::Inflow>,
+    pub inflows: inflows::Inflows,
     /// Workloads whose failover node it is without covering them: displaced ones and uncovered mirrors.
     uncovered: Vec<WorkloadId>,
 }
@@ -163,7 +165,7 @@ impl State {
 
     /// In name order, from the first name after `cursor`.
     pub fn nodes_after(&self, cursor: Option<&str>) -> impl Iterator<Item = &NodeEntry> + use<'_> {
-        self.node_ids.range::<str, _>(after(cursor)).map(|(_, id)| self.node(*id))
+        self.nodes_in_order.range::<str, _>(after(cursor)).map(|(_, id)| self.node(*id))
     }
 
     pub fn node_count(&self) -> usize {
@@ -252,6 +254,19 @@ impl State {
             devices: entry.devices.clone(),
             failover_devices: entry.planned_devices().clone(),
         }
+    }
+
+    /// All workloads as they are now, for reading later. It holds half as much as a list of them would.
+    pub fn frozen_workloads(&self) -> impl DoubleEndedIterator<Item = Placed> + Send + use<> {
+        let names = Vec::from_iter(self.nodes.iter().map(|node| node.facts.name.clone()));
+        let mut all = Vec::with_capacity(self.workload_count());
+        all.extend(self.workloads().map(|it| {
+            (it.record.clone(), it.node, it.failover, it.cover, it.devices.clone(), it.planned_devices().clone())
+        }));
+        all.into_iter().map(move |(workload, node, failover, cover, devices, failover_devices)| {
+            let name = |node: NodeId| names[node.index()].clone();
+            Placed { workload, node: name(node), failover: failover.map(name), cover, devices, failover_devices }
+        })
     }
 
     pub fn uncovered(&self) -> &BTreeSet<WorkloadId> {

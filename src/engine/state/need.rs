@@ -163,6 +163,8 @@ pub struct Needs {
     pub bind: fn(&Shape) -> Bindings,
     /// By a digest of the shape, so that growing the map does not walk thousands of shapes in one placement.
     by_digest: foldhash::HashMap<u64, Arc<Need>>,
+    /// The digests of their own shapes, which most workloads share, by address.
+    digests: foldhash::HashMap<usize, u64>,
     /// Unused ones are dropped whenever the weight has doubled.
     weight: usize,
     swept_weight: usize,
@@ -174,7 +176,7 @@ const LIGHTEST_SWEPT: usize = 1 << 20;
 
 impl Needs {
     pub fn new(bind: fn(&Shape) -> Bindings) -> Self {
-        Self { bind, by_digest: Default::default(), weight: 0, swept_weight: 0 }
+        Self { bind, by_digest: Default::default(), digests: Default::default(), weight: 0, swept_weight: 0 }
     }
 
     fn digest(&self, shape: &Shape) -> u64 {
@@ -182,18 +184,23 @@ impl Needs {
     }
 
     fn get(&self, shape: &Arc<Shape>) -> Option<&Arc<Need>> {
-        self.by_digest.get(&self.digest(shape)).filter(|need| need.shape == *shape)
+        let digest = self.digests.get(&Arc::as_ptr(shape).addr()).copied().unwrap_or_else(|| self.digest(shape));
+        self.by_digest.get(&digest).filter(|need| need.shape == *shape)
     }
 
     fn insert(&mut self, need: Arc<Need>) {
         let weight = |need: &Arc<Need>| LEAST_WEIGHT + need.shape.weight();
+        let address = |need: &Arc<Need>| Arc::as_ptr(&need.shape).addr();
         if self.weight >= 2 * self.swept_weight + LIGHTEST_SWEPT {
             self.by_digest.retain(|_, need| Arc::strong_count(need) > 1);
+            self.digests = self.by_digest.iter().map(|(digest, need)| (address(need), *digest)).collect();
             self.weight = self.by_digest.values().map(weight).sum();
             self.swept_weight = self.weight;
         }
         self.weight += weight(&need);
-        self.by_digest.insert(self.digest(&need.shape), need);
+        let digest = self.digest(&need.shape);
+        self.digests.insert(address(&need), digest);
+        self.by_digest.insert(digest, need).inspect(|former| _ = self.digests.remove(&address(former)));
     }
 }
 

@@ -6,57 +6,16 @@
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use itertools::Itertools;
-use smallvec::SmallVec;
 
 use super::{
     Assumptions, DomainId, NodeId, State, View, WorkloadId,
     devices::Shelf,
+    inflows::Inflow,
     ledger::{Book, approximate},
     need::{Demand, Need, Part},
     peaks::Peaks,
 };
 use crate::model::{Cover, Devices, Name, NodeState, Recovery, Resources};
-
-/// What one failure domain sends to one node.
-#[derive(Clone, Default)]
-pub struct Inflow {
-    load: SmallVec<[i128; 4]>,
-    /// By column and home, what comes only if that one node is lost. The largest of each column is part of the load.
-    narrow: BTreeMap<(usize, NodeId), i128>,
-    /// Each a column, a device and its load.
-    pub(super) devices: Vec<(usize, usize, i32)>,
-    pub members: SmallVec<[WorkloadId; 4]>,
-    /// How many of them are mirrors.
-    pub mirrors: u32,
-}
-
-impl Inflow {
-    pub fn load(&self, column: usize) -> i128 {
-        self.load.get(column).copied().unwrap_or(0)
-    }
-
-    /// What a workload would come on top of. `home` is its node, if it comes only with the loss of that.
-    pub fn load_beside(&self, column: usize, home: Option<NodeId>) -> i128 {
-        let own = |home| self.narrow.get(&(column, home)).copied().unwrap_or(0);
-        self.load(column) - home.map_or(0, |home| self.peak(column) - own(home))
-    }
-
-    fn peak(&self, column: usize) -> i128 {
-        self.narrow.range((column, NodeId(0))..(column + 1, NodeId(0))).map(|(_, load)| *load).max().unwrap_or(0)
-    }
-
-    /// Returns by how much the load changes.
-    fn add_narrow(&mut self, column: usize, home: NodeId, amount: i128) -> i128 {
-        let before = self.peak(column);
-        *self.narrow.entry((column, home)).or_default() += amount;
-        self.narrow.retain(|_, load| *load != 0);
-        self.peak(column) - before
-    }
-
-    pub fn loads(&self) -> impl Iterator<Item = (usize, i128)> + '_ {
-        self.load.iter().copied().enumerate().filter(|(_, load)| *load > 0)
-    }
-}
 
 impl State {
     pub(super) fn attach(&mut self, id: WorkloadId) {
@@ -92,7 +51,7 @@ impl State {
         let is_mirror = !self.is_movable(id);
         let other = self.node_mut(failover);
         let length = if covered {
-            let inflow = other.inflows.entry(domain).or_default();
+            let inflow = other.inflows.open(domain);
             inflow.mirrors += u32::from(is_mirror);
             inflow.members.push(id);
             inflow.members.len()
@@ -120,7 +79,7 @@ impl State {
             members.swap_remove(position as usize);
             let moved = members.get(position as usize).copied();
             if members.is_empty() {
-                other.inflows.remove(&domain);
+                other.inflows.close(domain);
             }
             moved
         } else {
@@ -275,13 +234,9 @@ impl State {
         if change == 0 {
             return;
         }
-        let loads = &mut inflow.load;
-        if loads.len() <= part.column {
-            loads.resize(part.column + 1, 0);
-        }
-        let former = loads[part.column];
+        let former = inflow.load(part.column);
         let load = former + change;
-        loads[part.column] = load;
+        inflow.set_load(part.column, load);
         self.ledger.columns[part.column].send(domain, change);
 
         let mut peaks = self.ledger.columns[part.column].peaks[node.index()];
@@ -309,10 +264,11 @@ impl State {
     }
 }
 
-fn count<K: Ord + Clone>(counts: &mut BTreeMap<K, usize>, key: K, present: bool) {
-    match (counts.entry(key.clone()).or_default(), present) {
-        (count, true) => *count += 1,
-        (count @ 2.., false) => *count -= 1,
+fn count<K: Ord>(counts: &mut BTreeMap<K, usize>, key: K, present: bool) {
+    match (counts.get_mut(&key), present) {
+        (Some(count), true) => *count += 1,
+        (None, true) => drop(counts.insert(key, 1)),
+        (Some(count @ 2..), false) => *count -= 1,
         (_, false) => drop(counts.remove(&key)),
     }
 }

@@ -269,7 +269,7 @@ impl World {
             31 => self.die_or_return(&host),
             32..=45 if matches!(self.hosts[&host].phase, Phase::Dead) => self.die_or_return(&host),
             46 => {
-                let (state, revision) = (encode_effects(&self.fleet.pool.dump()), self.fleet.pool.revision());
+                let (state, revision) = (encode_effects(self.fleet.pool.dump()), self.fleet.pool.revision());
                 self.fleet.pool = Pool::new(DEFAULT);
                 self.fleet.pool.replay(decode_effects(&state).unwrap(), revision, self.fleet.now).unwrap();
                 self.story.push("the server restarts".into());

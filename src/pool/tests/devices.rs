@@ -93,7 +93,7 @@ fn a_baseline_takes_the_last_devices_and_a_broken_amount_is_rounded_up() {
 fn workloads_that_were_stored_without_devices_get_them() {
     let nodes = vec![host("a", 2, &[600, 600, 600]), host("b", 2, &[300]), host("c", 2, &[])];
     let fleet = Fleet::new(json!({"devices": []}), nodes);
-    let stored = fleet.pool.dump().into_iter().map(|effect| match effect {
+    let stored = fleet.pool.dump().map(|effect| match effect {
         Effect::Cluster { cluster, .. } => Effect::Cluster { cluster, policy: Some(Default::default()) },
         other => other,
     });

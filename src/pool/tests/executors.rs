@@ -179,7 +179,7 @@ impl World {
             }
             38 if !is_alive || one_in(&mut self.rng, 2) => self.die_or_return(host),
             39 => {
-                let (state, revision) = (encode_effects(&self.fleet.pool.dump()), self.fleet.pool.revision());
+                let (state, revision) = (encode_effects(self.fleet.pool.dump()), self.fleet.pool.revision());
                 self.fleet.pool = Pool::new(DEFAULT);
                 self.fleet.pool.replay(decode_effects(&state).unwrap(), revision, now).unwrap();
                 self.fleet.pool.cordon(&CLUSTER, host, now).unwrap();

@@ -38,6 +38,37 @@ fn outcome(pool: &Pool, report: &Report, preview: &Preview, now: i64) -> String 
 }
 
 #[test]
+fn lines_that_share_their_descriptions_do_what_they_would_apart() {
+    let mut rng = Rng::with_seed(1);
+    let line = |rng: &mut Rng, name: String| {
+        let recovery = pick(rng, &["restart", "restart", "none", "mirrored"]);
+        let hint = (recovery == "mirrored" || rng.bool()).then(|| pick(rng, &["spare1", "spare2"]));
+        let labels = json!({"app": pick(rng, &["a", "b"])});
+        json!({"name": name, "resources": {"cpu": rng.u32(1..3)}, "labels": labels, "recovery": recovery, "failoverNode": hint})
+    };
+    let mut pool = Pool::new("default".into());
+    // The second report changes some of the workloads, and adds others.
+    for lines in [20, 30] {
+        let nodes = (0..20).map(|node| {
+            let workloads = Vec::from_iter((0..lines).map(|index| line(&mut rng, format!("w{node}-{index}"))));
+            json!({"name": format!("n{node}"), "capacity": {"cpu": 100}, "workloads": workloads})
+        });
+        let spares = ["spare1", "spare2"].map(|name| json!({"name": name, "capacity": {"cpu": 100}}));
+        let body = json!({"clusterId": CLUSTER, "nodes": Vec::from_iter(nodes.chain(spares))}).to_string();
+        let shared = wire::read_report::<wire::CheckedNode>(body.as_bytes()).unwrap().0.into_model(&Policy::default());
+        let apart = wire::read_report::<wire::Node>(body.as_bytes()).unwrap().0.into_model(&Policy::default());
+        let [shared, apart] = [shared, apart].map(Result::unwrap);
+        let kin = |report: &Report| {
+            let lines = report.nodes.iter().flatten().flat_map(|listed| listed.workloads.iter().flatten());
+            lines.filter_map(|line| line.kinship()).count()
+        };
+        assert!(kin(&shared) > 100 && kin(&apart) == 0);
+        assert_eq!(outcome(&pool, &shared, &Preview::of(&shared), 0), outcome(&pool, &apart, &Preview::of(&apart), 0));
+        pool.report(&shared, Sight::ALL, 0).unwrap();
+    }
+}
+
+#[test]
 fn a_preview_on_a_copy_of_any_age_changes_nothing_in_what_a_report_does() {
     let mut repeats = 0;
     for seed in 0..seeds() {

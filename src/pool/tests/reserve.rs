@@ -181,7 +181,7 @@ fn a_parent_is_billed_for_the_time_that_it_had_a_child_and_a_checkpoint_keeps_th
     let id = fleet.ask("team", json!({"resources": 2}), PLAIN).unwrap().id;
     fleet.now = 70_000;
     fleet.configure("team", json!({}));
-    let (stored, revision) = (encode_effects(&fleet.pool.dump()), fleet.pool.revision());
+    let (stored, revision) = (encode_effects(fleet.pool.dump()), fleet.pool.revision());
     (fleet.pool, fleet.now) = (Pool::new(DEFAULT), 90_000);
     fleet.pool.replay(decode_effects(&stored).unwrap(), revision, 75_000).unwrap();
     fleet.let_go(&id);

@@ -22,7 +22,6 @@ use crate::{
 fn state(pool: &Pool) -> Vec<String> {
     let mut lines: Vec<_> = pool
         .dump()
-        .iter()
         .filter(|it| !matches!(it, crate::model::Effect::Meter { .. }))
         .map(|effect| format!("{effect:?}"))
         .collect();
@@ -252,7 +251,7 @@ fn any_sequence_of_commands_keeps_the_books_the_log_and_the_promise() {
         }
         let mut restored = Pool::new(DEFAULT);
         restored
-            .replay(decode_effects(&encode_effects(&fleet.pool.dump())).unwrap(), before.revision, fleet.now)
+            .replay(decode_effects(&encode_effects(fleet.pool.dump())).unwrap(), before.revision, fleet.now)
             .unwrap();
         assert_eq!(state(&restored), state_before);
         fleet.pool.delete_cluster(&CLUSTER, fleet.now).unwrap();

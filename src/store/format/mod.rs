@@ -1,10 +1,11 @@
-//! How effects and samples are stored: a version byte, a compression byte, JSON, and a CRC-32 of all that.
+//! How effects and samples are stored, as JSON in an envelope.
 //!
 //! The types here are the storage format, and belong to nothing else. What one release has written, every later
 //! one must read: add only fields that have defaults, or new kinds of entry. Each type refuses what it does not know,
 //! or a replica that lags in an upgrade would drop it at its next checkpoint. The first release refuses unknown kinds
 //! but not unknown fields, so every record has an entry of a kind that it lacks.
 
+mod envelope;
 mod node;
 mod outlook;
 mod pool;
@@ -14,13 +15,14 @@ mod tests;
 mod waiting;
 mod workload;
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Borrow, sync::Arc};
 
 use foldhash::HashMap;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
 use self::{
+    envelope::{Envelope, open},
     node::StoredNode,
     outlook::StoredOutlook,
     pool::{StoredPolicy, StoredPulse, StoredQueue, StoredReceipt, StoredRoute, StoredSample, StoredTotals},
@@ -32,12 +34,6 @@ use crate::{
     model::{DEFAULT, Devices, Effect, Labels, Name, ReceiptKey, Resources, Sample, Shape, Time, Unheard, Withdrawal},
     quantity::Amount,
 };
-
-const VERSION: u8 = 1;
-const PLAIN: u8 = 0;
-const LZ4: u8 = 1;
-const SMALLEST_COMPRESSED: usize = 1024;
-const USUAL_ENTRY_BYTES: usize = 128;
 
 /// Names with amounts in thousandths.
 type Amounts = Vec<(Name, i128)>;
@@ -116,34 +112,38 @@ enum Entry {
 
 /// Writes a JSON array entry by entry, so that a large state is never held twice.
 #[derive(Default)]
-struct Writer<'a> {
-    json: Vec<u8>,
-    cluster: Option<&'a Name>,
-    shapes: HashMap<&'a Shape, usize>,
+struct Writer {
+    envelope: Envelope,
+    cluster: Option<Name>,
+    shapes: HashMap<Arc<Shape>, usize>,
+    /// The same by address, which is far quicker to hash.
+    known: HashMap<usize, usize>,
 }
 
-impl<'a> Writer<'a> {
+impl Writer {
     fn push(&mut self, entry: &Entry) {
-        self.json.push(if self.json.is_empty() { b'[' } else { b',' });
-        serde_json::to_writer(&mut self.json, entry).expect("stored types have no maps, and a vector takes any write");
+        self.envelope.add(",", entry);
     }
 
-    fn enter(&mut self, cluster: &'a Name) {
-        if self.cluster.replace(cluster) != Some(cluster) {
+    fn enter(&mut self, cluster: &Name) {
+        if self.cluster.as_ref() != Some(cluster) {
+            self.cluster = Some(cluster.clone());
             self.push(&Entry::In(cluster.clone()));
         }
     }
 
-    fn number(&mut self, shape: &'a Shape) -> usize {
-        let next = self.shapes.len();
-        let number = *self.shapes.entry(shape).or_insert(next);
-        if number == next {
-            self.push(&Entry::Shape(Box::new(shape.into())));
-        }
-        number
+    fn number(&mut self, shape: &Arc<Shape>) -> usize {
+        let address = Arc::as_ptr(shape).addr();
+        self.known.get(&address).or_else(|| self.shapes.get(shape)).copied().unwrap_or_else(|| {
+            let number = self.shapes.len();
+            self.shapes.insert(shape.clone(), number);
+            self.known.insert(address, number);
+            self.push(&Entry::Shape(Box::new(shape.as_ref().into())));
+            number
+        })
     }
 
-    fn write(&mut self, effect: &'a Effect) {
+    fn write(&mut self, effect: &Effect) {
         if let Some(cluster) = effect.cluster() {
             self.enter(cluster);
         }
@@ -197,12 +197,11 @@ impl<'a> Writer<'a> {
     }
 }
 
-pub fn encode_effects(effects: &[Effect]) -> Vec<u8> {
-    let mut writer = Writer { json: Vec::with_capacity(effects.len() * USUAL_ENTRY_BYTES), ..Writer::default() };
-    writer.push(&Entry::Extended);
-    effects.iter().for_each(|effect| writer.write(effect));
-    writer.json.push(b']');
-    seal(&writer.json)
+pub fn encode_effects(effects: impl IntoIterator<Item: Borrow<Effect>>) -> Vec<u8> {
+    let mut writer = Writer::default();
+    writer.envelope.add("[", &Entry::Extended);
+    effects.into_iter().for_each(|effect| writer.write(effect.borrow()));
+    writer.envelope.seal("]")
 }
 
 pub fn decode_effects(payload: &[u8]) -> Result<Vec<Effect>, StoreError> {
@@ -284,48 +283,11 @@ fn receipt(caller: Name, route: StoredRoute, key: Name, stored: Option<Box<Store
 }
 
 pub fn encode_sample(sample: &Sample) -> Vec<u8> {
-    seal(&serde_json::to_vec(&StoredSample::from(sample)).expect("stored types have no maps"))
+    let mut envelope = Envelope::default();
+    envelope.add("", &StoredSample::from(sample));
+    envelope.seal("")
 }
 
 pub fn decode_sample(payload: &[u8]) -> Result<Sample, StoreError> {
     open::<StoredSample>(payload).map(Into::into)
-}
-
-fn seal(json: &[u8]) -> Vec<u8> {
-    let (packing, content) = match json.len() {
-        ..SMALLEST_COMPRESSED => (PLAIN, Cow::Borrowed(json)),
-        _ => (LZ4, Cow::Owned(lz4_flex::compress_prepend_size(json))),
-    };
-    let mut payload = Vec::with_capacity(content.len() + 6);
-    payload.extend([VERSION, packing]);
-    payload.extend_from_slice(&content);
-    payload.extend(checksum(&payload));
-    payload
-}
-
-/// A changed digit would otherwise still be good JSON, and SQLite keeps no checksums of its own.
-fn checksum(bytes: &[u8]) -> [u8; 4] {
-    let mut crc = flate2::Crc::new();
-    crc.update(bytes);
-    crc.sum().to_le_bytes()
-}
-
-fn open<T: DeserializeOwned>(payload: &[u8]) -> Result<T, StoreError> {
-    // The checksum has passed, so whatever is not understood was written on purpose.
-    serde_json::from_slice(&unseal(payload)?).map_err(|error| StoreError::Newer(error.to_string()))
-}
-
-fn unseal(payload: &[u8]) -> Result<Cow<'_, [u8]>, StoreError> {
-    let corrupt = |error: &dyn std::fmt::Display| StoreError::Corrupt(format!("a record cannot be read: {error}"));
-    let sealed = payload.split_last_chunk().filter(|(content, sum)| checksum(content) == **sum);
-    let (payload, _) = sealed.ok_or_else(|| corrupt(&"its checksum is wrong"))?;
-    match payload {
-        [VERSION, PLAIN, json @ ..] => Ok(Cow::Borrowed(json)),
-        [VERSION, LZ4, packed @ ..] => {
-            lz4_flex::decompress_size_prepended(packed).map(Cow::Owned).map_err(|error| corrupt(&error))
-        }
-        [VERSION, packing, ..] => Err(StoreError::Newer(format!("compression {packing}"))),
-        [version, _, ..] => Err(StoreError::Newer(format!("format {version}"))),
-        _ => Err(corrupt(&"it has no header")),
-    }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::*;
+use super::{envelope::*, *};
 
 /// The log entries, checkpoints and snapshots in the Postgres dump that the first release wrote.
 fn released_payloads() -> Vec<Vec<u8>> {
@@ -49,13 +49,27 @@ fn every_kind_of_released_record_is_written_back_whole() {
             expected.push(entry);
             expected.extend(withdrawals);
         }
-        let written = entries(&encode_effects(&decode_effects(&payload).unwrap()));
+        let written = entries(&encode_effects(decode_effects(&payload).unwrap()));
         assert_eq!((&written[0], written.len()), (&json!("extended"), expected.len() + 1));
         written[1..].iter().zip(&expected).for_each(|(new, old)| assert!(holds(new, old), "{old} became {new}"));
     }
     let removable = ["cluster", "totals", "node", "workload", "queue", "receipt"];
     let all = removable.into_iter().flat_map(|kind| [kind.to_owned(), format!("no_{kind}")]);
     assert_eq!(kinds, all.chain(["in", "shape", "pulse", "dismissed"].map(String::from)).collect());
+}
+
+#[test]
+fn records_of_every_length_are_read_back_and_a_changed_byte_is_noticed() {
+    let packings = [1, 100, 30_000].map(|count| {
+        let gone = |index| Effect::Workload { cluster: "c".into(), name: format!("w{index}").into(), placed: None };
+        let effects = Vec::from_iter((0..count).map(gone));
+        let mut payload = encode_effects(&effects);
+        assert_eq!(decode_effects(&payload).unwrap(), effects);
+        payload[20] ^= 1;
+        assert!(matches!(decode_effects(&payload), Err(StoreError::Corrupt(_))));
+        payload[1]
+    });
+    assert_eq!(packings, [PLAIN, LZ4, LZ4_FRAME]);
 }
 
 /// Each way of adding one thing to `value`: a field to an object, or an element to a tuple.
@@ -91,12 +105,14 @@ fn whatever_a_later_release_adds_anywhere_is_refused() {
         .filter(|entry| lengths.insert((entry.as_object().unwrap().keys().next().cloned(), entry.to_string().len())));
     let mut tried = 0;
     for entry in varied.flat_map(|entry| extensions(&entry)).chain([json!({"later": 1})]) {
-        let refusal = decode_effects(&seal(json!([entry]).to_string().as_bytes())).err();
+        let mut envelope = Envelope::default();
+        envelope.add("[", &entry);
+        let refusal = decode_effects(&envelope.seal("]")).err();
         assert!(matches!(refusal, Some(StoreError::Newer(_))), "{entry}: {refusal:?}");
         tried += 1;
     }
     assert!(tried > 200, "{tried}");
-    for header in [[VERSION + 1, PLAIN], [VERSION, LZ4 + 1]] {
+    for header in [[VERSION + 1, PLAIN], [VERSION, LZ4_FRAME + 1]] {
         let content = [&header[..], b"[]"].concat();
         let refusal = decode_effects(&[&content[..], &checksum(&content)].concat()).unwrap_err();
         assert!(refusal.to_string().contains("needs a newer release"), "{refusal}");
