@@ -85,6 +85,7 @@ forward! {
     take_changes() -> Vec<Change> = State::take_changes;
 
     settle(effort: Effort) = failover::settle;
+    rearrange_displaced() = failover::rearrange_displaced;
     replace_secondary(workload: &str) -> Option<Name> = failover::replace_secondary;
     relocation(nodes: &BTreeSet<Name>, approach: Approach) -> Relocation = failover::relocation;
 

@@ -161,6 +161,7 @@ impl Extender {
             return None;
         }
         self.catch_up(true);
+        self.mend_plan();
         self.pace.steered_at = Some(Instant::now());
         lost.iter().find_map(|name| {
             let node = self.plan.failover_of(name).filter(|node| offered.contains(node))?;

@@ -4,7 +4,7 @@
 //! every node keeps a margin in which all that one loss sets loose would fit. Then no choice of theirs can break the
 //! plan. Where that would cost too much, or where rules tie them to other pods, recovery is not said to follow the plan.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use tracing::{info, warn};
@@ -109,8 +109,14 @@ fn work_out(mirror: &Mirror, scope: &Scope, plan: &Plan, is_recovering: bool) ->
     let (mut by_domain, mut converter) =
         (BTreeMap::<&Name, Resources>::new(), mirror.converter(outsiders.iter().copied()));
     // Those that have landed have used their margin, and one for the next loss would take the successors' room.
-    for pod in outsiders.iter().filter(|pod| !is_recovering || is_lost(mirror, &pod.node)) {
-        let load = by_domain.entry(mirror.node(&pod.node).map_or(&pod.node, |node| plan.domain_of(node))).or_default();
+    let failing = mirror.nodes().filter(|node| is_recovering && node.state == Some(NodeState::Offline));
+    let failing = BTreeSet::from_iter(failing.map(|node| plan.domain_of(node)));
+    for pod in &outsiders {
+        let domain = mirror.node(&pod.node).map_or(&pod.node, |node| plan.domain_of(node));
+        if is_recovering && !is_lost(mirror, &pod.node) && !failing.contains(domain) {
+            continue;
+        }
+        let load = by_domain.entry(domain).or_default();
         load.add(size(&converter.workload(pod)));
         load.add_amount(&PODS.into(), Amount::ONE);
     }

@@ -77,6 +77,13 @@ impl Plan {
         self.state()?.workload(workload).ok()?.failover
     }
 
+    /// Looks for room for the lost pods that have none, by sending the others elsewhere.
+    pub fn rearrange(&mut self) {
+        if self.state().is_some_and(|state| state.engine().displaced().any(|placed| placed.failover.is_none())) {
+            _ = self.pool.rearrange_displaced(&self.cluster, NOW);
+        }
+    }
+
     /// The protected workloads that reports have shown.
     pub fn protected(&self) -> impl Iterator<Item = model::Placed> {
         let all = self.state().into_iter().flat_map(|state| state.engine().workloads());

@@ -27,6 +27,8 @@ const CHORES_EVERY: Duration = Duration::from_millis(500);
 /// Reports may take one part in this many of the time, and fetches of the plan one part in the next.
 const REPORT_SHARE: u32 = 20;
 const FETCH_SHARE: u32 = 30;
+/// The same for searches that find nothing, as after a loss that was never covered.
+const MEND_SHARE: u32 = 5;
 /// A recovery finishes on the plan with which it began, as long as its pods come this close together.
 const RECOVERY_PAUSE: Duration = Duration::from_secs(30);
 /// A new leader that has no plan waits this long for the server's.
@@ -64,6 +66,8 @@ pub struct Pace {
     report_at: Instant,
     #[default(Instant::now())]
     chores_at: Instant,
+    #[default(Instant::now())]
+    mend_at: Instant,
 }
 
 impl Pace {
@@ -300,6 +304,16 @@ impl Extender {
         {
             (self.plan, self.pace.changes) = (plan, self.pace.changes + 1);
             self.margin.doubt();
+        }
+    }
+
+    /// A plan that was saved some time ago, or a second loss in mid-recovery, can leave a pod without room that exists.
+    /// Each successor that lands leaves fewer ways to mend that.
+    pub(super) fn mend_plan(&mut self) {
+        let started = Instant::now();
+        if started >= self.pace.mend_at {
+            self.plan.rearrange();
+            self.pace.mend_at = started + started.elapsed() * MEND_SHARE;
         }
     }
 

@@ -277,6 +277,12 @@ impl Pool {
         Ok(Vec::from_iter(stranded.first().map(warning)))
     }
 
+    /// For a copy by which a recovery is steered, since displaced workloads may get other failover nodes.
+    pub fn rearrange_displaced(&mut self, cluster: &Name, now: Time) -> Result<u64, Error> {
+        self.cluster_mut(cluster)?.engine.rearrange_displaced();
+        self.settle_and_commit(cluster, Effort::Brief, now)
+    }
+
     fn cordon_all(&mut self, cluster: &Name, nodes: &BTreeSet<Name>) -> Result<(), Error> {
         nodes.iter().try_for_each(|node| self.edit_node(cluster, node, |record| record.cordoned = true))
     }

@@ -206,17 +206,23 @@ fn nothing_is_stranded_in_a_cluster_that_the_extender_has_filled() {
         let victim = layout.iter().filter(|pod| pod.app.starts_with("app")).filter_map(|pod| pod.node.as_ref());
         let victim = rng.choice(Vec::from_iter(victim)).unwrap();
         let loss = if domain == "zone" { &victim[..1] } else { victim };
+        // A zone's nodes are seldom seen to go at once. After the longest pause, the first one's pods are coming back.
+        let pause = Duration::from_millis(pick(rng, &[0, 300, 1500]));
         let fail = || {
-            nodes.iter().filter(|(name, ..)| name.starts_with(loss)).for_each(|(name, ..)| cluster.set_up(name, false))
+            for (index, (name, ..)) in nodes.iter().filter(|(name, ..)| name.starts_with(loss)).enumerate() {
+                sleep(if index == 0 { Duration::ZERO } else { pause });
+                cluster.set_up(name, false);
+            }
         };
         let lost = layout.iter().filter(|pod| pod.node.as_ref().unwrap().starts_with(loss)).count();
+        let plan = release.server().get("/v1/clusters/kubernetes/snapshot").expect(200);
         fail();
         strike(fault, &release, &mut server, &mut extender);
         let steered = recover(&cluster, &before, if ignorable { LAST_CHANCE * 2 } else { LAST_CHANCE * 6 });
         if steered > 0 && !ignorable {
             let pending = cluster.kubelets.pods().into_iter().filter(|pod| pod.node.is_none());
             pending.for_each(|pod| eprintln!("{}: {}", pod.path, pod.why_pending.unwrap_or_default()));
-            eprintln!("{}", extender.log());
+            eprintln!("{}\nbefore: {before:?}\nafter: {:?}\nthe plan: {plan}", extender.log(), cluster.running());
         }
         scheduler.stop();
         extender.kill();
@@ -229,7 +235,7 @@ fn nothing_is_stranded_in_a_cluster_that_the_extender_has_filled() {
         let stock = recover(&cluster, &before, LAST_CHANCE);
         let (pods, load) = (layout.len(), loads.last().unwrap() * 100.0);
         println!(
-            "seed {seed}, {pods} pods and {refused} refused at {load:.0}% of the load line, {loss} lost with {lost}, killed: {fault:?}; stranded {steered}, and by the stock scheduler {stock}"
+            "seed {seed}, {pods} pods and {refused} refused at {load:.0}% of the load line, {loss} lost with {lost} and pauses of {pause:?}, killed: {fault:?}; stranded {steered}, and by the stock scheduler {stock}"
         );
         let tally = tallies.entry((domain, fault)).or_default();
         (tally.losses, tally.lost_pods) = (tally.losses + 1, tally.lost_pods + lost);

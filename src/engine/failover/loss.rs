@@ -83,6 +83,31 @@ pub fn relocation(state: &mut State, nodes: &BTreeSet<Name>, approach: Approach)
     relocation
 }
 
+/// Plans each domain's displaced workloads together, if that finds room for one that has none and takes it from none. The
+/// others may then have other failover nodes, so it is only for whoever starts them all. The caller settles.
+pub fn rearrange_displaced(state: &mut State) {
+    let is_displaced = |id: &WorkloadId| state.workload(*id).cover == Cover::DISPLACED && state.is_movable(*id);
+    let displaced = state.uncovered().iter().copied().filter(is_displaced);
+    let held = displaced.map(|id| (state.home(id).domain, id, state.workload(id).failover)).sorted_unstable();
+    state.prepare_indexes();
+    for held in held.as_slice().chunk_by(|a, b| a.0 == b.0).filter(|held| held.iter().any(|it| it.2.is_none())) {
+        let _ = state.or_undo(|state| {
+            held.iter().for_each(|(_, id, _)| withdraw_cover(state, *id));
+            let waiting = held.iter().map(|&(_, id, hint)| Waiting { id, hint, was_covered: hint.is_some() });
+            cover_loss(state, waiting.collect(), true);
+            let (mut has_gained, mut has_lost) = (false, false);
+            for &(_, id, former) in held {
+                let room = destination(state, id);
+                state.set_failover(id, room, Cover::DISPLACED);
+                state.doubt_nodes(room);
+                has_gained |= room.is_some() && former.is_none();
+                has_lost |= room.is_none() && former.is_some();
+            }
+            (has_gained && !has_lost).then_some(()).ok_or(())
+        });
+    }
+}
+
 /// Sends workloads whose destination is short of vacant room to a node that has it, if there is one.
 fn spare_the_preemptible(state: &mut State, ids: &[WorkloadId]) {
     let mut hopeless = HashSet::default();

@@ -12,7 +12,7 @@ mod several;
 mod tend;
 
 pub use explain::{Obstacle, obstacles};
-pub use loss::{Approach, Relocation, relocation};
+pub use loss::{Approach, Relocation, rearrange_displaced, relocation};
 pub use mirror::{any_secondary, choose_secondary, mirror_on, replace_secondary};
 pub use repair::{clear_the_way, cover, foresee, restore};
 pub use settle::{Effort, settle};

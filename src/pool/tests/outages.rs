@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{
-    Fleet,
+    CLUSTER, Fleet,
     random::{one_in, pick},
 };
 use crate::{
@@ -49,6 +49,11 @@ fn full_cluster(rng: &mut Rng) -> Fleet {
     fleet
 }
 
+fn read_back(snapshot: Snapshot) -> Fleet {
+    let mut report = json!(wire::UsageReport::from(snapshot));
+    Fleet::new(report["policy"].take(), serde_json::from_value(report["nodes"].take()).unwrap())
+}
+
 /// What would keep a displaced workload from the room that is held for it.
 fn hindrance(snapshot: &Snapshot) -> Option<String> {
     let mut load = BTreeMap::<&Name, Amount>::new();
@@ -79,6 +84,7 @@ fn hindrance(snapshot: &Snapshot) -> Option<String> {
 #[test]
 fn all_of_a_zones_work_keeps_its_room_however_the_loss_comes_to_light() {
     let (seeds, mut faults, mut displaced) = (super::simulation::seeds(), Vec::new(), 0);
+    let (mut broken, mut unmended) = (0, 0);
     for seed in 0..seeds {
         let rng = &mut Rng::with_seed(seed);
         let (mut fleet, zone) = (full_cluster(rng), pick(rng, &ZONES));
@@ -89,15 +95,22 @@ fn all_of_a_zones_work_keeps_its_room_however_the_loss_comes_to_light() {
             let nodes = Vec::from_iter(nodes.iter().map(|name| json!({"name": name, "state": "offline"})));
             fleet.report(json!({"partial": true, "nodes": nodes})).unwrap();
             if one_in(rng, 3) {
-                let mut snapshot = json!(wire::UsageReport::from(fleet.snapshot()));
-                fleet =
-                    Fleet::new(snapshot["policy"].take(), serde_json::from_value(snapshot["nodes"].take()).unwrap());
+                fleet = read_back(fleet.snapshot());
             }
         }
         let end = fleet.snapshot();
         displaced += end.workloads.iter().filter(|it| it.cover == Cover::DISPLACED).count();
         faults.extend(hindrance(&end).map(|why| format!("seed {seed}: {why}")));
+
+        // Without the plan, room is found greedily, and then a search has to make up for it.
+        let mut unplanned = end;
+        unplanned.workloads.iter_mut().filter(|it| it.cover == Cover::DISPLACED).for_each(|it| it.failover = None);
+        let mut fleet = read_back(unplanned);
+        broken += usize::from(hindrance(&fleet.snapshot()).is_some());
+        fleet.pool.rearrange_displaced(&CLUSTER, 0).unwrap();
+        unmended += usize::from(hindrance(&fleet.snapshot()).is_some());
     }
     assert!(faults.is_empty(), "{} of {seeds}: {faults:#?}", faults.len());
     assert!(displaced as u64 > 5 * seeds, "{displaced}");
+    assert!(10 * unmended < broken, "the search left {unmended} of {broken}");
 }
