@@ -36,25 +36,29 @@ pub async fn fill(service: &Service) -> Result<(), Box<dyn Error>> {
         ("games", json!({"weight": 1})),
     ];
     for (name, settings) in queues {
-        let settings = serde_json::from_value::<QueueRequest>(settings)?.into_model()?;
+        let settings = read::<QueueRequest>(&settings)?.into_model()?;
         service.put_queue(DEFAULT, Name::new_static(name), settings).await?;
     }
     let settings =
         [("research", json!({"weight": 2, "min": {"gpu": 4}, "max": {"gpu": 10}})), ("spot", json!({"weight": 1}))];
     for (name, settings) in settings {
-        let settings = serde_json::from_value::<QueueRequest>(settings)?.into_model()?;
+        let settings = read::<QueueRequest>(&settings)?.into_model()?;
         service.put_queue(Name::new_static(LABS), Name::new_static(name), settings).await?;
     }
     for report in [london(), frankfurt(), accelerators()].into_iter().chain(other_verdicts()) {
-        let report = wire::read_strict::<UsageReport>(report.to_string().as_bytes())?.into_model(&Policy::default())?;
+        let report = read::<UsageReport>(&report)?.into_model(&Policy::default())?;
         let preview = crate::pool::Preview::of(&report);
         service.report(report, preview, Sight::default()).await?;
     }
     let gang = json!({"name": "finetune", "count": 2, "resources": {"cpu": 8, "memory": "32Gi", "gpu": 2}});
     let request = json!({"cluster": "gpu-1", "queue": "research", "wait": true, "workloads": [gang]});
-    let request = serde_json::from_value::<wire::AllocationRequest>(request)?;
+    let request = read::<wire::AllocationRequest>(&request)?;
     service.allocate((Target::new(&request.cluster, &None), request.into_model()?), Sight::default(), None).await?;
     Ok(())
+}
+
+fn read<T: serde::de::DeserializeOwned>(body: &Value) -> Result<T, wire::ReadError> {
+    wire::read_strict(body.to_string().as_bytes())
 }
 
 pub fn welcome(base: &str) -> String {

@@ -75,6 +75,13 @@ impl<K: Into<Name>, V> FromIterator<(K, V)> for SortedMap<V> {
         // Collecting would make room for at least four, and most hold fewer.
         let mut entries: Vec<(Name, V)> = Vec::with_capacity(given.size_hint().0);
         entries.extend(given.map(|(name, value)| (name.into(), value)));
+        Self::sorted(entries)
+    }
+}
+
+impl<V> SortedMap<V> {
+    /// Apart from `from_iter`, or the sort would be compiled again for each kind of iterator.
+    fn sorted(mut entries: Vec<(Name, V)>) -> Self {
         if !entries.is_sorted_by(|a, b| a.0 < b.0) {
             entries.reverse();
             entries.sort_by(|a, b| a.0.cmp(&b.0));

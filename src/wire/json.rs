@@ -68,7 +68,7 @@ pub enum ReadError {
 /// For requests, where an unknown key is an error.
 pub fn read_strict<T: DeserializeOwned>(body: &[u8]) -> Result<T, ReadError> {
     let mut unknown = None;
-    let value = read(body, |path| unknown = unknown.take().or_else(|| Some(describe(&path, true))));
+    let value = read(body, &mut |path| unknown = unknown.take().or_else(|| Some(describe(&path, true))));
     match unknown {
         // A misspelt key is the better explanation of a missing one.
         Some(field) if !matches!(value, Err(ReadError::Malformed(_))) => {
@@ -81,7 +81,7 @@ pub fn read_strict<T: DeserializeOwned>(body: &[u8]) -> Result<T, ReadError> {
 /// In a report an unknown key is a warning, given once for each kind of place, unless it is a slip for a known one.
 pub fn read_report<N: DeserializeOwned>(body: &[u8]) -> Result<(ReportOf<N>, Vec<String>), ReadError> {
     let mut unknown = BTreeMap::new();
-    let report = read(body, |path| {
+    let report = read(body, &mut |path| {
         if unknown.len() < MOST_UNKNOWN_KEYS {
             unknown.entry(describe(&path, false)).or_insert_with(|| describe(&path, true));
         }
@@ -100,7 +100,8 @@ fn without_mark(body: &[u8]) -> &[u8] {
     body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body)
 }
 
-fn read<T: DeserializeOwned>(body: &[u8], on_unknown: impl FnMut(Path)) -> Result<T, ReadError> {
+/// With a type of its own for each `on_unknown`, the parts that requests share would be compiled again for each.
+fn read<T: DeserializeOwned>(body: &[u8], on_unknown: &mut dyn FnMut(Path)) -> Result<T, ReadError> {
     let body = without_mark(body);
     let text = str::from_utf8(body).map_err(|error| {
         let hint =

@@ -137,19 +137,21 @@ test("the reserve, devices, guarantees and the line are shown", () =>
   }));
 
 test("maintenance shows the service's tolerance, waves and consolidation", () =>
-  visit(browser, server, "#/cluster?name=lon-1&maintenance=tolerance", async (page) => {
-    const { witness } = await server.call("GET", "clusters/lon-1/tolerance");
+  visit(browser, server, "#/cluster?name=fra-1&maintenance=tolerance", async (page) => {
+    const { witness } = await server.call("GET", "clusters/fra-1/tolerance");
     await see(page, `Losing ${witness.join(", ")} strands something.`);
-    const { waves } = await server.call("POST", "clusters/lon-1/waves", {});
+    const { waves } = await server.call("POST", "clusters/fra-1/waves", {});
     await page.getByRole("link", { name: "Reboot waves" }).click();
     assert.deepEqual(
       (await rowsOf(page, "Waves")).map(([, nodes]) => nodes),
       waves.map(({ nodes }) => nodes.join(", ")),
     );
-    const { nodes } = await server.call("POST", "clusters/lon-1/consolidations", {});
+    const { nodes } = await server.call("POST", "clusters/fra-1/consolidations", {});
     await page.getByRole("link", { name: "Consolidate" }).click();
     await see(page, `${nodes.length} nodes can go`);
     await page.getByRole("link", { name: "Rebalance" }).click();
+    await page.waitForURL(/maintenance=rebalance/);
+    await page.goto(page.url().replace("fra-1", "lon-1"));
     await see(page, "would even out the load");
   }));
 
