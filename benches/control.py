@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Times what follows a change, on a real server: `agents`, `line`, `remedies`, `reads`, `million` and `ganeti`.
+"""Times what follows a change, on a real server: `agents`, `line`, `remedies`, `reads`, `replicas`, `million`, `ganeti`.
 
 Give some of those, or none for all.
 
 PLIMSOLL names the binary. With DATABASE_URL, an empty Postgres database, `agents` also waits on a second replica.
+`replicas` needs it.
 """
 
 import asyncio
@@ -21,6 +22,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 BINARY = os.environ.get("PLIMSOLL", "target/release/plimsoll")
@@ -44,13 +46,14 @@ class Api:
 
 
 @contextlib.contextmanager
-def server(url: str | None = None) -> Iterator[Api]:
+def server(url: str | None = None, core: int | None = None) -> Iterator[Api]:
     with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
         probe.close()
         flags = ["--listen", f"127.0.0.1:{port}", "--database-url", url or f"sqlite://{folder}/p.db"]
-        with subprocess.Popen([BINARY, "serve", *flags], stderr=subprocess.DEVNULL) as process:
+        pinning = [] if core is None else ["taskset", "--cpu-list", str(core)]
+        with subprocess.Popen([*pinning, BINARY, "serve", *flags], stderr=subprocess.DEVNULL) as process:
             try:
                 for _ in range(200):
                     with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
@@ -203,6 +206,26 @@ def reads() -> None:
                 print(f"{len(times)} of {path} during {label} ({seconds:.2f} s): {tail}")
 
 
+def replicas() -> None:
+    """Four callers read pages of 1,000 workloads from one replica, and then from two. Each has one core, as if a machine."""
+    url, (first, second, *_) = os.environ["DATABASE_URL"], sorted(os.sched_getaffinity(0))
+    path, seconds = "/v1/clusters/read/workloads", 5
+
+    def pages(replica: Api) -> int:
+        own, end, count = Api(replica.port), time.perf_counter() + seconds, 0
+        while time.perf_counter() < end:
+            own.send("GET", path)
+            count += 1
+        return count
+
+    with server(url, first) as one, server(url, second) as two, ThreadPoolExecutor(4) as callers:
+        one.call("POST", "/v1/usage-reports", cluster("read", 10_000, lambda _: [4] * 15) | {"pool": "read"})
+        assert one.call("GET", path) == two.call("GET", path)
+        for _ in range(3):
+            alone, both = (sum(callers.map(pages, targets)) / seconds for targets in ([one] * 4, [one, two] * 2))
+            print(f"{alone:.0f} pages a second from one replica, and {both:.0f} from two: {both / alone:.2f} times as many")
+
+
 def million() -> None:
     """The first report of 50,000 nodes with 20 workloads each. The figures are the server's, from /proc."""
     body = json.dumps(cluster("c", 50_000, lambda _: [4] * 20), separators=(",", ":"))
@@ -285,6 +308,6 @@ def ganeti() -> None:
 
 
 if __name__ == "__main__":
-    for part in (agents, line, remedies, reads, million, ganeti):
+    for part in (agents, line, remedies, reads, replicas, million, ganeti):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()
