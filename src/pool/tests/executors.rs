@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     model::{DEFAULT, Name, Placed, Status},
-    pool::{Error, Pool, Selection},
+    pool::{Error, Pool, Selection, withdrawals::STARTING_MS},
     store::{decode_effects, encode_effects},
     wire::Timestamp,
 };
@@ -23,6 +23,7 @@ const HOSTS: [&str; 4] = ["a", "b", "c", "d"];
 #[derive(Default)]
 struct Host {
     is_dead: bool,
+    has_ever_died: bool,
     running: BTreeSet<Name>,
     /// Sent, and not yet delivered for the last time.
     reports: Vec<Value>,
@@ -121,7 +122,8 @@ impl World {
         if !self.hosts[host].is_dead {
             let lost = std::mem::take(&mut self.hosts.get_mut(host).unwrap().running);
             let offline = pick(&mut self.rng, &[json!({"name": host}), entry(host, &lost)]);
-            self.hosts.get_mut(host).unwrap().is_dead = true;
+            let dying = self.hosts.get_mut(host).unwrap();
+            (dying.is_dead, dying.has_ever_died) = (true, true);
             let mut report = self.stamped(vec![offline]);
             report["nodes"][0]["state"] = json!("offline");
             self.deliver(report);
@@ -218,8 +220,10 @@ impl World {
     /// Once all hosts have obeyed and been heard, the ledger is what runs.
     fn come_to_rest(&mut self) {
         let alive: Vec<_> = HOSTS.into_iter().filter(|host| !self.hosts[host].is_dead).collect();
-        for host in alive.iter().cycle().take(4 * alive.len()) {
-            self.fleet.now += 1000;
+        // Work that a cancelled move may have taken to a host that died waits until no other can still be starting it.
+        let wait = if self.hosts.values().any(|host| host.has_ever_died) { STARTING_MS } else { 0 };
+        for (turn, host) in alive.iter().cycle().take(8 * alive.len()).enumerate() {
+            self.fleet.now += 1000 + if turn == 4 * alive.len() { wait } else { 0 };
             self.obey(host);
             self.deliver(self.stamped(vec![entry(host, &self.hosts[host].running)]));
             self.check();

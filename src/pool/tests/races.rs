@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::{CLUSTER, Fleet, read};
 use crate::{
-    model::{Name, NodeState, Placed, Relocated},
-    pool::{Assignments, Error, Evacuation, Selection, Sight, StopReason},
+    model::{Name, NodeState, Placed, Relocated, Status},
+    pool::{Assignments, Error, Evacuation, Selection, Sight, StopReason, withdrawals::STARTING_MS},
     wire,
 };
 
@@ -98,6 +98,24 @@ fn a_start_goes_elsewhere_when_a_cancelled_migration_lands_in_its_room() {
     fleet.hear(&to, &[("vm", 5)]);
     fleet.hear(&other, &[]);
     assert_eq!(fleet.starts(&other), ["new"]);
+}
+
+#[test]
+fn a_workload_that_may_have_died_with_a_former_destination_restarts_once_no_other_can_be_starting_it() {
+    let mut fleet = hosts();
+    fleet.place(&json!({"name": "vm", "resources": {"cpu": 1}, "nodes": ["a"]})).unwrap();
+    fleet.hear("a", &[("vm", 1)]);
+    let first = fleet.drain("a").moves[0].to.clone();
+    let second = fleet.drain(&first).moves[0].to.clone();
+    fleet.reopen("a");
+    fleet.fence(&second);
+    for (wait, status) in [(0, Status::Running), (STARTING_MS, Status::Reserved)] {
+        fleet.now += wait;
+        fleet.hear(&first, &[]);
+        fleet.hear("a", &[]);
+        let vm = fleet.find("vm");
+        assert_eq!((vm.node.as_str(), vm.workload.status), ("a", status));
+    }
 }
 
 #[test]
