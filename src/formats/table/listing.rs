@@ -16,7 +16,7 @@ use super::{
 use crate::{
     formats::{Error, name_a_few, quoted},
     model::{self, limits},
-    wire::{Name, Recovery, Resources, Workload, WorkloadRequest},
+    wire::{Name, Recovery, Resources, WorkloadRequest},
 };
 
 #[derive(Default)]
@@ -31,7 +31,8 @@ pub struct Listing {
     pub(super) likely_totals: Vec<(Name, Error)>,
     /// The error to give should the hosts have memory.
     pub(super) missing_memory: Option<Error>,
-    /// Of the guests.
+    /// Of the workloads that the rows read so far stand for.
+    count: usize,
     weight: usize,
     stopped: usize,
     templates: usize,
@@ -191,15 +192,16 @@ impl Listing {
                         return Err(guest.place.fault(format!("column {header}: {name} has no node; {advice}")));
                     }
                     self.weigh(row, reader, guest.count as usize, &guest.place)?;
-                    let copies = copies(guest).map_err(|cause| reader.place(row).fault(cause))?;
-                    self.guests.extend(copies.into_iter().map(|value| Listed { value, platform: table.platform }));
+                    check_secondary(&guest)?;
+                    self.guests.push(Listed { value: guest, platform: table.platform });
                 }
             }
         }
+        self.copy_counted(first)?;
         if table.platform.is_some() { tell_namesakes_apart(&mut self.guests[first..]) } else { Ok(()) }
     }
 
-    /// Before a row is copied: a few bytes of `count` can stand for gigabytes.
+    /// Before any row of its table is copied: a few bytes of `count` can stand for gigabytes.
     fn weigh(&mut self, row: &Row, reader: &Reader, count: usize, place: &Place) -> Result<(), Error> {
         let read = row.cells.iter().zip(&reader.columns).map(|(cell, column)| match column.role {
             Role::Ignored => 0,
@@ -208,7 +210,8 @@ impl Listing {
             _ => cell.text.len() + 64 * cell.text.split([',', ';', '|']).count(),
         });
         self.weight += count * read.sum::<usize>();
-        if self.guests.len() + count <= limits::WORKLOADS_PER_CLUSTER && self.weight <= limits::CLUSTER_WEIGHT {
+        self.count += count;
+        if self.count <= limits::WORKLOADS_PER_CLUSTER && self.weight <= limits::CLUSTER_WEIGHT {
             return Ok(());
         }
         let (most, mib) = (limits::WORKLOADS_PER_CLUSTER, limits::CLUSTER_WEIGHT >> 20);
@@ -216,20 +219,33 @@ impl Listing {
             "a cluster holds at most {most} workloads with {mib} MiB of labels and rules; check the counts"
         )))
     }
+
+    /// From the `first` guest on, replaces each by the workloads that its count stands for.
+    fn copy_counted(&mut self, first: usize) -> Result<(), Error> {
+        let Some(plain) = self.guests[first..].iter().position(|guest| guest.value.count != 1) else { return Ok(()) };
+        let rows = self.guests.split_off(first + plain);
+        self.guests.reserve(self.count - self.guests.len());
+        for Listed { value: guest, platform } in rows {
+            for number in 0..guest.count {
+                let mut value = guest.clone();
+                if guest.count > 1 {
+                    let name = format!("{}-{number}", guest.workload.name);
+                    value.workload.name = name.parse().map_err(|cause| guest.place.fault(cause))?;
+                }
+                self.guests.push(Listed { value, platform });
+            }
+        }
+        Ok(())
+    }
 }
 
-/// The workloads that a row with a node stands for.
-fn copies(guest: Guest) -> Result<Vec<Guest>, String> {
-    let workload = &guest.workload;
+fn check_secondary(Guest { workload, place, .. }: &Guest) -> Result<(), Error> {
     let has_secondary = workload.failover_node.is_some() && workload.failover_node != workload.node;
     if workload.recovery == Some(Recovery::Mirrored) && !has_secondary {
-        return Err(format!("{} is mirrored, so its failoverNode column must name another node", workload.name));
+        let name = &workload.name;
+        return Err(place.fault(format!("{name} is mirrored, so its failoverNode column must name another node")));
     }
-    if guest.count == 1 {
-        return Ok(vec![guest]);
-    }
-    let names = (0..guest.count).map(|number| format!("{}-{number}", workload.name).parse::<Name>());
-    names.map(|name| Ok(Guest { workload: Workload { name: name?, ..workload.clone() }, ..guest.clone() })).collect()
+    Ok(())
 }
 
 /// Platforms let guests share a name.
