@@ -91,6 +91,14 @@ impl Planted {
         self.uncover_y();
     }
 
+    /// `x` is released, on a node that has no room for it.
+    fn stop_x(&mut self, preemptible: bool) {
+        self.node(0).baseline = cpu(5);
+        (self.shape(0).preemptible, self.shape(0).recovery) = (preemptible, Recovery::None);
+        (self.x().failover, self.x().cover) = (None, Cover::Exempt);
+        Arc::make_mut(&mut self.x().workload).edit_details(|it| it.released = true);
+    }
+
     /// Leaves `x` alone with a plan.
     fn uncover_y(&mut self) {
         (self.0.workloads[1].failover, self.0.workloads[1].cover) = (None, Cover::Uncovered(Gap::Unknown));
@@ -127,6 +135,8 @@ finds! {
         it.shape(0).rules.node_selector.insert("rack".into(), "c".into());
     };
     a_node_over_capacity: [], ["a is over capacity in cpu"], |it| it.node(0).baseline = cpu(5);
+    a_released_workload_without_room: [], ["a is over capacity in cpu"], |it| it.stop_x(false);
+    nothing_where_a_preemptible_one_that_is_stopping_gave_way: [], [], |it| it.stop_x(true);
     a_node_over_its_pod_slots: [], ["a is over capacity in pods"], |it| it.node(0).capacity.insert("pods".into(), Amount::ZERO);
     anti_affinity_broken_today: [], ["x and y break anti-affinity k in a"], |it| {
         it.keep_apart();
