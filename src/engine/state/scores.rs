@@ -27,6 +27,8 @@ pub struct Rank {
     size: Reverse<u32>,
     steps: SmallVec<[(usize, i16); 4]>,
     rules: (u64, bool),
+    /// Its workloads name `pods`, and so need them even on a node that lists none.
+    names_pods: bool,
 }
 
 /// Each a column and an amount.
@@ -103,7 +105,8 @@ impl State {
         let is_selective =
             !rules.node_selector.is_empty() || !rules.node_affinity.is_empty() || !rules.volumes.is_empty();
         let size = Reverse(steps.iter().map(share).sum::<f32>().to_bits());
-        Rank { is_free: !has_seats && !is_selective, size, steps, rules: (need.bindings.failover.digest(), has_seats) }
+        let (rules, names_pods) = ((need.bindings.failover.digest(), has_seats), !need.sent.takes_pod());
+        Rank { is_free: !has_seats && !is_selective, size, steps, rules, names_pods }
     }
 
     /// Lends out the scores of the covered workloads. Whatever `work` changes, it must undo.
@@ -179,7 +182,8 @@ impl Scores {
     fn cell(&self, state: &State, class: usize, unit: &Size, node: NodeId) -> Cell {
         let (own, mut cell) = (&self.classes[class], Cell::default());
         if self.eligible[class].contains(node) {
-            let asked = unit.iter().filter(|(column, _)| *column != POD_COLUMN || state.node(node).lists_pods);
+            let needs_pods = own.rank.names_pods || state.node(node).lists_pods;
+            let asked = unit.iter().filter(|(column, _)| *column != POD_COLUMN || needs_pods);
             let slots = asked.map(|(column, unit)| {
                 let free = u64::try_from(state.free_in_whole_devices(node, *column).max(0)).unwrap_or(u64::MAX - 1);
                 free.checked_sub(amount(&own.largest, *column)).map_or(0, |left| left / unit + 1)

@@ -219,6 +219,17 @@ fn what_is_admitted_for_two_losses_survives_any_two() {
 }
 
 #[test]
+fn work_that_names_pods_does_not_count_on_nodes_that_list_none_for_a_second_loss() {
+    for (listing, is_admitted) in [(2, false), (3, true)] {
+        let capacity = |node| if node < listing { json!({"cpu": 16, "pods": 8}) } else { json!({"cpu": 16}) };
+        let nodes = (0..6).map(|node| json!({"name": node.to_string(), "capacity": capacity(node)}));
+        let mut fleet = Fleet::new(json!({"failures": 2}), nodes.collect());
+        fleet.place(&json!({"resources": {"cpu": 1}})).unwrap();
+        assert_eq!(fleet.place(&json!({"resources": {"cpu": 1, "pods": 1}})).is_ok(), is_admitted);
+    }
+}
+
+#[test]
 fn rebalancing_consolidation_and_waves_keep_cover_and_leave_nothing_to_do() {
     let mut totals = [0; 3];
     for seed in 0..seeds() {
