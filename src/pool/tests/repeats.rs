@@ -15,15 +15,15 @@ use crate::{
     wire,
 };
 
-/// An empty list of devices changes nothing in a line that has none, except that it is never taken for a repeat.
-fn as_model(report: &Value, is_read_line_by_line: bool) -> Report {
+/// An empty list of devices changes nothing for a workload that has none, except that its line is never taken for a repeat.
+fn as_model(report: &Value, is_read_line_by_line: impl Fn(&str) -> bool) -> Report {
     let mut report = report.clone();
     let lists = report["nodes"].as_array_mut().unwrap().iter_mut().filter_map(|node| node["workloads"].as_array_mut());
     for line in lists.flatten() {
         if line["recovery"] != "mirrored" {
             line["failoverNode"] = Value::Null;
         }
-        if is_read_line_by_line && line["devices"].is_null() {
+        if is_read_line_by_line(line["name"].as_str().unwrap()) && line["devices"].is_null() {
             line["devices"] = json!({});
         }
     }
@@ -88,7 +88,9 @@ fn a_preview_on_a_copy_of_any_age_changes_nothing_in_what_a_report_does() {
             if one_in(&mut rng, 2) {
                 sent = json!({"nodes": json!(wire::UsageReport::from(seen.clone()))["nodes"]});
             }
-            let (quick, slow) = (as_model(&sent, false), as_model(&sent, true));
+            let engine = fleet.pool.cluster(&CLUSTER).unwrap().engine();
+            let has_no_devices = |name: &str| engine.workload(name).is_none_or(|placed| placed.devices.is_empty());
+            let (quick, slow) = (as_model(&sent, |_| false), as_model(&sent, has_no_devices));
             let (mut preview, found) = (Preview::of(&quick), copy.find_repeats(&quick, 0).unwrap());
             let lines = quick.nodes.iter().flatten().map(|listed| listed.workloads.as_ref().map_or(0, Vec::len));
             repeats += lines.zip(&found).filter(|(_, found)| found.is_some()).map(|(lines, _)| lines).sum::<usize>();
