@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use itertools::Itertools;
 use serde_json::json;
 
 use crate::{Desk, Run};
@@ -11,11 +12,14 @@ fn counts_and_aliases_that_would_fill_memory_are_refused() {
     let rows = String::from_iter((0..500).map(|index| format!("w{index},a,1m,100000\n")));
     let aliases = format!("a: &a {}\nb: [{}]\nnodes: []\n", "x".repeat(100_000), ["*a"; 30_000].join(","));
     let desk = Desk::new().with("n.csv", "name,cpu\na,8\nb,8\n").with("w.csv", format!("name,node,cpu,count\n{rows}"));
-    // Too little for the copies of the rows that come before the limit.
-    let mut capped = Command::new("prlimit");
-    capped.args([&format!("--as={}", 640 << 20), env!("CARGO_BIN_EXE_plimsoll"), "check", "n.csv", "w.csv"]);
-    capped.current_dir(desk.0.path());
-    Run::of(capped, b"").exits(2).says("w.csv, line 17").says("1500000 workloads");
+    let desk = desk.with("most.csv", format!("name,node,cpu,count\n{}", rows.lines().take(14).join("\n")));
+    for (files, place) in [("w.csv", "w.csv, line 17"), ("most.csv w.csv", "w.csv, line 3")] {
+        // Too little for the copies of the rows that come before the limit.
+        let mut capped = Command::new("prlimit");
+        capped.args([&format!("--as={}", 640 << 20), env!("CARGO_BIN_EXE_plimsoll"), "check", "n.csv"]);
+        capped.args(files.split(' ')).current_dir(desk.0.path());
+        Run::of(capped, b"").exits(2).says(place).says("1500000 workloads");
+    }
     desk.with("a.yaml", aliases).run("check a.yaml").exits(2).says("a.yaml");
 }
 

@@ -37,6 +37,7 @@ impl Listing {
         });
         let are_all_listed = reported.len() == 0;
         self.hosts.splice(0..0, reported);
+        self.copy_counted()?;
         let directory = Directory::of(&self.hosts)?;
         self.refuse_guests_as_hosts(&directory)?;
         self.size_guests()?;

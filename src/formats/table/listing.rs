@@ -22,7 +22,7 @@ use crate::{
 #[derive(Default)]
 pub struct Listing {
     pub(super) hosts: Vec<Listed<Host>>,
-    /// Each stands for one workload, which has its `node`.
+    /// Each has its `node`, and after [`Self::copy_counted`] stands for one workload.
     pub(super) guests: Vec<Listed<Guest>>,
     pub(super) flavors: HashMap<Name, Resources>,
     /// Even one with no rows says that nothing else runs.
@@ -197,11 +197,10 @@ impl Listing {
                 }
             }
         }
-        self.copy_counted(first)?;
         if table.platform.is_some() { tell_namesakes_apart(&mut self.guests[first..]) } else { Ok(()) }
     }
 
-    /// Before any row of its table is copied: a few bytes of `count` can stand for gigabytes.
+    /// Before any row is copied: a few bytes of `count` can stand for gigabytes.
     fn weigh(&mut self, row: &Row, reader: &Reader, count: usize, place: &Place) -> Result<(), Error> {
         let read = row.cells.iter().zip(&reader.columns).map(|(cell, column)| match column.role {
             Role::Ignored => 0,
@@ -220,10 +219,10 @@ impl Listing {
         )))
     }
 
-    /// From the `first` guest on, replaces each by the workloads that its count stands for.
-    fn copy_counted(&mut self, first: usize) -> Result<(), Error> {
-        let Some(plain) = self.guests[first..].iter().position(|guest| guest.value.count != 1) else { return Ok(()) };
-        let rows = self.guests.split_off(first + plain);
+    /// Replaces each guest by the workloads that its count stands for, once all tables have been weighed.
+    pub(super) fn copy_counted(&mut self) -> Result<(), Error> {
+        let Some(first) = self.guests.iter().position(|guest| guest.value.count != 1) else { return Ok(()) };
+        let rows = self.guests.split_off(first);
         self.guests.reserve(self.count - self.guests.len());
         for Listed { value: guest, platform } in rows {
             for number in 0..guest.count {
