@@ -217,24 +217,29 @@ impl World {
         }
     }
 
-    /// Once all hosts have obeyed and been heard, the ledger is what runs.
-    fn come_to_rest(&mut self) {
+    /// Once all hosts have obeyed and been heard, the ledger is what runs. Only work that a cancelled move may have
+    /// taken to a host that died can be `in_doubt`, until no other host can still be starting it.
+    fn come_to_rest(&mut self, in_doubt: bool) {
         let alive: Vec<_> = HOSTS.into_iter().filter(|host| !self.hosts[host].is_dead).collect();
-        // Work that a cancelled move may have taken to a host that died waits until no other can still be starting it.
-        let wait = if self.hosts.values().any(|host| host.has_ever_died) { STARTING_MS } else { 0 };
-        for (turn, host) in alive.iter().cycle().take(8 * alive.len()).enumerate() {
-            self.fleet.now += 1000 + if turn == 4 * alive.len() { wait } else { 0 };
+        for host in alive.iter().cycle().take(4 * alive.len()) {
+            self.fleet.now += 1000;
             self.obey(host);
             self.deliver(self.stamped(vec![entry(host, &self.hosts[host].running)]));
             self.check();
         }
-        let ledger = self.ledger();
+        let (ledger, withdrawals) = (self.ledger(), &self.fleet.pool.cluster(&CLUSTER).unwrap().withdrawals);
+        let is_in_doubt = |name: &Name| {
+            in_doubt
+                && self.runs_on(name).is_none()
+                && withdrawals.former_destinations(name).any(|host| self.hosts[host.as_str()].has_ever_died)
+        };
         for host in alive {
             let here = ledger.iter().filter(|(_, it)| it.node == host && it.workload.status == Status::Running);
+            let here = here.map(|(name, _)| name).filter(|name| !is_in_doubt(name));
             // A move to a host that has died waits for the next evacuation.
             let waits = |name: &&Name| ledger.get(*name).is_some_and(|placed| self.hosts[&*placed.node].is_dead);
             let running = self.hosts[host].running.iter().filter(|name| !waits(name));
-            assert_eq!(Vec::from_iter(here.map(|(name, _)| name)), Vec::from_iter(running));
+            assert_eq!(Vec::from_iter(here), Vec::from_iter(running));
         }
     }
 }
@@ -257,7 +262,9 @@ fn no_workload_vanishes_runs_twice_or_returns_from_a_release() {
             world.step();
             world.check();
         }
-        world.come_to_rest();
+        world.come_to_rest(true);
+        world.fleet.now += STARTING_MS;
+        world.come_to_rest(false);
         stories.extend(world.story.drain(..).filter(|_| seed < 200));
     }
     for event in ["Transfer", "release", "returns", "offline"] {
