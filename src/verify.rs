@@ -192,7 +192,8 @@ impl<'a> Audit<'a> {
     fn add_to_present(&mut self, placed: &'a Placed, home: &'a Node, failover: Option<&'a Node>) {
         let (name, shape) = (placed.workload.name.as_str(), &*placed.workload.shape);
         let book = if shape.preemptible { &mut self.yielding } else { &mut self.used };
-        add(book.entry(&home.name).or_default(), demand(shape, home).filter(|_| !may_hand_room_on(placed)));
+        // What was evicted has handed its room on, and what takes it over starts only once it has stopped.
+        add(book.entry(&home.name).or_default(), demand(shape, home).filter(|_| !placed.workload.details().evicted));
         if shape.preemptible && shape.recovery != Recovery::None {
             self.findings.broken_promises.push(format!("{name} is both preemptible and protected"));
         }
@@ -269,11 +270,6 @@ fn add<'a>(tally: &mut Tally<'a>, amounts: impl Iterator<Item = (&'a str, i128)>
 fn demand<'a>(shape: &'a Shape, node: &Node) -> impl Iterator<Item = (&'a str, i128)> + use<'a> {
     let pod = (node.capacity.contains("pods") && !shape.resources.contains("pods")).then_some(("pods", 1000));
     shape.resources.positive().map(|(name, amount)| (name.as_str(), amount.milli())).chain(pod)
-}
-
-/// Preemptible work that is stopping gives way without being evicted. What takes its room starts once it has stopped.
-fn may_hand_room_on(Placed { workload, .. }: &Placed) -> bool {
-    workload.details().evicted || (workload.details().released && workload.shape.preemptible)
 }
 
 fn is_replica(shape: &Shape, resource: &str) -> bool {

@@ -264,7 +264,9 @@ impl Pool {
         }
         let warnings = warnings(cluster, &members, &spots, &uncovered, &context.sight);
         let mut evicted = victims.clone();
-        evicted.retain(|name| cluster.engine.workload(name).is_some_and(|placed| context.sight.has(&placed)));
+        evicted.retain(|name| {
+            cluster.engine.workload(name).is_some_and(|it| !it.workload.details().released && context.sight.has(&it))
+        });
         if request.dry_run {
             cluster.engine.roll_back(mark);
         } else if !victims.is_empty() {

@@ -72,16 +72,21 @@ impl Rights for Claimant<'_> {
 }
 
 impl Pool {
-    /// Releases these workloads with the preemptible rest of their gangs, and returns all of their names, in order.
+    /// Releases these workloads with the preemptible rest of their gangs, and returns their names, in order. Those
+    /// that were stopping anyway are not named, but are marked like the others, since their room is handed on too.
     pub(super) fn evict(&mut self, cluster: &Name, victims: &[Name], now: Time) -> Result<Vec<Name>, Error> {
         let engine = &self.cluster(cluster)?.engine;
         let mut all = Vec::from_iter(victims.iter().filter_map(|name| engine.workload(name)));
         let gangs = all.iter().filter_map(|placed| placed.workload.allocation.clone()).unique().collect_vec();
         all.extend(gangs.iter().filter_map(|id| self.allocation(id).ok()).flat_map(|allocation| allocation.workloads));
-        all.retain(|placed| placed.workload.shape.preemptible && !placed.workload.details().released);
+        all.retain(|placed| placed.workload.shape.preemptible && !placed.workload.details().evicted);
         all.sort_by(|a, b| a.workload.name.cmp(&b.workload.name));
         all.dedup_by(|a, b| a.workload.name == b.workload.name);
         self.let_go(cluster, &all, true, now)?;
-        Ok(all.iter().map(|placed| placed.workload.name.clone()).collect())
+        Ok(all
+            .iter()
+            .filter(|placed| !placed.workload.details().released)
+            .map(|placed| placed.workload.name.clone())
+            .collect())
     }
 }

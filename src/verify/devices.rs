@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Audit, Place, Seen, is_replica, may_hand_room_on};
+use super::{Audit, Place, Seen, is_replica};
 use crate::model::{Cover, Devices, Node, NodeState, Shape, limits};
 
 /// A node, a resource and a number.
@@ -46,7 +46,7 @@ pub(super) fn check<'a>(audit: &mut Audit<'a>, all: &[Seen<'a>]) {
     for seen in all {
         let (placed, shape) = (seen.placed, seen.shape());
         let own = loads(audit, seen, seen.home, &placed.devices);
-        own.into_iter().filter(|_| !may_hand_room_on(placed)).for_each(|(device, load)| {
+        own.into_iter().filter(|_| !placed.workload.details().evicted).for_each(|(device, load)| {
             *if shape.preemptible { &mut yielding } else { &mut firm }.entry(device).or_default() += load
         });
         for (device, load) in

@@ -136,7 +136,7 @@ finds! {
     };
     a_node_over_capacity: [], ["a is over capacity in cpu"], |it| it.node(0).baseline = cpu(5);
     a_released_workload_without_room: [], ["a is over capacity in cpu"], |it| it.stop_x(false);
-    nothing_where_a_preemptible_one_that_is_stopping_gave_way: [], [], |it| it.stop_x(true);
+    a_released_preemptible_one_without_room: [], ["a is over capacity in cpu"], |it| it.stop_x(true);
     a_node_over_its_pod_slots: [], ["a is over capacity in pods"], |it| it.node(0).capacity.insert("pods".into(), Amount::ZERO);
     anti_affinity_broken_today: [], ["x and y break anti-affinity k in a"], |it| {
         it.keep_apart();

@@ -50,7 +50,8 @@ impl Evicted {
     }
 }
 
-/// Places each member without evicting if it can. Also returns those that must go. A refusal changes nothing.
+/// Places each member without evicting if it can. Also returns those that must go, stopping already or not. A refusal
+/// changes nothing.
 pub fn place_by_evicting(
     state: &mut State,
     members: &[Member],
@@ -66,8 +67,8 @@ pub fn place_by_evicting(
             });
             ids[index] = placed.map_err(|attempts| explain(state, member, &attempts))?;
         }
+        let names = evicted.entries.iter().map(|(_, entry)| entry.record.name.clone()).sorted_unstable();
         evicted.entries.into_iter().for_each(|(id, entry)| state.replace(id, Some(entry)));
-        let names = evicted.records.iter().map(|record| record.name.clone()).sorted_unstable();
         Ok((ids.iter().map(|id| spot(state, *id)).collect(), names.collect()))
     })
 }
@@ -140,6 +141,5 @@ pub fn in_the_way_of(state: &mut State, node: &str, arrivals: &[Name]) -> Vec<Na
     };
     let candidates = state.preemptible_on(node).filter(|id| !arrivals.contains(id)).collect_vec();
     let victims = if candidates.is_empty() || passes(state) { None } else { state.fewest_victims(candidates, passes) };
-    let records = victims.into_iter().flatten().map(|id| &state.workload(id).record);
-    records.filter(|it| !it.details().released).map(|it| it.name.clone()).collect()
+    victims.into_iter().flatten().map(|id| state.workload(id).record.name.clone()).collect()
 }

@@ -131,6 +131,21 @@ fn an_uncordon_leaves_alone_a_move_that_no_longer_fits_at_home() {
 }
 
 #[test]
+fn room_that_is_taken_from_released_preemptible_work_is_recorded_and_waited_for() {
+    let mut fleet = hosts();
+    let batch = json!({"name": "batch", "resources": {"cpu": 6}, "preemptible": true, "nodes": ["a"]});
+    let id = fleet.place(&batch).unwrap().id;
+    fleet.hear("a", &[("batch", 6)]);
+    fleet.pool.release(&id, fleet.now).unwrap();
+    let vm = json!({"name": "vm", "resources": {"cpu": 4}, "nodes": ["a"]});
+    assert!(fleet.allocate(&json!({"preempt": true, "workloads": [vm]})).unwrap().evicted.is_empty());
+    assert_eq!(crate::verify::audit(&fleet.snapshot()).overloads, [] as [String; 0]);
+    assert!(fleet.starts("a").is_empty());
+    fleet.hear("a", &[]);
+    assert_eq!(fleet.starts("a"), ["vm"]);
+}
+
+#[test]
 fn a_shrink_does_not_wait_on_a_node_that_is_over_its_limit() {
     let mut fleet = hosts().with_vm(6);
     fleet.hear("a", &[("vm", 6), ("stranger", 4)]);
