@@ -121,19 +121,28 @@ impl Pool {
         if is_unstarted { Ok(()) } else { self.withdraw(cluster, (&placed.node, name), queue, Some(copy), now) }
     }
 
-    /// A moving workload as it is without its move.
-    pub(super) fn move_back(&mut self, cluster: &Name, placed: &Placed, now: Time) -> Result<Placed, Error> {
+    /// A moving workload as it is without its move. One that `is_ending` is charged for any copy at its source.
+    pub(super) fn move_back(
+        &mut self,
+        cluster: &Name,
+        placed: &Placed,
+        is_ending: bool,
+        now: Time,
+    ) -> Result<Placed, Error> {
         let state = self.cluster(cluster)?;
         let mut workload = Workload::clone(&placed.workload);
         let Some(moving) = workload.details().moving.clone() else { return Ok(placed.clone()) };
         let home = moving.from.clone().unwrap_or_else(|| placed.node.clone());
         let stray = moving.from.as_ref().and_then(|from| state.stray(from, &workload.name));
-        workload.status = if stray.is_some() { Status::Running } else { moving.former_status };
+        // A late report of a released namesake leaves a stray too. Only a kept workload waits for those to be gone.
+        let is_own = is_ending || workload.details().is_kept || moving.former_status == Status::Running;
+        let runs_at_home = stray.is_some() && is_own;
+        workload.status = if runs_at_home { Status::Running } else { moving.former_status };
         if let Some(stray) = stray {
             workload.shape = workload.shape.with_resources(workload.shape.resources.union_max(&stray.resources));
         }
         // One that no report has shown may have been started at its destination, so it moves back from there.
-        let way_back = (home != placed.node && stray.is_none()).then(|| Move {
+        let way_back = (home != placed.node && !runs_at_home).then(|| Move {
             turn: (self.revision + 1, 0),
             is_return: true,
             ..Move::new(Some(placed.node.clone()), None, Status::Reserved)
@@ -179,7 +188,7 @@ impl Pool {
             let running = match workload.status {
                 Status::Running => Some(placed.clone()).filter(|_| !state.is_offline(node)),
                 Status::Reserved if placed.source().is_some_and(|source| state.runs_stray(source, &workload.name)) => {
-                    Some(self.move_back(cluster, placed, now)?)
+                    Some(self.move_back(cluster, placed, true, now)?)
                 }
                 Status::Reserved => None,
             };

@@ -119,7 +119,7 @@ impl Pool {
         let moved =
             Vec::from_iter(state.engine.workloads().filter(|it| record.cordoned && is_cancelled(it)).filter(fits));
         for placed in &moved {
-            let back = self.move_back(cluster, placed, now)?;
+            let back = self.move_back(cluster, placed, false, now)?;
             self.cluster_mut(cluster)?.engine.put_workload(back)?;
         }
         self.drop_returned_strays(cluster, &moved)?;

@@ -119,6 +119,25 @@ fn a_workload_that_may_have_died_with_a_former_destination_restarts_once_no_othe
 }
 
 #[test]
+fn an_uncordon_does_not_take_a_late_report_of_a_namesake_for_a_start() {
+    let mut fleet = hosts();
+    let vm = json!({"name": "vm", "resources": {"cpu": 1}, "nodes": ["a"]});
+    let first = fleet.place(&vm).unwrap().id;
+    fleet.now += 1000;
+    let late =
+        json!({"partial": true, "reportTime": wire::Timestamp::at(fleet.now), "nodes": [entry("a", &[("vm", 1)])]});
+    fleet.now += 1000;
+    fleet.pool.release(&first, fleet.now).unwrap();
+    fleet.place(&vm).unwrap();
+    fleet.drain("a");
+    fleet.report(late).unwrap();
+    fleet.reopen("a");
+    fleet.hear("a", &[]);
+    let vm = fleet.find("vm");
+    assert_eq!((vm.node.as_str(), vm.workload.status), ("a", Status::Reserved));
+}
+
+#[test]
 fn an_uncordon_leaves_alone_a_move_that_no_longer_fits_at_home() {
     let mut fleet = hosts().with_vm(2);
     fleet.hear("a", &[("vm", 2), ("stranger", 1)]);
